@@ -1,0 +1,20 @@
+PYTHON := .venv/bin/python
+
+.PHONY: test lint
+
+test: .venv/ready
+	cargo test --locked
+	cargo build --locked
+	$(PYTHON) -m pytest
+
+lint: .venv/ready
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+
+.venv/ready: requirements.txt
+	test -x $(PYTHON) || python3 -m venv .venv
+	$(PYTHON) -m pip install --quiet -r requirements.txt
+	touch $@

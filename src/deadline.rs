@@ -1,0 +1,32 @@
+//! The moment by which a whole answer is due.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deadline {
+    start: Instant,
+    allowed: Duration,
+}
+
+impl Deadline {
+    pub(crate) fn after(allowed: Duration) -> Self {
+        Self { start: Instant::now(), allowed }
+    }
+
+    /// The same deadline, `grace` later.
+    pub(crate) fn extended(self, grace: Duration) -> Self {
+        Self { start: self.start + grace, ..self }
+    }
+
+    /// The time left, or the error that says there is none.
+    pub(crate) fn remaining(&self) -> Result<Duration> {
+        let left = self.allowed.saturating_sub(self.start.elapsed());
+        if left.is_zero() {
+            let allowed = humantime::format_duration(self.allowed);
+            return Err(anyhow!("no whole answer within {allowed} (the source's `timeout`)"));
+        }
+        Ok(left)
+    }
+}

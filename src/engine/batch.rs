@@ -1,0 +1,86 @@
+//! Ids on their way out of an engine, checked against their type and encoded.
+
+use anyhow::{Context, Result};
+
+use super::Settings;
+use crate::id::{IdType, Value};
+
+/// Takes batches from any thread. An error, such as too many ids, ends the search.
+pub(crate) type Sink<'a> = dyn Fn(&Batch) -> Result<()> + Sync + 'a;
+
+/// Columns of matches. Flush it after each page, and whenever it [is full](Self::is_full).
+pub(crate) struct Batch<'a> {
+    settings: &'a Settings,
+    /// The encoded ids, end to end.
+    pub(crate) ids: Vec<u8>,
+    /// With a sharding field: whether each id has a value of it...
+    pub(crate) keyed: Vec<bool>,
+    /// ...and the encoded values of those that do.
+    pub(crate) keys: Vec<u8>,
+    /// With `Search::step`: each id's time, in Unix seconds.
+    pub(crate) times: Vec<i64>,
+}
+
+impl<'a> Batch<'a> {
+    pub(crate) fn new(settings: &'a Settings) -> Self {
+        Self { settings, ids: Vec::new(), keyed: Vec::new(), keys: Vec::new(), times: Vec::new() }
+    }
+
+    /// Adds one id. A document with several ids, keys or times is pushed once for each combination.
+    /// `time` is given exactly when the search has a `step`.
+    pub(crate) fn push(&mut self, id: Value, key: Option<Value>, time: Option<i64>) -> Result<()> {
+        self.settings.encode_id(id, &mut self.ids)?;
+        if self.settings.sharding_field.is_some() {
+            self.keyed.push(key.is_some());
+            self.settings.encode_key(key, &mut self.keys)?;
+        }
+        self.times.extend(time);
+        Ok(())
+    }
+
+    /// Adds `words`, little-endian 64-bit integers that share one key and one time.
+    pub(crate) fn extend_words(
+        &mut self,
+        words: &[[u8; 8]],
+        signed: bool,
+        key: Option<Value>,
+        time: Option<i64>,
+    ) -> Result<()> {
+        let natural = if signed { IdType::Int64 } else { IdType::UInt64 };
+        if self.settings.id.id_type != natural || self.settings.sharding_field.is_some() {
+            return words.iter().try_for_each(|word| self.push(natural.decode(word), key, time));
+        }
+        self.ids.extend_from_slice(words.as_flattened());
+        self.times.extend(time.into_iter().flat_map(|time| std::iter::repeat_n(time, words.len())));
+        Ok(())
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.ids.len() >= 256 << 10
+    }
+
+    /// Hands the batch to `sink` and empties it.
+    pub(crate) fn flush(&mut self, sink: &Sink) -> Result<()> {
+        if !self.ids.is_empty() {
+            sink(self)?;
+        }
+        self.ids.clear();
+        self.keyed.clear();
+        self.keys.clear();
+        self.times.clear();
+        Ok(())
+    }
+}
+
+impl Settings {
+    pub(super) fn encode_id(&self, id: Value, out: &mut Vec<u8>) -> Result<()> {
+        let encoded = self.id.id_type.encode(id, out);
+        encoded.with_context(|| format!("the id field `{}` does not fit `id_type`", self.id.name))
+    }
+
+    pub(super) fn encode_key(&self, key: Option<Value>, out: &mut Vec<u8>) -> Result<()> {
+        let (Some(field), Some(key)) = (&self.sharding_field, key) else { return Ok(()) };
+        let encoded = field.id_type.encode(key, out);
+        encoded.with_context(|| format!("the field `{}` does not fit the type in `sharding_field`", field.name))
+    }
+}
