@@ -1,0 +1,116 @@
+//! One function of a key, over integers, with the result type that ClickHouse gives it.
+//!
+//! A value travels as a 64-bit word, extended with its sign if its type has one.
+
+use super::divisor::Divisor;
+use super::hash::{self, Hash};
+use super::parser::Call;
+use super::replace_each;
+use crate::id::IdType;
+
+/// One of ClickHouse's integer types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Integer {
+    pub(super) signed: bool,
+    pub(super) bytes: u32,
+}
+
+impl Integer {
+    pub(super) fn of(id_type: IdType) -> Option<Self> {
+        Some(Self { signed: id_type.range()?.0 < 0, bytes: id_type.width()? as u32 })
+    }
+
+    /// A literal has the narrowest type that holds it, and a sign only if it needs one.
+    fn of_literal(literal: i128) -> Self {
+        let of_width = |bytes| Self { signed: literal < 0, bytes };
+        [1, 2, 4].map(of_width).into_iter().find(|narrow| narrow.cast(literal) == literal).unwrap_or(of_width(8))
+    }
+
+    #[inline(always)]
+    pub(super) fn mask(self) -> u64 {
+        u64::MAX >> (64 - 8 * self.bytes)
+    }
+
+    /// The low bits of `word`, read as this type.
+    #[inline(always)]
+    fn wrap(self, word: u64) -> u64 {
+        let sign = u64::from(self.signed) << (8 * self.bytes - 1);
+        ((word & self.mask()) ^ sign).wrapping_sub(sign)
+    }
+
+    fn cast(self, value: i128) -> i128 {
+        let word = self.wrap(value as u64);
+        if self.signed { (word as i64).into() } else { word.into() }
+    }
+
+    /// All ones for a negative value, else 0.
+    #[inline(always)]
+    fn sign(self, word: u64) -> u64 {
+        (u64::from(self.signed) & (word >> 63)).wrapping_neg()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Step {
+    operation: Operation,
+    input: Integer,
+    pub(super) result: Integer,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Operation {
+    Hash(&'static Hash),
+    Remainder(Divisor),
+    Quotient { divisor: Divisor, negative: bool },
+    Jump { buckets: u32 },
+}
+
+impl Step {
+    pub(super) fn new(call: Call, input: Integer) -> Self {
+        let magnitude = |literal: i128| Divisor::new(literal.unsigned_abs() as u64);
+        let (operation, result) = match call {
+            Call::Hash(hash) => (Operation::Hash(hash), hash.result),
+            Call::Jump(buckets) => (Operation::Jump { buckets }, Integer { signed: true, bytes: 4 }),
+            Call::Modulo(literal) => {
+                let bytes = (Integer::of_literal(literal).bytes << u32::from(input.signed)).min(8);
+                (Operation::Remainder(magnitude(literal)), Integer { bytes, ..input })
+            }
+            Call::IntDiv(literal) => {
+                let result = Integer { signed: input.signed || literal < 0, ..input };
+                // If one side is signed, ClickHouse reads both so: as the divisor of an Int32, 3000000000 is negative.
+                let bytes = Integer::of_literal(literal).bytes.max(input.bytes);
+                let literal = Integer { bytes, ..result }.cast(literal);
+                (Operation::Quotient { divisor: magnitude(literal), negative: literal < 0 }, result)
+            }
+        };
+        Self { operation, input, result }
+    }
+
+    #[inline(always)]
+    pub(super) fn apply(&self, words: &mut [u64]) {
+        let Self { input, result, .. } = *self;
+        match self.operation {
+            Operation::Hash(hash) => hash.of_integers(input, words),
+            Operation::Jump { buckets } => replace_each(words, |word| hash::jump(word, buckets)),
+            Operation::Remainder(divisor) => {
+                for word in words {
+                    let sign = input.sign(*word);
+                    *word = negate_if(sign, divisor.divide(negate_if(sign, *word)).1);
+                }
+            }
+            Operation::Quotient { divisor, negative } => {
+                for word in words {
+                    let dividend = result.wrap(*word);
+                    let sign = result.sign(dividend);
+                    let quotient = divisor.divide(negate_if(sign, dividend)).0;
+                    *word = result.wrap(negate_if(sign ^ u64::from(negative).wrapping_neg(), quotient));
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn negate_if(sign: u64, word: u64) -> u64 {
+    (word ^ sign).wrapping_sub(sign)
+}
