@@ -1,0 +1,138 @@
+"""A real OpenSearch node on loopback, from conda-forge."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from testbed import packages
+from testbed.cluster import DIRECT, free_ports
+
+NOBODY = 65534
+SETTINGS = {
+    "discovery.type": "single-node",
+    "network.host": "127.0.0.1",
+    "transport.port": 0,
+    "cluster.routing.allocation.disk.threshold_enabled": False,
+}
+
+
+def link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+class OpenSearch:
+    """One node with an empty data folder. A `brief` one starts sooner, but never reaches Java's full speed."""
+
+    def __init__(self, scripts: bool = True, heap: str = "1g", brief: bool = True) -> None:
+        # It does not start on the JDK that comes by default.
+        prefix = packages.conda("opensearch=2.19.1", "openjdk=21")
+        # The package lacks this folder, and the server insists on it.
+        (prefix / "libexec/opensearch/plugins").mkdir(exist_ok=True)
+        [self.port] = free_ports(1)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.root = Path(tempfile.mkdtemp(prefix="clickwit-opensearch-"))
+        self._configure(prefix, {} if scripts else {"script.allowed_types": "none"})
+
+        user: dict[str, Any] = {}
+        if os.geteuid() == 0:
+            # It refuses to run as root, and another user may be unable to enter the checkout.
+            user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+            for path in [self.root, *self.root.rglob("*")]:
+                os.chown(path, NOBODY, NOBODY)
+            if subprocess.run(["test", "-r", prefix], **user).returncode != 0:
+                prefix = shutil.copytree(prefix, self.root / "prefix", symlinks=True, copy_function=link_or_copy)
+        env = {
+            "PATH": os.defpath,
+            "OPENSEARCH_JAVA_HOME": str(prefix / "lib/jvm"),
+            "OPENSEARCH_PATH_CONF": str(self.root / "config"),
+            "OPENSEARCH_TMPDIR": str(self.root / "tmp"),
+            "OPENSEARCH_JAVA_OPTS": f"-Xms{heap} -Xmx{heap}" + (" -XX:TieredStopAtLevel=1" if brief else ""),
+        }
+        with (self.root / "out.log").open("wb") as log:
+            program = prefix / "libexec/opensearch/bin/opensearch"
+            self.process: subprocess.Popen[bytes] = subprocess.Popen(
+                [program], cwd=self.root, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **user
+            )
+        try:
+            self._await()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _configure(self, prefix: Path, settings: Mapping[str, object]) -> None:
+        config = shutil.copytree(prefix / "libexec/opensearch/config", self.root / "config")
+        (self.root / "tmp").mkdir()
+        options = config / "jvm.options"
+        # These options write below the installation.
+        options.write_text(re.sub(r".*(-Xlog:gc|HeapDump|ErrorFile).*", "", options.read_text()))
+        places = {"http.port": self.port, "path.data": f"{self.root}/data", "path.logs": f"{self.root}/logs"}
+        (config / "opensearch.yml").write_text(json.dumps({**SETTINGS, **places, **settings}))
+
+    def _await(self) -> None:
+        deadline = time.monotonic() + 300
+        while self.process.poll() is None and time.monotonic() < deadline:
+            try:
+                self.call("GET", "/_cluster/health?wait_for_status=yellow&timeout=1s")
+                return
+            except (OSError, RuntimeError):
+                time.sleep(0.2)
+        raise RuntimeError(f"OpenSearch did not start:\n{(self.root / 'out.log').read_text()[-3000:]}")
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        """The JSON reply. `body` is sent as JSON, unless it is bytes."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, {"Content-Type": "application/json"}, method=method)
+        try:
+            with DIRECT.open(request, timeout=300) as reply:
+                return json.load(reply)
+        except urllib.error.HTTPError as error:
+            raise RuntimeError(f"{method} {path}: {error.read().decode(errors='replace')}") from None
+
+    def create(self, index: str, fields: Mapping[str, object], shards: int = 1, **settings: object) -> None:
+        """Makes an index. A field is given by its type, or by its whole mapping."""
+        mapped = {name: {"type": field} if isinstance(field, str) else field for name, field in fields.items()}
+        settings = {"number_of_shards": shards, "number_of_replicas": 0, "translog.durability": "async", **settings}
+        self.call("PUT", f"/{index}", {"settings": settings, "mappings": {"properties": mapped}})
+
+    def add(self, index: str, documents: Iterable[Mapping[str, object]]) -> None:
+        """Adds documents and makes them searchable. The keys `_id` and `routing` are not fields."""
+        rest = iter(documents)
+        while some := list(map(dict, islice(rest, 5000))):
+            lines = []
+            for document in some:
+                lines += [{"index": {key: document.pop(key) for key in ("_id", "routing") if key in document}}, document]
+            body = "".join(json.dumps(line) + "\n" for line in lines).encode()
+            if refused := self.call("POST", f"/{index}/_bulk?filter_path=items.*.error", body):
+                raise RuntimeError(f"OpenSearch refused a document: {refused['items'][0]}")
+        self.call("POST", f"/{index}/_refresh")
+
+    def open_contexts(self) -> int:
+        """How many scrolls and points in time the shards hold."""
+        [node] = self.call("GET", "/_nodes/stats/indices/search")["nodes"].values()
+        return int(node["indices"]["search"]["open_contexts"])
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    def __enter__(self) -> OpenSearch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
