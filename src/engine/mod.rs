@@ -3,7 +3,10 @@
 //! An engine knows nothing of shards, caches or ClickHouse.
 
 mod batch;
+mod document;
+mod elasticsearch;
 mod ranking;
+mod redisearch;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -140,13 +143,12 @@ impl Settings {
 
     /// The engine, for as long as `deadline` allows. It makes no request until it is asked something.
     pub(crate) fn connect(&self, deadline: Deadline) -> Result<Box<dyn Engine + '_>> {
-        let _ = deadline;
         match self.kind {
             Kind::Quickwit => bail!("quickwit is not built in"),
 
-            Kind::Elasticsearch => bail!("elasticsearch is not built in"),
+            Kind::Elasticsearch => Ok(Box::new(elasticsearch::Elasticsearch::new(self, deadline)?)),
 
-            Kind::Redisearch => bail!("redisearch is not built in"),
+            Kind::Redisearch => Ok(Box::new(redisearch::Redisearch::new(self, deadline))),
 
             Kind::Tantivy => bail!("tantivy is not built in"),
         }

@@ -1,0 +1,154 @@
+//! One match as a server sends it: any number of ids, sharding values and times.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use serde::de::{self, Deserialize, Deserializer};
+
+use super::{Batch, Ranking, Search};
+use crate::id::Value;
+
+/// A field's value. It is never a float, so an id cannot have been rounded on its way here.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Scalar<'a> {
+    Int(i128),
+    Text(Cow<'a, str>),
+}
+
+impl Scalar<'_> {
+    fn value(&self) -> Value<'_> {
+        match self {
+            Self::Int(int) => Value::Int(*int),
+            Self::Text(text) => Value::Text(text),
+        }
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Scalar<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Scalar<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("an integer or a string")
+            }
+
+            fn visit_u64<E>(self, int: u64) -> Result<Self::Value, E> {
+                Ok(Scalar::Int(int.into()))
+            }
+
+            fn visit_i64<E>(self, int: i64) -> Result<Self::Value, E> {
+                Ok(Scalar::Int(int.into()))
+            }
+
+            fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
+                Ok(Scalar::Text(text.into()))
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(Scalar::Text(text.to_owned().into()))
+            }
+        }
+
+        deserializer.deserialize_any(Visitor)
+    }
+}
+
+/// What a field is read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Id,
+    Key,
+    Time,
+}
+
+/// One value serves all the matches of a page, so that a match costs no allocation.
+#[derive(Default)]
+pub(super) struct Document<'a> {
+    ids: Vec<Scalar<'a>>,
+    keys: Vec<Scalar<'a>>,
+    times: Vec<i64>,
+}
+
+impl<'a> Document<'a> {
+    /// A time is in Unix seconds, and as text it may have a fraction.
+    #[inline]
+    pub(super) fn add(&mut self, role: Role, scalar: Scalar<'a>) -> Result<()> {
+        match role {
+            Role::Id => self.ids.push(scalar),
+            Role::Key => self.keys.push(scalar),
+            Role::Time => self.times.push(second(&scalar)?),
+        }
+        Ok(())
+    }
+
+    /// Moves each combination of id, key and time into `batch`.
+    #[inline]
+    pub(super) fn drain_into(&mut self, batch: &mut Batch, search: &Search) -> Result<()> {
+        if search.step.is_none() {
+            return self.drain(|id, key| batch.push(id, key, None));
+        }
+        let mut times = std::mem::take(&mut self.times);
+        times.retain(|&time| search.window.contains(time));
+        ensure!(!times.is_empty() || self.ids.is_empty(), "a match came without a time in the window");
+        self.drain(|id, key| times.iter().try_for_each(|&time| batch.push(id, key, Some(time))))?;
+        times.clear();
+        self.times = times;
+        Ok(())
+    }
+
+    /// Moves each combination of id and key into `ranking`.
+    pub(super) fn rank_in(&mut self, ranking: &mut Ranking, score: f32) -> Result<()> {
+        self.drain(|id, key| ranking.push(id, key, score))
+    }
+
+    #[inline]
+    fn drain(&mut self, mut take: impl FnMut(Value, Option<Value>) -> Result<()>) -> Result<()> {
+        for id in &self.ids {
+            if self.keys.is_empty() {
+                take(id.value(), None)?;
+            }
+            for key in &self.keys {
+                take(id.value(), Some(key.value()))?;
+            }
+        }
+        self.ids.clear();
+        self.keys.clear();
+        Ok(())
+    }
+}
+
+fn second(time: &Scalar) -> Result<i64> {
+    let second = match time {
+        Scalar::Int(int) => i64::try_from(*int).ok(),
+        // A float would round 0.999999999 up into the next second, so it serves only for exponents.
+        Scalar::Text(text) if text.contains(['e', 'E']) => text.parse().ok().map(|time: f64| time as i64),
+        Scalar::Text(text) => text.split('.').next().and_then(|whole| whole.parse().ok()),
+    };
+    second.ok_or_else(|| anyhow::anyhow!("`{:.80}` is no time in Unix seconds", time.value().to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_integers_stay_exact_and_floats_are_refused() {
+        let read = |json| serde_json::from_str::<Scalar>(json).map_err(|error| error.to_string());
+        assert_eq!(read("18446744073709551615"), Ok(Scalar::Int(u64::MAX.into())));
+        assert_eq!(read("-9007199254740993"), Ok(Scalar::Int(-9_007_199_254_740_993)));
+        assert!(read("1.0").unwrap_err().contains("expected an integer or a string"));
+        assert!(read("18446744073709551616").is_err());
+    }
+
+    #[test]
+    fn a_time_stays_in_its_second() {
+        for text in ["1700000000", "1700000000.999999999", "1.7e9"] {
+            assert_eq!(second(&Scalar::Text(text.into())).unwrap(), 1_700_000_000);
+        }
+        assert!(second(&Scalar::Text("noon".into())).is_err());
+    }
+}

@@ -1,0 +1,89 @@
+//! Scrolls and points in time: state on the server, released however the search ends.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::Result;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::reply::{self, Shards};
+use super::{EVERY_INDEX, Elasticsearch};
+use crate::deadline::Deadline;
+use crate::http::Client;
+
+/// Each request renews it. It is also how long a context outlives a process that was killed.
+pub(super) const KEEP_ALIVE: &str = "2m";
+const RELEASE_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Scroll,
+    ElasticsearchPoint,
+    OpenSearchPoint,
+}
+
+pub(super) struct Context<'a> {
+    client: &'a Client,
+    kind: Kind,
+    /// Any reply may change it.
+    id: Mutex<Option<String>>,
+}
+
+impl<'a> Context<'a> {
+    /// A scroll whose first reply is yet to name it.
+    pub(super) fn scroll(client: &'a Client) -> Self {
+        Self { client, kind: Kind::Scroll, id: Mutex::new(None) }
+    }
+
+    /// Opens a point in time, unless the server is too old for one that is known to keep an alias's filter.
+    pub(super) fn point_in_time(engine: &'a Elasticsearch) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Opened {
+            #[serde(alias = "pit_id")]
+            id: String,
+            /// Elasticsearch sends it from 8.16, and until then refuses to open on a part of the shards.
+            #[serde(rename = "_shards")]
+            shards: Option<Shards>,
+        }
+        let (client, index, release) = (&engine.client, engine.settings.index.as_str(), engine.release()?);
+        let (kind, path, options): (_, &[&str], &[_]) = match release.is_opensearch() {
+            true if release.is_at_least([2, 19]) => {
+                (Kind::OpenSearchPoint, &[index, "_search", "point_in_time"], &[("allow_partial_pit_creation", false)])
+            }
+            false if release.is_at_least([7, 12]) => (Kind::ElasticsearchPoint, &[index, "_pit"], &[]),
+            _ => return Ok(None),
+        };
+        let open = || client.request(Method::POST, path).query(&EVERY_INDEX).query(options);
+        let opened: Opened = reply::parse(&engine.fetch(|| open().query(&[("keep_alive", KEEP_ALIVE)]))?)?;
+        let point = Self { client, kind, id: Mutex::new(Some(opened.id)) };
+        opened.shards.map_or(Ok(()), |shards| shards.check("shards"))?;
+        Ok(Some(point))
+    }
+
+    pub(super) fn id(&self) -> Option<String> {
+        self.id.lock().unwrap().clone()
+    }
+
+    pub(super) fn rename(&self, id: Option<String>) {
+        if id.is_some() {
+            *self.id.lock().unwrap() = id;
+        }
+    }
+}
+
+impl Drop for Context<'_> {
+    fn drop(&mut self) {
+        let Some(id) = self.id() else { return };
+        let (path, body): (&[&str], _) = match self.kind {
+            Kind::Scroll => (&["_search", "scroll"], json!({"scroll_id": [id]})),
+            Kind::ElasticsearchPoint => (&["_pit"], json!({"id": id})),
+            Kind::OpenSearchPoint => (&["_search", "point_in_time"], json!({"pit_id": [id]})),
+        };
+        // The search may have ended because its own deadline passed.
+        let client = self.client.until(Deadline::after(RELEASE_TIME));
+        // If this fails, the context expires by itself, and the answer is no less whole.
+        let _ = client.retry(|| client.bytes(client.request(Method::DELETE, path).json(&body)));
+    }
+}

@@ -1,0 +1,247 @@
+//! The fast way out: a `scripted_metric` appends each shard's doc values to one string, and no hit is built.
+//!
+//! In that string a comma ends each value and a semicolon each column; a document is one of each column.
+//! A keyword's own commas, semicolons and percent signs are percent-encoded.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use anyhow::{Context as _, Result, ensure};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::context::{Context, KEEP_ALIVE};
+use super::mapping::{Column, Form};
+use super::reply::{self, ENVELOPE, Reply};
+use super::{Elasticsearch, Extent, Plan, query};
+use crate::engine::document::{Document, Scalar};
+use crate::engine::{Batch, Sink};
+use crate::http::Refusal;
+use crate::parallel;
+
+const THREADS: usize = 4;
+/// The width of a histogram's bucket. The largest possible shard stays within the default `search.max_buckets`.
+const BUCKET: u64 = 1 << 15;
+
+#[derive(Deserialize)]
+struct Packed<'a> {
+    #[serde(borrow)]
+    packed: PerShard<'a>,
+}
+
+#[derive(Deserialize)]
+struct PerShard<'a> {
+    /// A shard that was skipped has none.
+    #[serde(borrow)]
+    value: Vec<Option<Text<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+struct Spread {
+    spread: Histogram,
+}
+
+#[derive(Deserialize)]
+struct Histogram {
+    buckets: Vec<Bucket>,
+}
+
+#[derive(Deserialize)]
+struct Bucket {
+    /// A multiple of `BUCKET`, which a float holds exactly.
+    key: f64,
+    doc_count: u64,
+}
+
+impl Elasticsearch<'_> {
+    /// Delivers every match and returns true, or returns false if this server or index cannot do it this way.
+    pub(super) fn pack(&self, plan: &Plan, extent: Extent, sink: &Sink) -> Result<bool> {
+        let Some(aggregation) = aggregation(&plan.mapping.columns) else { return Ok(false) };
+        // Either way a reply holds a few megabytes.
+        let has_text = plan.mapping.columns.iter().any(|column| column.form == Form::Keyword);
+        let per_reply = if has_text { 1 << 15 } else { 1 << 17 };
+        let packed = match extent.matches <= per_reply {
+            true => self.pack_part(plan, &aggregation, &plan.query, None, sink).map(|_| true),
+            false => self.pack_ranges(plan, &aggregation, extent, per_reply, sink),
+        };
+        // Scripts and points in time can be off, forbidden or unknown. If the fault is another, the scroll meets it.
+        let is_declined = |refusal: &Refusal| matches!(refusal.status.as_u16(), 400 | 403..=405 | 410 | 500 | 501);
+        packed.or_else(|error| if error.downcast_ref().is_some_and(is_declined) { Ok(false) } else { Err(error) })
+    }
+
+    /// Cuts a point in time into ranges of `_seq_no`, which are independent, so each can be retried.
+    fn pack_ranges(
+        &self,
+        plan: &Plan,
+        aggregation: &Json,
+        extent: Extent,
+        per_reply: u64,
+        sink: &Sink,
+    ) -> Result<bool> {
+        // A server that runs no scripts says so here, before it has opened or counted anything.
+        self.pack_part(plan, aggregation, &json!({"ids": {"values": ["clickwit"]}}), None, &|_| Ok(()))?;
+        let Some(point) = Context::point_in_time(self)? else { return Ok(false) };
+        let histogram = json!({"histogram": {"field": "_seq_no", "interval": BUCKET, "min_doc_count": 1}});
+        let body = self.aggregate(&plan.query, json!({"spread": histogram}), Some(&point))?;
+        let counted: Reply<Spread> = accept(&body, Some(&point))?;
+        let (total, shards) = (counted.total()?, counted.shards());
+        let buckets = counted.aggregations.map_or(Vec::new(), |found| found.spread.buckets);
+        // Some index modes keep no `_seq_no`.
+        if shards != extent.shards || buckets.iter().map(|bucket| bucket.doc_count).sum::<u64>() != total {
+            return Ok(false);
+        }
+        let counts = parallel::map(THREADS, ranges(&buckets, per_reply), |range| {
+            let query =
+                query::narrow(&plan.query, json!({"range": {"_seq_no": {"gte": range.start, "lt": range.end}}}));
+            self.pack_part(plan, aggregation, &query, Some(&point), sink)
+        })?;
+        // They differ where `_seq_no` cannot be searched, or where the query is relative to `now`.
+        Ok(counts.iter().sum::<u64>() == total)
+    }
+
+    /// Delivers the matches of `query`, and returns their number.
+    fn pack_part(
+        &self,
+        plan: &Plan,
+        aggregation: &Json,
+        query: &Json,
+        point: Option<&Context>,
+        sink: &Sink,
+    ) -> Result<u64> {
+        let body = self.aggregate(query, json!({"packed": aggregation}), point)?;
+        let reply: Reply<Packed> = accept(&body, point)?;
+        let (mut batch, mut read) = (Batch::new(self.settings), 0);
+        for Text(text) in reply.aggregations.iter().flat_map(|found| &found.packed.value).flatten() {
+            read += unpack(text, &plan.mapping.columns, |document| {
+                document.drain_into(&mut batch, plan.search)?;
+                if batch.is_full() { batch.flush(sink) } else { Ok(()) }
+            })?;
+        }
+        let total = reply.total()?;
+        ensure!(read == total, "the aggregation gave {read} of {total} matches");
+        batch.flush(sink).map(|()| read)
+    }
+
+    fn aggregate(&self, query: &Json, aggregations: Json, point: Option<&Context>) -> Result<Vec<u8>> {
+        let mut request = json!({"query": query, "size": 0, "track_total_hits": true, "aggs": aggregations});
+        if let Some(point) = point {
+            request["pit"] = json!({"id": point.id(), "keep_alive": KEEP_ALIVE});
+        }
+        // Replies of this size would push everything else out of the server's request cache.
+        let options = [("request_cache", "false"), ("filter_path", &format!("{ENVELOPE},aggregations"))];
+        self.fetch(|| self.search_request(&request).query(&options))
+    }
+}
+
+fn accept<'a, T: Deserialize<'a>>(body: &'a [u8], point: Option<&Context>) -> Result<Reply<'a, T>> {
+    let mut reply: Reply<T> = reply::parse(body)?;
+    if let Some(point) = point {
+        point.rename(reply.context.take());
+    }
+    reply.check().map(|()| reply)
+}
+
+/// Ranges that cover `buckets`, each with about `per_reply` matches or fewer.
+fn ranges(buckets: &[Bucket], per_reply: u64) -> Vec<Range<u64>> {
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    let mut room = 0;
+    for &Bucket { key, doc_count } in buckets {
+        let start = key as u64;
+        match ranges.last_mut() {
+            Some(last) if doc_count <= room => (last.end, room) = (start + BUCKET, room - doc_count),
+            _ => {
+                // Every shard has each number, so one bucket of many shards can be too much.
+                let parts = doc_count.div_ceil(per_reply).clamp(1, BUCKET);
+                let edge = |part: u64| start + BUCKET * part / parts;
+                ranges.extend((0..parts).map(|part| edge(part)..edge(part + 1)));
+                room = per_reply.saturating_sub(doc_count);
+            }
+        }
+    }
+    ranges
+}
+
+/// The fields' names are parameters, so the server compiles only a few scripts, however many sources there are.
+fn aggregation(columns: &[Column]) -> Option<Json> {
+    let mut map = "StringBuilder out = state.out;".to_owned();
+    let mut names = serde_json::Map::new();
+    for (place, column) in columns.iter().enumerate() {
+        let value = match column.form {
+            Form::Signed => "(long) values.get(i)",
+            // Elasticsearch gives a signed long with the same bits, and OpenSearch a BigInteger.
+            Form::Unsigned => "Long.toUnsignedString(((Number) values.get(i)).longValue())",
+            Form::Keyword => "((String) values.get(i)).replace('%', '%25').replace(',', '%2C').replace(';', '%3B')",
+            Form::Date => "(long) values.get(i).toEpochSecond()",
+            Form::DocumentId | Form::Mixed => return None,
+        };
+        let each = format!("for (int i = 0; i < values.size(); ++i) {{ out.append({value}).append(','); }}");
+        let column_code = format!("List values = doc[params.f{place}]; {each}");
+        // Only the id is sure to be mapped wherever there is a match.
+        let condition = if place == 0 { "out != null".to_owned() } else { format!("doc.containsKey(params.f{place})") };
+        map += &format!(" if ({condition}) {{ {column_code} }} out.append(';');");
+        names.insert(format!("f{place}"), json!(column.name));
+    }
+    Some(json!({"scripted_metric": {
+        "params": names,
+        "init_script": "state.out = new StringBuilder()",
+        "map_script": map,
+        "combine_script": "state.out.toString()",
+        "reduce_script": "states",
+    }}))
+}
+
+/// Gives `take` each document in `text`, and returns their number.
+fn unpack<'a>(
+    mut text: &'a str,
+    columns: &[Column],
+    mut take: impl FnMut(&mut Document<'a>) -> Result<()>,
+) -> Result<u64> {
+    let (mut document, mut count) = (Document::default(), 0);
+    while !text.is_empty() {
+        for column in columns {
+            while !text.starts_with(';') {
+                let end = text.bytes().position(|byte| byte == b',').context("the aggregation's text is cut off")?;
+                document.add(column.role, scalar(&text[..end], column.form))?;
+                text = &text[end + 1..];
+            }
+            text = &text[1..];
+        }
+        take(&mut document)?;
+        count += 1;
+    }
+    Ok(count)
+}
+
+#[inline]
+fn scalar(text: &str, form: Form) -> Scalar<'_> {
+    match form {
+        Form::Keyword if text.contains('%') => {
+            Scalar::Text(text.replace("%2C", ",").replace("%3B", ";").replace("%25", "%").into())
+        }
+        Form::Keyword => Scalar::Text(text.into()),
+        // Most ids are not negative, and 64 bits are parsed much faster than 128.
+        _ => text.parse::<u64>().map_or(Scalar::Text(text.into()), |int| Scalar::Int(int.into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sparse_buckets_share_a_range_and_a_full_one_is_split() {
+        let buckets = [(0, 30), (5, 70), (6, 1), (7, 200), (9, 10)];
+        let buckets = buckets.map(|(place, doc_count)| Bucket { key: (place * BUCKET) as f64, doc_count });
+        let halves = [0..12, 12..14, 14..15, 15..16, 18..20];
+        assert_eq!(ranges(&buckets, 100), halves.map(|range| range.start * BUCKET / 2..range.end * BUCKET / 2));
+    }
+
+    #[test]
+    fn a_keyword_that_looks_encoded_comes_back_as_it_was() {
+        assert_eq!(scalar("%252C%2C%3B007", Form::Keyword), Scalar::Text("%2C,;007".into()));
+        assert_eq!(scalar("007", Form::Keyword), Scalar::Text("007".into()));
+    }
+}

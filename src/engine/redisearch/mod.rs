@@ -1,0 +1,114 @@
+//! RediSearch: a cursor for every match, and `FT.SEARCH` for the best.
+
+mod connection;
+mod page;
+mod plan;
+mod query;
+mod schema;
+
+use anyhow::{Context, Result};
+
+use self::connection::Connection;
+use self::page::Row;
+use self::plan::{PAGE, Plan};
+use self::schema::{Column, KEY, Schema};
+use super::document::{Document, Role};
+use super::{Batch, Description, Engine, Ranking, Search, Settings, Sink};
+use crate::deadline::Deadline;
+use crate::http;
+use crate::id::IdType;
+
+const SECOND: &str = "clickwit_second";
+
+pub(super) struct Redisearch<'a> {
+    settings: &'a Settings,
+    deadline: Deadline,
+}
+
+impl<'a> Redisearch<'a> {
+    pub(super) fn new(settings: &'a Settings, deadline: Deadline) -> Self {
+        Self { settings, deadline }
+    }
+
+    fn open(&self) -> Result<(Connection, Schema)> {
+        let mut connection = Connection::open(self.settings, self.deadline)?;
+        let schema = Schema::fetch(&mut connection, &self.settings.index)?;
+        Ok((connection, schema))
+    }
+
+    /// Runs `work` on a new connection, and again if that breaks.
+    fn run(&self, search: &Search, mut work: impl FnMut(Plan) -> Result<()>) -> Result<()> {
+        http::retry(self.deadline, connection::may_pass, || self.plan(search)?.map_or(Ok(()), &mut work))
+    }
+
+    /// `None` if the user's text has no term but stop words, and so matches nothing.
+    fn plan(&self, search: &Search) -> Result<Option<Plan<'_>>> {
+        let (connection, schema) = self.open()?;
+        query::check_expansions(self.settings, search, connection.release)?;
+        let time = self.settings.time_field_for(search.window)?;
+        let time = time.map(|name| schema.attribute(name, &["NUMERIC"]).context(format!("the time field `{name}`")));
+        let time = time.transpose()?;
+        let mut columns = schema.columns(self.settings, connection.release)?;
+        columns.extend(time.filter(|_| search.step.is_some()).map(|time| schema.column(Role::Time, time)));
+        let query = query::build(self.settings, search, &schema, time)?;
+        let mut plan = Plan { engine: self, connection, schema, query, columns };
+        Ok((plan.query == search.query || plan.has_terms(search.query)?).then_some(plan))
+    }
+}
+
+impl Engine for Redisearch<'_> {
+    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
+        self.run(search, |mut plan| {
+            let mut batch = Batch::new(self.settings);
+            let mut deliver = |columns: &[Column], rows: &[Row]| {
+                each(columns, rows, |document, _| document.drain_into(&mut batch, search))?;
+                batch.flush(sink)
+            };
+            if plan.connection.release.is_first_generation() && plan.columns.iter().any(|column| column.name == KEY) {
+                return plan.sorted(PAGE, |columns, rows| deliver(columns, rows).map(|()| usize::MAX));
+            }
+            let mut request = plan.request("FT.AGGREGATE", &plan.query);
+            request.arg("LOAD").arg(plan.columns.len());
+            for Column { name, .. } in &plan.columns {
+                request.arg(if plan.schema.is_json && name != KEY { name.clone() } else { format!("@{name}") });
+            }
+            // The server prints 12 digits of a number, which would round the end of a second into the next.
+            if let Some(time) = plan.columns.last_mut().filter(|_| search.step.is_some() && !plan.schema.is_json) {
+                request.arg(&["APPLY", &format!("floor(@{})", time.name), "AS", SECOND]);
+                *time = Column::plain(Role::Time, SECOND);
+            }
+            plan.cursor(request, deliver)
+        })
+    }
+
+    fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
+        // The server breaks ties by the order in which it took the documents, which is the same each time.
+        self.run(search, |mut plan| {
+            plan.sorted(ranking.wanted(), |columns, rows| {
+                each(columns, rows, |document, row| {
+                    document.rank_in(ranking, row.score.context("a match came without a score")? as f32)
+                })?;
+                Ok(ranking.wanted())
+            })
+        })
+    }
+
+    fn describe(&self) -> Result<Description> {
+        use IdType::{Int32, Int64, String, UInt32, UInt64, Uuid};
+        let (connection, schema) = self.open()?;
+        let id_mapping = schema.columns(self.settings, connection.release)?.swap_remove(0).kind;
+        let mut id_types = vec![UInt64, Int64, UInt32, Int32];
+        if id_mapping != "NUMERIC" {
+            id_types.splice(..0, [String, Uuid]);
+        }
+        Ok(Description { version: connection.release.to_string(), id_mapping, id_types })
+    }
+}
+
+fn each(columns: &[Column], rows: &[Row], mut take: impl FnMut(&mut Document, &Row) -> Result<()>) -> Result<()> {
+    let mut document = Document::default();
+    rows.iter().try_for_each(|row| {
+        columns.iter().try_for_each(|column| column.read(row, &mut document))?;
+        take(&mut document, row)
+    })
+}
