@@ -115,7 +115,10 @@ class OpenSearch:
         while some := list(map(dict, islice(rest, 5000))):
             lines = []
             for document in some:
-                lines += [{"index": {key: document.pop(key) for key in ("_id", "routing") if key in document}}, document]
+                lines += [
+                    {"index": {key: document.pop(key) for key in ("_id", "routing") if key in document}},
+                    document,
+                ]
             body = "".join(json.dumps(line) + "\n" for line in lines).encode()
             if refused := self.call("POST", f"/{index}/_bulk?filter_path=items.*.error", body):
                 raise RuntimeError(f"OpenSearch refused a document: {refused['items'][0]}")
