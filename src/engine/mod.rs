@@ -7,6 +7,7 @@ mod document;
 mod elasticsearch;
 mod ranking;
 mod redisearch;
+mod tantivy;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -17,6 +18,7 @@ use url::Url;
 
 pub(crate) use self::batch::{Batch, Sink};
 pub(crate) use self::ranking::{Hit, Ranking};
+pub(crate) use self::tantivy::Builder;
 use crate::deadline::Deadline;
 use crate::http::Access;
 use crate::id::IdType;
@@ -150,7 +152,7 @@ impl Settings {
 
             Kind::Redisearch => Ok(Box::new(redisearch::Redisearch::new(self, deadline))),
 
-            Kind::Tantivy => bail!("tantivy is not built in"),
+            Kind::Tantivy => Ok(Box::new(tantivy::Tantivy { settings: self, deadline })),
         }
     }
 }

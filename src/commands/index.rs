@@ -1,0 +1,57 @@
+//! `clickwit index`: builds a source's embedded index.
+
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
+
+use crate::config::Config;
+use crate::engine::{Builder, Kind};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A source with `engine = "tantivy"`
+    source: String,
+    /// JSON Lines, as FORMAT JSONEachRow writes them; `-` is standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    /// A text field that matches only as a whole, such as one that `filter` tests
+    #[arg(long = "keyword", value_name = "FIELD")]
+    keywords: Vec<String>,
+    /// Replace the index even if there is no document
+    #[arg(long)]
+    allow_empty: bool,
+}
+
+pub(super) fn run(args: Args, config: &Path) -> Result<()> {
+    let settings = Config::load(config)?.source(&args.source)?.engine;
+    ensure!(settings.kind == Kind::Tantivy, "`{}` searches {}, which keeps its own index", args.source, settings.kind);
+    let mut builder = Builder::new(&settings, &args.keywords)?;
+    for path in &args.files {
+        match path.to_str() {
+            Some("-") => builder.read("standard input", io::stdin().lock())?,
+            _ => builder.read(&path.display().to_string(), BufReader::new(fs_err::File::open(path)?))?,
+        }
+    }
+    // An export that fails leaves its pipe empty, and must not empty the index.
+    let (counts, id) = (builder.counts, &settings.id.name);
+    ensure!(
+        counts.documents > 0 || args.allow_empty,
+        "none of the {} rows has the id field `{id}`, so the index stays as it is; `--allow-empty` empties it",
+        counts.without_id
+    );
+    let bar = ProgressBar::new(counts.documents);
+    let fields = builder.finish(|| bar.inc(1))?;
+    bar.finish_and_clear();
+
+    println!("Indexed {} documents: {}", counts.documents, fields.join(", "));
+    if counts.without_id > 0 {
+        println!("Skipped {} rows without `{id}`", counts.without_id);
+    }
+    if counts.without_zone > 0 {
+        let setting = "`date_time_output_format = 'iso'`";
+        println!("Took {} times without a zone as UTC; if they are not, export with {setting}", counts.without_zone);
+    }
+    Ok(())
+}

@@ -1,0 +1,228 @@
+//! Building an index from JSON Lines, in two passes: the first checks the rows and learns each column's kind, the
+//! second indexes them. Readers see the old index until the new one is whole.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value as Json;
+use tantivy::indexer::NoMergePolicy;
+use tantivy::{Index, TantivyDocument};
+
+use super::column::{Cell, Columns, Kind, WORDS, words};
+use super::file;
+use crate::engine::Settings;
+use crate::id::{self, IdType};
+
+const MAX_COLUMNS: usize = 1000;
+const WRITER_MEMORY: usize = 256 << 20;
+/// A column that the source does not name has the first of these kinds that fits all its values, or else is text.
+const GUESSES: [Kind; 5] = [Kind::Signed, Kind::Unsigned, Kind::Float, Kind::Time, Kind::Keyword];
+
+pub(crate) struct Builder<'a> {
+    settings: &'a Settings,
+    folder: &'a Path,
+    draft: Draft,
+    rows: BufWriter<fs_err::File>,
+    /// The columns whose kind is known beforehand.
+    given: BTreeMap<String, Kind>,
+    /// For every column seen, the guesses that still hold. `None` while it has had no value.
+    seen: BTreeMap<String, Option<Vec<Kind>>>,
+    pub(crate) counts: Counts,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub(crate) documents: u64,
+    pub(crate) without_id: u64,
+    /// Values of `time_field` that were taken as UTC.
+    pub(crate) without_zone: u64,
+}
+
+/// The folder for work in progress, which one builder has at a time.
+struct Draft {
+    path: PathBuf,
+    _lock: fs_err::File,
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // What stays behind is removed by the next build.
+        let _ = std::fs::remove_dir_all(&self.path);
+    }
+}
+
+impl<'a> Builder<'a> {
+    /// `keywords` are the text fields that shall match only as a whole.
+    pub(crate) fn new(settings: &'a Settings, keywords: &[String]) -> Result<Self> {
+        let folder = super::folder(settings)?;
+        fs_err::create_dir_all(folder)?;
+        let lock = fs_err::File::open(folder)?;
+        ensure!(lock.file().try_lock().is_ok(), "another `clickwit index` is at work in {}", folder.display());
+        let draft = Draft { path: folder.join("clickwit.draft"), _lock: lock };
+        if draft.path.exists() {
+            fs_err::remove_dir_all(&draft.path)?;
+        }
+        fs_err::create_dir_all(draft.path.join("parts"))?;
+        let rows = BufWriter::new(fs_err::File::create(draft.path.join("rows"))?);
+
+        let mut given: BTreeMap<_, _> = keywords.iter().map(|name| (name.clone(), Kind::Keyword)).collect();
+        given.extend(settings.time_field.clone().map(|name| (name, Kind::Time)));
+        for field in settings.sharding_field.iter().chain([&settings.id]) {
+            given.insert(field.name.clone(), Kind::of(field.id_type));
+        }
+        Ok(Self { settings, folder, draft, rows, given, seen: BTreeMap::new(), counts: Counts::default() })
+    }
+
+    /// Takes the rows of `input`, which messages call `name`.
+    pub(crate) fn read(&mut self, name: &str, input: impl BufRead) -> Result<()> {
+        for (line, number) in input.split(b'\n').zip(1u64..) {
+            let line = line.with_context(|| format!("cannot read {name}"))?;
+            self.add(&line).with_context(|| format!("{name}, line {number}"))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, line: &[u8]) -> Result<()> {
+        let hint = "the text is not UTF-8; ClickHouse mends it with `output_format_json_validate_utf8 = 1`";
+        let line = str::from_utf8(line).ok().context(hint)?;
+        let line = line.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
+        if line.is_empty() {
+            return Ok(());
+        }
+        let row = parse(line)?;
+        if let Some(exception) = row.get("exception").filter(|_| row.as_object().is_some_and(|row| row.len() == 1)) {
+            bail!("ClickHouse broke off the export: {:.600}", exception.to_string());
+        }
+        let mut has_id = false;
+        flatten(&row, "", &mut |name, value| {
+            has_id |= name == self.settings.id.name && !value.is_null();
+            self.learn(name, value)
+        })?;
+        if has_id {
+            self.counts.documents += 1;
+            writeln!(self.rows, "{line}")?;
+        } else {
+            self.counts.without_id += 1;
+        }
+        Ok(())
+    }
+
+    fn learn(&mut self, name: &str, value: &Json) -> Result<()> {
+        if !self.seen.contains_key(name) {
+            ensure!(self.seen.len() < MAX_COLUMNS, "`{name:.80}` is one field above the limit of {MAX_COLUMNS}");
+            self.seen.insert(name.to_owned(), None);
+        }
+        let Some(text) = &text_of(value) else { return Ok(()) };
+        let guesses = self.seen.get_mut(name).expect("just added").get_or_insert_with(|| GUESSES.to_vec());
+        guesses.retain(|&kind| suggests(value, text, kind));
+
+        let field = |what: &str| format!("the {what} `{name}`");
+        for typed in self.settings.sharding_field.iter().chain([&self.settings.id]).filter(|typed| typed.name == name) {
+            // Such a number may have been rounded, so it is no String id either.
+            let id_type = if value.is_f64() { IdType::Int64 } else { typed.id_type };
+            id_type.encode(id::Value::Text(text), &mut Vec::new()).with_context(|| field("field"))?;
+        }
+        match self.given.get(name) {
+            Some(Kind::Time) => {
+                let forms = "a time such as `2026-01-31 23:59:59`, or Unix seconds";
+                ensure!(Kind::Time.cell(text).is_some(), "{}: `{text:.80}` is not {forms}", field("time field"));
+                let is_exact = text.parse::<f64>().is_ok() || text.parse::<jiff::Timestamp>().is_ok();
+                self.counts.without_zone += u64::from(!is_exact);
+            }
+            Some(_) => {
+                ensure!(text.len() <= id::MAX_TEXT, "{} is longer than {} bytes", field("keyword"), id::MAX_TEXT)
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Indexes the rows, calling `progress` for each, and puts the index in place. Gives each field and its kind.
+    pub(crate) fn finish(mut self, progress: impl Fn()) -> Result<Vec<String>> {
+        self.rows.flush()?;
+        let seen = || self.seen.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        if let Some(name) = self.given.keys().find(|name| !self.seen.is_empty() && !self.seen.contains_key(*name)) {
+            bail!("no row has the field `{name}`; they have {:.400}", seen());
+        }
+        let guessed = |guesses: Option<Vec<Kind>>| guesses.and_then(|kinds| kinds.first().copied());
+        let guesses = self.seen.into_iter().map(|(name, guesses)| (name, guessed(guesses).unwrap_or(Kind::Text)));
+        let columns = Columns(guesses.chain(self.given).collect());
+        let by_name: BTreeMap<_, _> = columns.iter().map(|column| (column.name, column)).collect();
+
+        let parts = self.draft.path.join("parts");
+        let index = Index::create_in_dir(&parts, columns.schema())?;
+        index.tokenizers().register(WORDS, words());
+        let mut writer = index.writer(WRITER_MEMORY)?;
+        // A search reads all its matches anyway, so fewer segments would not repay their merging.
+        writer.set_merge_policy(Box::new(NoMergePolicy));
+        for line in BufReader::new(fs_err::File::open(self.rows.get_ref().path())?).lines() {
+            let mut document = TantivyDocument::new();
+            flatten(&parse(&line?)?, "", &mut |name, value| {
+                let (Some(text), column) = (text_of(value), by_name[name]) else { return Ok(()) };
+                match column.kind.cell(&text).with_context(|| format!("`{text:.80}` does not fit `{name}`"))? {
+                    Cell::Unsigned(value) => document.add_u64(column.field, value),
+                    Cell::Signed(value) => document.add_i64(column.field, value),
+                    Cell::Float(value) => document.add_f64(column.field, value),
+                    Cell::Text(text) => document.add_text(column.field, text),
+                }
+                Ok(())
+            })?;
+            writer.add_document(document)?;
+            progress();
+        }
+        writer.commit()?;
+        writer.wait_merging_threads()?;
+
+        let fields = columns.iter().map(|column| format!("{} ({})", column.name, column.kind)).collect();
+        let packed = self.draft.path.join(file::NAME);
+        file::pack(&parts, columns, &packed)?;
+        // Whoever may search is decided by the folder, and not by the umask of whoever built the index.
+        fs_err::set_permissions(&packed, std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        fs_err::rename(packed, self.folder.join(file::NAME))?;
+        Ok(fields)
+    }
+}
+
+fn parse(line: &str) -> Result<Json> {
+    let row: Json = serde_json::from_str(line).map_err(|error| {
+        // Its own line number would always be 1.
+        let cause = error.to_string().replace("at line 1 column", "at column");
+        anyhow!("expected one JSON object per line, as FORMAT JSONEachRow writes: {cause}")
+    })?;
+    ensure!(row.is_object(), "expected one JSON object per line, as FORMAT JSONEachRow writes");
+    Ok(row)
+}
+
+/// Visits each plain value under its dotted name. An array gives each element, and an empty one a null.
+fn flatten(json: &Json, name: &str, visit: &mut impl FnMut(&str, &Json) -> Result<()>) -> Result<()> {
+    match json {
+        Json::Object(members) => members.iter().try_for_each(|(key, member)| match name {
+            "" => flatten(member, key, visit),
+            _ => flatten(member, &format!("{name}.{key}"), visit),
+        }),
+        Json::Array(items) if items.is_empty() => visit(name, &Json::Null),
+        Json::Array(items) => items.iter().try_for_each(|item| flatten(item, name, visit)),
+        plain => visit(name, plain),
+    }
+}
+
+fn text_of(value: &Json) -> Option<std::borrow::Cow<'_, str>> {
+    match value {
+        Json::Null => None,
+        Json::String(text) => Some(text.into()),
+        other => Some(other.to_string().into()),
+    }
+}
+
+/// Whether a column with this value may be of `kind`. ClickHouse may quote integers, but never writes them as `007`.
+fn suggests(value: &Json, text: &str, kind: Kind) -> bool {
+    let is_integer = || text.parse::<i128>().is_ok_and(|integer| integer.to_string() == text);
+    match kind {
+        Kind::Signed | Kind::Unsigned => is_integer() && kind.cell(text).is_some(),
+        Kind::Float => value.is_number() || text.len() < 16 && is_integer(),
+        Kind::Time => text.get(4..5) == Some("-") && kind.cell(text).is_some(),
+        _ => value.is_boolean(),
+    }
+}

@@ -1,0 +1,130 @@
+//! The index on disk: tantivy's files, packed into one that is written once.
+//!
+//!     "clickwit index 1\n" | tantivy's files | contents, as JSON | where the contents begin, as a u64
+//!
+//! So a rename replaces a whole index, a reader keeps the one that it mapped, and reading needs no lock and no right
+//! to write.
+
+use std::collections::BTreeMap;
+use std::io::{self, Seek, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tantivy::directory::error::{DeleteError, LockError, OpenReadError, OpenWriteError};
+use tantivy::directory::{
+    Directory, DirectoryLock, FileHandle, Lock, MmapDirectory, OwnedBytes, WatchCallback, WatchHandle, WritePtr,
+};
+
+use super::column::Columns;
+
+pub(super) const NAME: &str = "clickwit.index";
+const MAGIC: &str = "clickwit index ";
+/// Goes up when an index of the format before would be misread, be it for its layout or for how text is cut into words.
+pub(super) const FORMAT: u32 = 1;
+pub(super) const REBUILD: &str = "build it again with `clickwit index`";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Contents {
+    /// Tells one build from every other.
+    pub(super) build: u64,
+    pub(super) columns: Columns,
+    pub(super) files: BTreeMap<PathBuf, Range<usize>>,
+}
+
+/// Packs the tantivy index in the folder `parts` into the new file `path`, and waits until the disk has it.
+pub(super) fn pack(parts: &Path, columns: Columns, path: &Path) -> Result<()> {
+    let mut out = fs_err::File::create(path)?;
+    writeln!(out, "{MAGIC}{FORMAT}")?;
+    let mut files = BTreeMap::new();
+    for part in fs_err::read_dir(parts)? {
+        let (part, start) = (part?, out.stream_position()? as usize);
+        let len = io::copy(&mut fs_err::File::open(part.path())?, &mut out)? as usize;
+        files.insert(part.file_name().into(), start..start + len);
+    }
+    let start = out.stream_position()?;
+    let build = std::time::UNIX_EPOCH.elapsed()?.as_nanos() as u64;
+    out.write_all(&serde_json::to_vec(&Contents { build, columns, files })?)?;
+    out.write_all(&start.to_le_bytes())?;
+    Ok(out.sync_all()?)
+}
+
+/// A mapped index, which tantivy reads as if it were a folder.
+#[derive(Clone, Debug)]
+pub(super) struct Packed {
+    bytes: OwnedBytes,
+    pub(super) contents: Arc<Contents>,
+}
+
+impl Packed {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        let path = folder.join(NAME);
+        ensure!(fs_err::exists(&path)?, "there is no index in {}: build it with `clickwit index`", folder.display());
+        let bytes = MmapDirectory::open(folder)?.open_read(Path::new(NAME))?.read_bytes()?;
+        let damaged = || format!("{} is damaged: {REBUILD}", path.display());
+        let format = format_of(&bytes).with_context(damaged)?;
+        ensure!(format == FORMAT, "{} has format {format}, but this release reads {FORMAT}: {REBUILD}", path.display());
+        let contents = Arc::new(contents_of(&bytes).with_context(damaged)?);
+        Ok(Self { bytes, contents })
+    }
+
+    fn part(&self, path: &Path) -> Result<OwnedBytes, OpenReadError> {
+        let range = self.contents.files.get(path).ok_or_else(|| OpenReadError::FileDoesNotExist(path.to_owned()))?;
+        Ok(self.bytes.slice(range.clone()))
+    }
+}
+
+fn format_of(bytes: &[u8]) -> Option<u32> {
+    let number = bytes.strip_prefix(MAGIC.as_bytes())?.split(|&byte| byte == b'\n').next()?;
+    str::from_utf8(number).ok()?.parse().ok()
+}
+
+fn contents_of(bytes: &[u8]) -> Option<Contents> {
+    let (rest, start) = bytes.split_last_chunk()?;
+    let contents: Contents = serde_json::from_slice(rest.get(u64::from_le_bytes(*start) as usize..)?).ok()?;
+    contents.files.values().all(|range| bytes.get(range.clone()).is_some()).then_some(contents)
+}
+
+fn read_only() -> io::Error {
+    io::ErrorKind::ReadOnlyFilesystem.into()
+}
+
+impl Directory for Packed {
+    fn get_file_handle(&self, path: &Path) -> Result<Arc<dyn FileHandle>, OpenReadError> {
+        Ok(Arc::new(self.part(path)?))
+    }
+
+    fn atomic_read(&self, path: &Path) -> Result<Vec<u8>, OpenReadError> {
+        Ok(self.part(path)?.to_vec())
+    }
+
+    fn exists(&self, path: &Path) -> Result<bool, OpenReadError> {
+        Ok(self.contents.files.contains_key(path))
+    }
+
+    fn acquire_lock(&self, _: &Lock) -> Result<DirectoryLock, LockError> {
+        Ok(Box::new(()).into())
+    }
+
+    fn watch(&self, _: WatchCallback) -> tantivy::Result<WatchHandle> {
+        Ok(WatchHandle::empty())
+    }
+
+    fn open_write(&self, path: &Path) -> Result<WritePtr, OpenWriteError> {
+        Err(OpenWriteError::wrap_io_error(read_only(), path.to_owned()))
+    }
+
+    fn atomic_write(&self, _: &Path, _: &[u8]) -> io::Result<()> {
+        Err(read_only())
+    }
+
+    fn delete(&self, path: &Path) -> Result<(), DeleteError> {
+        Err(DeleteError::IoError { io_error: Arc::new(read_only()), filepath: path.to_owned() })
+    }
+
+    fn sync_directory(&self) -> io::Result<()> {
+        Err(read_only())
+    }
+}

@@ -1,0 +1,194 @@
+//! The embedded engine: a local tantivy index that `clickwit index` builds.
+
+mod build;
+mod column;
+mod file;
+mod query;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::ops::Bound;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use tantivy::columnar::MonotonicallyMappableToU64;
+use tantivy::query::{BooleanQuery, ConstScoreQuery, EnableScoring, Query, RangeQuery, Scorer};
+use tantivy::{COLLECT_BLOCK_BUFFER_LEN, Index, ReloadPolicy, Searcher, SegmentReader, TERMINATED, Term};
+
+pub(crate) use self::build::Builder;
+use self::column::{Column, Kind, MICROS};
+use self::file::{FORMAT, Packed, REBUILD};
+use self::segment::{Match, Segment, Words};
+use super::{Batch, Description, Engine, Field, Ranking, Search, Settings, Sink};
+use crate::deadline::Deadline;
+use crate::parallel;
+use crate::window::Window;
+
+/// Matches that are read between two looks at the deadline.
+const CHUNK: usize = 1 << 15;
+
+pub(super) struct Tantivy<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) deadline: Deadline,
+}
+
+fn folder(settings: &Settings) -> Result<&Path> {
+    settings.path.as_deref().context("the source has no `path`")
+}
+
+/// The index as it is now. A build that ends later does not change it.
+struct Snapshot<'a> {
+    settings: &'a Settings,
+    packed: Packed,
+    searcher: Searcher,
+}
+
+impl<'a> Snapshot<'a> {
+    fn open(settings: &'a Settings) -> Result<Self> {
+        let folder = folder(settings)?;
+        let packed = Packed::open(folder)?;
+        let reader = Index::open(packed.clone())
+            .and_then(|index| index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into())
+            .with_context(|| format!("cannot read the index in {}: {REBUILD}", folder.display()))?;
+        Ok(Self { settings, packed, searcher: reader.searcher() })
+    }
+
+    /// The column of an id or a sharding field.
+    fn identifying(&self, field: &Field) -> Result<Column<'_>> {
+        let column = self.packed.contents.columns.get(&field.name)?;
+        let (name, kind) = (column.name, column.kind);
+        ensure!(!kind.id_types().is_empty(), "the index holds `{name}` as {kind}, and not as an id or key: {REBUILD}");
+        Ok(column)
+    }
+
+    fn time(&self, window: Window) -> Result<Option<Column<'_>>> {
+        let Some(name) = self.settings.time_field_for(window)? else { return Ok(None) };
+        let column = self.packed.contents.columns.get(name)?;
+        ensure!(column.kind == Kind::Time, "the index holds `{name}` as {}, and not as time: {REBUILD}", column.kind);
+        Ok(Some(column))
+    }
+
+    /// The user's query, the filter and the window. Each is parsed alone, so none can change another's meaning.
+    fn query(&self, search: &Search) -> Result<BooleanQuery> {
+        let columns = &self.packed.contents.columns;
+        let mut limits: Vec<Box<dyn Query>> = Vec::new();
+        if let Some(filter) = &self.settings.filter {
+            limits.push(query::parse(filter, columns, &[]).context("the source's `filter`")?);
+        }
+        if let Some(column) = self.time(search.window)? {
+            let term = |second: u32| Term::from_field_i64(column.field, i64::from(second) * MICROS);
+            let since = search.window.start().map(term).map_or(Bound::Unbounded, Bound::Included);
+            let until = search.window.end().map(term).map_or(Bound::Unbounded, Bound::Excluded);
+            limits.push(Box::new(RangeQuery::new(since, until)));
+        }
+        let asked = query::parse(search.query, columns, search.fields).context("bad query")?;
+        let limits = limits.into_iter().map(|limit| Box::new(ConstScoreQuery::new(limit, 0.0)) as Box<dyn Query>);
+        Ok(BooleanQuery::intersection([asked].into_iter().chain(limits).collect()))
+    }
+
+    /// Runs `job` on each segment's matches, side by side.
+    fn each_segment<R: Send>(
+        &self,
+        search: &Search,
+        scoring: EnableScoring,
+        job: impl Fn(&SegmentReader, Segment, Box<dyn Scorer>) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let id = self.identifying(&self.settings.id)?;
+        let key = self.settings.sharding_field.as_ref().map(|field| self.identifying(field)).transpose()?;
+        // An index without documents knows no text field, so a query cannot be held against it.
+        if self.searcher.num_docs() == 0 {
+            return Ok(Vec::new());
+        }
+        let weight = self.query(search)?.weight(scoring)?;
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        parallel::map(threads, self.searcher.segment_readers(), |reader| {
+            job(reader, Segment::open(reader, id, key)?, weight.scorer(reader, 1.0)?)
+        })
+    }
+}
+
+impl Engine for Tantivy<'_> {
+    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
+        let index = Snapshot::open(self.settings)?;
+        let time = index.time(search.window)?.filter(|_| search.step.is_some());
+        let scoring = EnableScoring::disabled_from_searcher(&index.searcher);
+        index.each_segment(search, scoring, |reader, segment, mut documents| {
+            let times = time.map(|column| Words::open(reader, column)).transpose()?;
+            let (mut batch, mut matches) = (Batch::new(self.settings), Vec::new());
+            let mut block = [0; COLLECT_BLOCK_BUFFER_LEN];
+            loop {
+                let count = documents.fill_buffer(&mut block);
+                for &document in &block[..count] {
+                    let Some(times) = &times else {
+                        segment.gather(document, None, &mut matches);
+                        continue;
+                    };
+                    let seconds = times.of(document).map(|word| i64::from_u64(word).div_euclid(MICROS));
+                    for second in seconds.filter(|&second| search.window.contains(second)) {
+                        segment.gather(document, Some(second), &mut matches);
+                    }
+                }
+                if matches.len() >= CHUNK || count == 0 {
+                    self.deadline.remaining()?;
+                    segment.drain(&mut matches, |id, key, time| batch.push(id, key, time))?;
+                    batch.flush(sink)?;
+                }
+                if count == 0 {
+                    return Ok(());
+                }
+            }
+        })?;
+        Ok(())
+    }
+
+    fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
+        let (index, wanted) = (Snapshot::open(self.settings)?, ranking.wanted());
+        let scoring = EnableScoring::enabled_from_searcher(&index.searcher);
+        let best = index.each_segment(search, scoring, |_, segment, mut documents| {
+            let (mut matches, mut room) = (Vec::new(), CHUNK);
+            while documents.doc() != TERMINATED {
+                segment.gather(documents.doc(), documents.score(), &mut matches);
+                if documents.advance() == TERMINATED || matches.len() >= room {
+                    self.deadline.remaining()?;
+                    keep_best(&mut matches, wanted);
+                    room = 2 * matches.len() + CHUNK;
+                }
+            }
+            Ok((segment, matches))
+        })?;
+        // The best of the whole index are among the best of their segments.
+        best.into_iter().try_for_each(|(segment, mut matches)| {
+            segment.drain(&mut matches, |id, key, score| ranking.push(id, key, score))
+        })
+    }
+
+    fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
+        Ok(Some(vec![Packed::open(folder(self.settings)?)?.contents.build; windows.len()]))
+    }
+
+    fn describe(&self) -> Result<Description> {
+        let index = Snapshot::open(self.settings)?;
+        let is_whole = index.searcher.index().validate_checksum().is_ok_and(|damaged| damaged.is_empty());
+        ensure!(is_whole, "the index in {} is damaged: {REBUILD}", folder(self.settings)?.display());
+        let kind = index.identifying(&self.settings.id)?.kind;
+        Ok(Description {
+            version: format!("an embedded index of format {FORMAT} with {} documents", index.searcher.num_docs()),
+            id_mapping: kind.to_string(),
+            id_types: kind.id_types(),
+        })
+    }
+}
+
+/// Keeps the matches of the `wanted` best ids: by score, and the least ids where scores tie.
+fn keep_best(matches: &mut Vec<Match<f32>>, wanted: usize) {
+    matches.sort_by(|a, b| b.extra.total_cmp(&a.extra).then(a.id.cmp(&b.id)));
+    let mut kept = HashSet::new();
+    matches.retain(|found| {
+        if kept.len() < wanted {
+            kept.insert(found.id);
+        }
+        kept.contains(&found.id)
+    });
+}
