@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from itertools import product
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from testbed.quickwit.hits import quick_float
 from testbed.quickwit.index import Refusal, Split
 from testbed.quickwit.mapping import Json, element_type
 
 Matches = Sequence[tuple[Split, Collection[int]]]
-KEY_TYPES = {"text": "str", "datetime": "dt"}
-
-
-def interval_millis(request: Json) -> int:
-    return int(request["fixed_interval"].removesuffix("s")) * 1000
+Group = dict[Split, list[int]]
 
 
 class Aggregator:
@@ -40,7 +36,7 @@ class Aggregator:
         if kind in ("min", "max"):
             return self.extreme(kind, request[kind]["field"], matches)
         if kind == "terms":
-            return self.terms(request[kind], matches)
+            return self.terms(request[kind], request.get("aggs", {}), matches)
         if kind == "date_histogram":
             return self.date_histogram(request[kind], request.get("aggs", {}), matches)
         if kind == "composite" and not self.old:
@@ -68,68 +64,65 @@ class Aggregator:
         unit = 1e6 if matches[0][0].index.fields[path]["type"] == "datetime" else 1.0
         return {"value": (min(values) if kind == "min" else max(values)) * unit}
 
-    def terms(self, request: Json, matches: Matches) -> Json:
+    def grouped(self, path: str, key_of: Callable[[Any], Any], matches: Matches) -> dict[Any, Group]:
+        groups: dict[Any, Group] = defaultdict(lambda: defaultdict(list))
+        for split, numbers in matches:
+            column = self.column(split, path)
+            for number in numbers:
+                for value in column[number]:
+                    groups[key_of(value)][split].append(number)
+        return groups
+
+    def bucket(self, key: object, group: Group, inner: Json) -> Json:
+        results = {name: self.one(each, [*group.items()]) for name, each in inner.items()}
+        return {"key": key, "doc_count": sum(map(len, group.values())), **results}
+
+    def terms(self, request: Json, inner: Json, matches: Matches) -> Json:
         counts: Counter[Any] = Counter()
         for split, numbers in matches:
             found = Counter(self.values(split, request["field"], numbers))
             # On 0.8, integers that round to the same double overwrite each other.
-            counts.update({float(k) if isinstance(k, int) else k: n for k, n in found.items()} if self.old else found)
+            counts.update({self.key(value): count for value, count in found.items()} if self.old else found)
         order = request.get("order", {}).get("_key")
         buckets = sorted(counts.items(), reverse=order == "desc") if order else counts.most_common()
         size = request.get("size", 10)
-        kept = [{"key": key, "doc_count": count} for key, count in buckets[:size]]
+        if inner:
+            groups = self.grouped(request["field"], self.key, matches)
+            kept = [self.bucket(key, groups[key], inner) for key, _ in buckets[:size]]
+        else:
+            kept = [{"key": key, "doc_count": count} for key, count in buckets[:size]]
         self.buckets += len(kept)
         if size > 1:
-            self.ids = (self.ids or 0) + len(kept)
+            self.ids = (self.ids or 0) + (0 if inner else len(kept))
         result = {"buckets": kept, "sum_other_doc_count": sum(count for _, count in buckets[size:])}
         return result if order else result | {"doc_count_error_upper_bound": 0}
 
+    def key(self, value: object) -> object:
+        """0.8 makes a double of an integer, and passes it through its JSON parser before it replies."""
+        if not self.old or not isinstance(value, int):
+            return value
+        return float(value) if abs(value) < 10**14 else quick_float(repr(float(value)))
+
     def date_histogram(self, request: Json, inner: Json, matches: Matches) -> Json:
-        step = interval_millis(request)
-        slices: dict[int, dict[Split, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for split, numbers in matches:
-            column = self.column(split, request["field"])
-            for number in numbers:
-                for time in column[number]:
-                    slices[time // step * step][split].append(number)
-        self.buckets += len(slices)
+        step = int(request["fixed_interval"].removesuffix("s")) * 1000
+        groups = self.grouped(request["field"], lambda time: time // step * step, matches)
+        self.buckets += len(groups)
         self.ids = self.ids or 0
-        buckets = []
-        for start, found in sorted(slices.items()):
-            results = {name: self.one(each, [*found.items()]) for name, each in inner.items()}
-            buckets.append({"key": float(start), "doc_count": sum(map(len, found.values())), **results})
-        return {"buckets": buckets}
+        return {"buckets": [self.bucket(float(start), groups[start], inner) for start in sorted(groups)]}
 
     def composite(self, request: Json, matches: Matches) -> Json:
-        sources = {name: spec for source in request["sources"] for name, spec in source.items()}
-        counts: Counter[tuple[Any, ...]] = Counter()
-        types: dict[str, str] = {}
-        for split, numbers in matches:
-            parts = []
-            for name, spec in sources.items():
-                [(kind, options)] = spec.items()
-                column = self.column(split, options["field"])
-                types[name] = element_type(split.index.fields[options["field"]])
-                # A value is wrapped in a tuple, so that a missing one, the empty tuple, sorts first.
-                rows: list[list[tuple[Any, ...]]] = [[(value,) for value in column[number]] for number in numbers]
-                if kind == "date_histogram":
-                    step = interval_millis(options)
-                    rows = [[(time // step * step,) for (time,) in row] for row in rows]
-                parts.append([row or [()] for row in rows] if options.get("missing_bucket") else rows)
-            counts.update(key for row in zip(*parts, strict=True) for key in product(*row))
-        keys = sorted(counts)
+        [[(name, source)]] = (each.items() for each in request["sources"])
+        path = source["terms"]["field"]
+        counts = Counter(value for split, numbers in matches for value in self.values(split, path, numbers))
+        buckets: list[tuple[Any, int]] = sorted(counts.items())
         if "after" in request:
-            typed = [request["after"][name].split(":", 1) for name in sources]
-            after = tuple(() if kind == "null" else (text if kind == "str" else int(text),) for kind, text in typed)
-            keys = [key for key in keys if key > after]
-        keys = keys[: request["size"]]
-        self.buckets += len(keys)
-        self.ids = len(keys)
-        named = [{name: part[0] if part else None for name, part in zip(sources, key, strict=True)} for key in keys]
-        result: Json = {"buckets": [{"key": n, "doc_count": counts[key]} for n, key in zip(named, keys, strict=True)]}
-        if keys:
-            result["after_key"] = {
-                name: "null:" if value is None else f"{KEY_TYPES.get(types[name], types[name])}:{value}"
-                for name, value in named[-1].items()
-            }
+            kind, text = request["after"][name].split(":", 1)
+            buckets = [each for each in buckets if each[0] > (text if kind == "str" else int(text))]
+        elif source["terms"].get("missing_bucket"):
+            buckets.insert(0, (None, sum(not split.column(path)[n] for split, numbers in matches for n in numbers)))
+        buckets = buckets[: request["size"]]
+        result: Json = {"buckets": [{"key": {name: key}, "doc_count": count} for key, count in buckets]}
+        if buckets:
+            kind = element_type(matches[0][0].index.fields[path]).replace("text", "str")
+            result["after_key"] = {name: f"{kind}:{buckets[-1][0]}"}
         return result

@@ -95,7 +95,8 @@ class Split:
 
 
 class Index:
-    def __init__(self, config: Json) -> None:
+    def __init__(self, config: Json, old: bool) -> None:
+        self.old = old
         self.name: str = config["index_id"]
         self.uid = f"{self.name}:{uuid.uuid4().hex[:26].upper()}"
         # Replaced, never changed, so that a search in flight keeps the splits that it began with.

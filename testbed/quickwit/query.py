@@ -48,6 +48,8 @@ class Range(Query):
     def matches(self, split: Split) -> Set[int]:
         mapping = split.index.mapping(self.path)
         kind = element_type(mapping)
+        if kind == "text" and split.index.old:
+            raise Refusal(400, f"invalid query: range query on `str` field (`{self.path}`) forbidden")
 
         def bound(value: Any) -> Any:
             try:

@@ -56,7 +56,7 @@ class StandIn:
 
     def create_index(self, config: Json) -> None:
         """Makes an empty index, in place of any of the same name."""
-        self.api.indexes[config["index_id"]] = Index(config)
+        self.api.indexes[config["index_id"]] = Index(config, self.api.old)
 
     def update_index(self, config: Json) -> None:
         """Changes an index's configuration and keeps its splits."""
