@@ -5,6 +5,7 @@
 mod batch;
 mod document;
 mod elasticsearch;
+mod quickwit;
 mod ranking;
 mod redisearch;
 mod tantivy;
@@ -146,7 +147,7 @@ impl Settings {
     /// The engine, for as long as `deadline` allows. It makes no request until it is asked something.
     pub(crate) fn connect(&self, deadline: Deadline) -> Result<Box<dyn Engine + '_>> {
         match self.kind {
-            Kind::Quickwit => bail!("quickwit is not built in"),
+            Kind::Quickwit => Ok(Box::new(quickwit::Quickwit::new(self, deadline)?)),
 
             Kind::Elasticsearch => Ok(Box::new(elasticsearch::Elasticsearch::new(self, deadline)?)),
 

@@ -1,0 +1,175 @@
+//! Ids from matching documents: the best by score, or all by a scroll where nothing faster is exact.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::Quickwit;
+use super::mapping::Column;
+use super::reply::{Hit, Reply, Scalar, parse};
+use super::scope::{Scope, exists};
+use crate::engine::{Batch, Ranking, Sink};
+use crate::id::Value;
+
+/// The most hits in a reply.
+const PAGE: usize = 10_000;
+/// How long Quickwit keeps a scroll between pages. It has no way to close one.
+const KEEP: &str = "2m";
+
+/// The values that a hit's document stores in `column`.
+fn stored<'a>(hit: &Hit<'a>, column: Option<&Column>) -> Result<Vec<Scalar<'a>>> {
+    let (Some(mut found), Some(column)) = (hit.source, column) else { return Ok(Vec::new()) };
+    for key in &column.path {
+        let object: HashMap<String, Option<&RawValue>> = parse(found.get().as_bytes())?;
+        let Some(&Some(inner)) = object.get(key) else { return Ok(Vec::new()) };
+        found = inner;
+    }
+    let found = found.get().as_bytes();
+    if found.starts_with(b"[") { parse(found) } else { Ok(vec![parse(found)?]) }
+}
+
+/// Calls `take` with each pair of one of `ids` and one of the hit's keys.
+fn pairs(
+    ids: &[Scalar],
+    hit: &Hit,
+    scope: &Scope,
+    mut take: impl FnMut(Value, Option<Value>) -> Result<()>,
+) -> Result<()> {
+    let keys = stored(hit, scope.key)?;
+    let inexact = "Quickwit stores a fraction where an id belongs";
+    for id in ids {
+        let id = id.exact().context(inexact)?;
+        keys.iter().try_for_each(|key| take(id, Some(key.exact().context(inexact)?)))?;
+        if keys.is_empty() {
+            take(id, None)?;
+        }
+    }
+    Ok(())
+}
+
+fn source_includes(scope: &Scope) -> String {
+    let columns = [Some(scope.id), scope.key, scope.time.filter(|_| scope.search.step.is_some())];
+    columns.into_iter().flatten().map(|column| column.path.join(".")).collect::<Vec<_>>().join(",")
+}
+
+fn need_stored(id: &Column) -> Result<()> {
+    ensure!(id.stored, "Quickwit can give this answer only from documents: `{}` needs `stored: true`", id.name);
+    Ok(())
+}
+
+impl Quickwit<'_> {
+    /// A scroll keeps the splits that it began with, so its first page's count proves it whole.
+    pub(super) fn scroll(&self, scope: &Scope, sink: &Sink) -> Result<()> {
+        need_stored(scope.id)?;
+        let time = scope.time.filter(|_| scope.search.step.is_some());
+        if time.is_some_and(|time| !time.is_stored_as_rfc3339) {
+            return scope.slices().iter().try_for_each(|slice| self.scroll(slice, sink));
+        }
+        let parameters = [("scroll", KEEP), ("_source_includes", &source_includes(scope))];
+        let first = json!({ "query": scope.query(), "size": PAGE, "track_total_hits": true });
+        let mut body = self.elastic(&scope.index.name, &parameters, &first)?;
+        let (mut batch, mut seen, mut total) = (Batch::new(self.settings), 0, None);
+        loop {
+            let Reply::<()> { hits, scroll_id, .. } = Reply::read(&body)?;
+            for hit in &hits.hits {
+                let second = match &stored(hit, time)?[..] {
+                    [Scalar::Text(time)] => Some(time.parse::<jiff::Timestamp>()?.as_second()),
+                    _ if time.is_none() => scope.second,
+                    _ => anyhow::bail!("Quickwit sent a document without its time"),
+                };
+                pairs(&stored(hit, Some(scope.id))?, hit, scope, |id, key| batch.push(id, key, second))?;
+            }
+            batch.flush(sink)?;
+            seen += hits.hits.len() as u64;
+            let total = *total.get_or_insert(hits.total.value);
+            if seen >= total || hits.hits.is_empty() {
+                ensure!(seen == total, "Quickwit's scroll gave {seen} of {total} matches");
+                return Ok(());
+            }
+            let next = json!({ "scroll": KEEP, "scroll_id": scroll_id.context("Quickwit began no scroll")? });
+            // A scroll's id holds its position, so asking again gives the same page.
+            let request = || self.request(Method::POST, &["_elastic", "_search", "scroll"]).json(&next);
+            body = self.client.retry(|| self.client.bytes(request()))?;
+        }
+    }
+
+    pub(super) fn best_hits(&self, scope: &Scope, ranking: &mut Ranking) -> Result<()> {
+        // Quickwit cannot sort by text, and sorts by the first of several values only.
+        let sorts_by_id = scope.id.is_integer() && !scope.id.is_array;
+        let (query, tie_break) = if sorts_by_id {
+            let query = json!({ "bool": { "must": [scope.query()], "filter": [exists(scope.id)] } });
+            (query, json!({ &scope.id.name: { "order": "asc" } }))
+        } else {
+            need_stored(scope.id)?;
+            (scope.query(), json!({ "_shard_doc": { "order": "desc" } }))
+        };
+        let sort = json!([{ "_score": { "order": "desc" } }, tie_break]);
+        let (mut search_after, mut size) = (Vec::new(), ranking.wanted().min(PAGE));
+        while ranking.wanted() > 0 {
+            let request = Ranked { query: &query, sort: &sort, size, search_after: &search_after };
+            let body =
+                self.elastic(&self.settings.index, &[("_source_includes", &source_includes(scope))], &request)?;
+            let hits = Reply::<()>::read(&body)?.hits.hits;
+            let mut places = Vec::with_capacity(hits.len());
+            for hit in &hits {
+                let [score, tie] = hit.sort[..] else { anyhow::bail!("Quickwit sent a hit without its score") };
+                let score: f32 = score.get().parse().context("Quickwit sent a score that is no number")?;
+                let ids = if sorts_by_id { vec![parse(tie.get().as_bytes())?] } else { stored(hit, Some(scope.id))? };
+                pairs(&ids, hit, scope, |id, key| ranking.push(id, key, score))?;
+                places.push((score, tie));
+            }
+            if hits.len() < size || ranking.wanted() == 0 {
+                break;
+            }
+            // Going on from an earlier hit only repeats the rest of the page.
+            match places.iter().rev().find_map(|&(score, tie)| Some([spelling(score)?, tie.to_owned()])) {
+                Some(place) => search_after = place.into(),
+                None => ensure!(size < PAGE, "Quickwit cannot page past {PAGE} hits of the score {}", places[0].0),
+            }
+            size = PAGE;
+        }
+        Ok(())
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Ranked<'a> {
+    query: &'a serde_json::Value,
+    sort: &'a serde_json::Value,
+    size: usize,
+    search_after: &'a [Box<RawValue>],
+}
+
+/// `score` as a number that Quickwit reads back exactly, if there is one. Its parser rounds the digits to a double and
+/// then divides by a power of ten, and a result that is one step too low would skip every hit that ties.
+fn spelling(score: f32) -> Option<Box<RawValue>> {
+    let score = f64::from(score);
+    let spell = |places: i32| {
+        let scale = 10f64.powi(places);
+        let nearest = (score * scale).round();
+        let digits =
+            [nearest, nearest.next_up(), nearest.next_down()].into_iter().find(|digits| digits / scale == score)?;
+        let text = format!("{digits:.0}e-{places}");
+        (digits.fract() == 0.0 && digits.abs() < u64::MAX as f64 && text.parse() == Ok(score)).then_some(text)
+    };
+    RawValue::from_string((1..=22).find_map(spell)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nearly_every_score_has_a_spelling_and_it_is_read_back_exactly() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let scores = (0..20_000).map(|_| rng.f32() * 20.0).chain([0.0, 1.0]);
+        let spelled: Vec<_> = scores.filter_map(|score| Some((score, spelling(score)?))).collect();
+        assert!(spelled.len() > 19_900, "{}", spelled.len());
+        for (score, text) in spelled {
+            assert_eq!(serde_json::from_str::<f64>(text.get()).unwrap(), f64::from(score));
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! An index's metadata: its release, its fields, and what each field can deliver.
+//!
+//! Quickwit answers a search for an unfit field with no ids or a dropped connection, so fields are judged here first.
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use twox_hash::XxHash3_64;
+
+use super::reply;
+use crate::engine::Field;
+use crate::id::IdType;
+
+pub(super) struct Index {
+    pub(super) name: String,
+    /// Whether the server is older than 0.9: it has the stream, and no ranges over text.
+    pub(super) is_old: bool,
+    pub(super) timestamp_field: Option<String>,
+    /// A hash of all besides the splits that decides an answer.
+    pub(super) identity: u64,
+    columns: Vec<Column>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Unsigned,
+    Signed,
+    Text,
+    Time,
+    Other,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Column {
+    /// As a query spells it.
+    pub(super) name: String,
+    /// The keys that lead to it in a document.
+    pub(super) path: Vec<String>,
+    /// Its type in Quickwit's words.
+    pub(super) mapping: String,
+    pub(super) kind: Kind,
+    pub(super) is_array: bool,
+    pub(super) stored: bool,
+    pub(super) has_nanoseconds: bool,
+    pub(super) is_stored_as_rfc3339: bool,
+    fast: bool,
+    is_lowercased: bool,
+}
+
+#[derive(Deserialize)]
+struct Metadata<'a> {
+    /// Of the metadata's format, which is that of the server's release.
+    version: String,
+    index_uid: String,
+    #[serde(borrow)]
+    index_config: Config<'a>,
+}
+
+#[derive(Deserialize)]
+struct Config<'a> {
+    index_id: String,
+    #[serde(borrow)]
+    doc_mapping: &'a RawValue,
+    search_settings: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Mapping {
+    name: String,
+    r#type: String,
+    fast: serde_json::Value,
+    stored: bool,
+    fast_precision: String,
+    output_format: String,
+    field_mappings: Vec<Mapping>,
+    timestamp_field: Option<String>,
+}
+
+impl Index {
+    pub(super) fn read_all(body: &[u8]) -> Result<Vec<Self>> {
+        let read = |Metadata { version, index_uid, index_config: config }| {
+            let (mapping, search) = (config.doc_mapping.get(), config.search_settings.map_or("", RawValue::get));
+            let root: Mapping = reply::parse(mapping.as_bytes())?;
+            Ok(Self {
+                name: config.index_id,
+                is_old: matches!(&*version, "0.7" | "0.8"),
+                identity: XxHash3_64::oneshot([&index_uid, mapping, search].concat().as_bytes()),
+                columns: columns(&root, &[]),
+                timestamp_field: root.timestamp_field,
+            })
+        };
+        reply::parse::<Vec<Metadata>>(body)?.into_iter().map(read).collect()
+    }
+
+    /// The fast field `name`, which the source's key `setting` names.
+    fn column(&self, name: &str, setting: &str) -> Result<&Column> {
+        let found = self.columns.iter().find(|column| column.name == name);
+        let index = &self.name;
+        let column = found.with_context(|| format!("the index `{index}` maps no field `{name}` (`{setting}`)"))?;
+        ensure!(column.fast, "the field `{name}` (`{setting}`) needs `fast: true` in the index `{index}`");
+        Ok(column)
+    }
+
+    pub(super) fn ids(&self, name: &str, setting: &str) -> Result<&Column> {
+        let column = self.column(name, setting)?;
+        let mapping = &column.mapping;
+        ensure!(!column.id_types().is_empty(), "the field `{name}` (`{setting}`) is {mapping}, not u64, i64 or text");
+        Ok(column)
+    }
+
+    pub(super) fn ids_of_type(&self, Field { name, id_type }: &Field, setting: &str) -> Result<&Column> {
+        let column = self.ids(name, setting)?;
+        ensure!(
+            *id_type != IdType::Uuid || column.kind == Kind::Text,
+            "the field `{name}` (`{setting}`) is {}, which holds no UUID",
+            column.mapping
+        );
+        ensure!(
+            *id_type != IdType::String || !column.is_lowercased,
+            "Quickwit lowercases the field `{name}` (`{setting}`): it needs `fast: {{ normalizer: raw }}`"
+        );
+        Ok(column)
+    }
+
+    /// The field that windows test: `chosen`, or else the index's own.
+    pub(super) fn times(&self, chosen: Option<&str>) -> Result<&Column> {
+        let name = chosen.or(self.timestamp_field.as_deref()).with_context(|| {
+            format!("`since` and `until` need `time_field`, since the index `{}` has no timestamp field", self.name)
+        })?;
+        let column = self.column(name, "time_field")?;
+        ensure!(column.mapping == "datetime", "the field `{name}` (`time_field`) is {}, not datetime", column.mapping);
+        Ok(column)
+    }
+}
+
+fn columns(object: &Mapping, parents: &[String]) -> Vec<Column> {
+    let within = |field: &Mapping| {
+        let path = [parents, std::slice::from_ref(&field.name)].concat();
+        let element = field.r#type.strip_prefix("array<").and_then(|rest| rest.strip_suffix('>'));
+        let kind = match element.unwrap_or(&field.r#type) {
+            "object" => return columns(field, &path),
+            "u64" => Kind::Unsigned,
+            "i64" => Kind::Signed,
+            "text" => Kind::Text,
+            "datetime" => Kind::Time,
+            _ => Kind::Other,
+        };
+        vec![Column {
+            name: path.iter().map(|key| key.replace('.', "\\.")).collect::<Vec<_>>().join("."),
+            path,
+            mapping: field.r#type.clone(),
+            kind,
+            is_array: element.is_some(),
+            stored: field.stored,
+            has_nanoseconds: field.fast_precision == "nanoseconds",
+            is_stored_as_rfc3339: field.stored && field.output_format == "rfc3339",
+            fast: field.fast == true || field.fast.is_object(),
+            is_lowercased: field.fast["normalizer"] == "lowercase",
+        }]
+    };
+    object.field_mappings.iter().flat_map(within).collect()
+}
+
+impl Column {
+    pub(super) fn id_types(&self) -> Vec<IdType> {
+        match self.kind {
+            Kind::Unsigned => vec![IdType::UInt64, IdType::UInt32],
+            Kind::Signed => vec![IdType::Int64, IdType::Int32],
+            Kind::Text if self.is_lowercased => vec![IdType::Uuid],
+            Kind::Text => vec![IdType::String, IdType::Uuid],
+            Kind::Time | Kind::Other => Vec::new(),
+        }
+    }
+
+    pub(super) fn is_integer(&self) -> bool {
+        matches!(self.kind, Kind::Unsigned | Kind::Signed)
+    }
+}

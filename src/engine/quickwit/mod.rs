@@ -1,0 +1,155 @@
+//! Quickwit 0.8 and 0.9: the requests that all ways share, and the choice of a way for each search.
+//!
+//! From fastest to slowest, the ways are 0.8's [`stream`], [`terms`] aggregations, and a scroll over [`hits`].
+
+mod cuts;
+mod hits;
+mod mapping;
+mod reply;
+mod scope;
+mod splits;
+mod stream;
+mod terms;
+
+use anyhow::{Result, ensure};
+use reqwest::Method;
+use reqwest::blocking::RequestBuilder;
+use serde::{Deserialize, Serialize};
+
+use self::mapping::{Index, Kind};
+use self::scope::Scope;
+use super::{Description, Engine, Ranking, Search, Settings, Sink};
+use crate::deadline::Deadline;
+use crate::http::Client;
+use crate::id::IdType;
+use crate::parallel;
+use crate::window::Window;
+
+/// How many indexes are searched at once, and how many requests each has in flight.
+const PARALLEL: usize = 4;
+/// What a request costs the server, counted in ids that it could have aggregated, or scrolled, instead.
+const REQUEST_IN_TERMS: u64 = 1400;
+const REQUEST_IN_HITS: u64 = 40;
+
+pub(super) struct Quickwit<'a> {
+    settings: &'a Settings,
+    client: Client,
+}
+
+impl<'a> Quickwit<'a> {
+    pub(super) fn new(settings: &'a Settings, deadline: Deadline) -> Result<Self> {
+        Ok(Self { settings, client: Client::new(&settings.url()?, &settings.access, deadline)? })
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.client.request(method, &[&["api", "v1"], path].concat())
+    }
+
+    /// The indexes that the source names. A search would take a pattern that matches none for an empty answer.
+    fn indexes(&self) -> Result<Vec<Index>> {
+        let patterns = &self.settings.index;
+        let request = self.request(Method::GET, &["indexes"]).query(&[("index_id_patterns", patterns)]);
+        let indexes = Index::read_all(&self.client.bytes(request)?)?;
+        for name in patterns.split(',').filter(|name| !name.contains('*') && !name.starts_with('-')) {
+            ensure!(indexes.iter().any(|index| index.name == name), "Quickwit has no index `{name}`");
+        }
+        ensure!(!indexes.is_empty(), "no index of Quickwit matches `{patterns}`");
+        Ok(indexes)
+    }
+
+    /// A search through the `_elastic` API, the only one that joins a query and its filters as a tree.
+    fn elastic(&self, index: &str, parameters: &[(&str, &str)], body: &impl Serialize) -> Result<Vec<u8>> {
+        self.client.retry(|| {
+            let request = self.request(Method::POST, &["_elastic", index, "_search"]).json(body);
+            self.client.bytes(request.query(&[("allow_partial_search_results", "false")]).query(parameters))
+        })
+    }
+
+    fn search_index(&self, scope: &Scope, sink: &Sink) -> Result<()> {
+        // A fast field leaves out text of 255 bytes or more, so such ids are read from the documents.
+        if scope.id.kind == Kind::Text && scope.id.stored && self.settings.id.id_type == IdType::String {
+            if scope.id.is_array {
+                return self.scroll(scope, sink);
+            }
+            let left_out = scope.lacking(scope.id);
+            if self.count(&left_out)? > 0 {
+                self.scroll(&left_out, sink)?;
+            }
+        }
+        self.fast_values(scope, sink)?;
+        // Grouping by the sharding field passes over the documents that have none.
+        scope.key.map_or(Ok(()), |key| self.fast_values(&Scope { key: None, ..scope.lacking(key) }, sink))
+    }
+
+    fn fast_values(&self, scope: &Scope, sink: &Sink) -> Result<()> {
+        let can_stream = stream::serves(scope);
+        if can_stream && scope.search.step.is_none() {
+            return self.stream(scope, sink);
+        }
+        let survey = self.survey(scope)?;
+        if can_stream {
+            // A stream tells no times, so it takes a request for each slice. That pays only for full slices.
+            let per_slice = survey.count / scope.slices().len() as u64;
+            let other_way_pays = match survey.has_exact_terms() {
+                true => per_slice < REQUEST_IN_TERMS,
+                false => per_slice < REQUEST_IN_HITS && scope.id.stored,
+            };
+            if !other_way_pays {
+                return self.stream(scope, sink);
+            }
+        }
+        self.terms(scope, &survey, sink)
+    }
+}
+
+impl Engine for Quickwit<'_> {
+    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
+        let indexes = self.client.retry(|| self.indexes())?;
+        let mut scopes = Vec::new();
+        for index in &indexes {
+            let scope = Scope::new(self.settings, index, search)?;
+            match scope.time {
+                // Histograms compute with doubles, which would move a slice's last nanoseconds into the next.
+                Some(time) if time.has_nanoseconds => scopes.extend(scope.slices()),
+                _ => scopes.push(scope),
+            }
+        }
+        parallel::map(PARALLEL, scopes, |scope| self.search_index(&scope, sink)).map(drop)
+    }
+
+    fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
+        let indexes = self.client.retry(|| self.indexes())?;
+        let scopes = indexes.iter().map(|index| Scope::new(self.settings, index, search));
+        let scopes = scopes.collect::<Result<Vec<_>>>()?;
+        let is_alike = |scope: &Scope| (scope.id, scope.time) == (scopes[0].id, scopes[0].time);
+        ensure!(scopes.iter().all(is_alike), "to be ranked together, indexes must map the id and the time alike");
+        self.best_hits(&scopes[0], ranking)
+    }
+
+    fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
+        let each = parallel::map(PARALLEL, self.indexes()?, |index| self.split_sums(&index, windows))?;
+        let total = |place| each.iter().fold(0u64, |total, sums: &Vec<u64>| total.wrapping_add(sums[place]));
+        Ok(Some((0..windows.len()).map(total).collect()))
+    }
+
+    fn describe(&self) -> Result<Description> {
+        #[derive(Deserialize)]
+        struct Version {
+            build: Build,
+        }
+        #[derive(Deserialize)]
+        struct Build {
+            cargo_pkg_version: String,
+        }
+        let body = self.client.retry(|| self.client.bytes(self.request(Method::GET, &["version"])))?;
+        let version: Version = reply::parse(&body)?;
+        let indexes = self.client.retry(|| self.indexes())?;
+        let ids = indexes.iter().map(|index| index.ids(&self.settings.id.name, "id_field"));
+        let id = ids.collect::<Result<Vec<_>>>()?[0];
+        Ok(Description {
+            version: format!("Quickwit {}", version.build.cargo_pkg_version),
+            id_mapping: id.mapping.clone(),
+            id_types: id.id_types(),
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! 0.8's `search/stream`: integer ids as raw 64-bit words, whole only if the body ends in good order.
+
+use std::io::{BufRead, BufReader, Read};
+
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
+use reqwest::blocking::Response;
+use reqwest::header::{CONTENT_TYPE, TRANSFER_ENCODING};
+
+use super::cuts::rfc3339;
+use super::mapping::{Column, Kind};
+use super::scope::Scope;
+use super::{PARALLEL, Quickwit};
+use crate::engine::{Batch, Sink};
+use crate::http::Refusal;
+use crate::id::IdType;
+use crate::parallel;
+
+/// Escaped, a query of this length still fits the 64 KiB that Quickwit takes in an address.
+const MAX_QUERY: usize = 16 << 10;
+const CUT_OFF: &str = "Quickwit's stream was cut off";
+
+/// Whether the stream can give exactly what `scope` asks for.
+pub(super) fn serves(scope: &Scope) -> bool {
+    let query = scope.search.query;
+    // A partition has the id's type, and only a document's first value counts.
+    let can_partition = scope.key.is_none_or(|key| key.kind == scope.id.kind && !key.is_array);
+    // In one text with the query, a filter would search the query's fields, and a lone `'` in it could find a mate.
+    let stays_apart = |filter: &str| scope.search.fields.is_empty() && !(filter.contains('\'') && query.contains('\''));
+    let is_plain = |column: &&Column| !column.name.starts_with('-') && !column.name.contains('\\');
+    scope.index.is_old
+        && scope.id.is_integer()
+        && can_partition
+        && scope.filter.is_none_or(stays_apart)
+        && scope.lacking.iter().chain(&scope.time).all(is_plain)
+        && query.len() + scope.filter.map_or(0, str::len) <= MAX_QUERY
+}
+
+/// What must hold besides the query, and cannot be said in a parameter.
+fn conditions(scope: &Scope) -> Vec<String> {
+    let window = scope.search.window;
+    let [since, until] = [window.start(), window.end()].map(|bound| bound.map_or("*".into(), |at| rfc3339(at.into())));
+    let conditions = [
+        scope.filter.map(str::to_owned),
+        scope.lacking.map(|column| format!("NOT {}:*", column.name)),
+        scope.time.filter(|_| !scope.tests_timestamp()).map(|time| format!("{}:[{since} TO {until}}}", time.name)),
+    ];
+    conditions.into_iter().flatten().collect()
+}
+
+fn parameters(scope: &Scope) -> Vec<(&'static str, String)> {
+    let (conditions, search) = (conditions(scope), &scope.search);
+    // The query comes last, so that nothing it leaves open can take in a condition.
+    let query = match conditions.join(") AND (") {
+        conditions if conditions.is_empty() => search.query.to_owned(),
+        conditions => format!("({conditions}) AND ({})", search.query),
+    };
+    let bound = |bound: Option<u32>| bound.filter(|_| scope.tests_timestamp()).map(|second| second.to_string());
+    let parameters = [
+        ("query", Some(query)),
+        ("fast_field", Some(scope.id.name.clone())),
+        ("output_format", Some("click_house_row_binary".to_owned())),
+        ("partition_by_field", scope.key.map(|key| key.name.clone())),
+        ("search_field", (!search.fields.is_empty()).then(|| search.fields.join(","))),
+        ("start_timestamp", bound(search.window.start())),
+        ("end_timestamp", bound(search.window.end())),
+    ];
+    parameters.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+impl Quickwit<'_> {
+    pub(super) fn stream(&self, scope: &Scope, sink: &Sink) -> Result<()> {
+        if !conditions(scope).is_empty() && scope.search.query.contains(['(', ')']) {
+            // A query that Quickwit can parse by itself closes no parenthesis of ours, as `a) OR (b` would.
+            self.count(scope)?;
+        }
+        let streamed = parallel::map(PARALLEL, scope.slices(), |slice| {
+            self.client.retry(|| {
+                let request = self.request(Method::GET, &[&slice.index.name, "search", "stream"]);
+                self.client.send(request.query(&parameters(&slice)), |response| self.read(&slice, response, sink))
+            })
+        });
+        streamed.map(drop).map_err(|error| {
+            // Quickwit drops a stream without a word, but tells a search what is wrong.
+            let cause = error.to_string().contains(CUT_OFF).then(|| self.survey(scope).err()).flatten();
+            cause.filter(|cause| cause.is::<Refusal>()).map_or(error, |cause| cause.context(CUT_OFF))
+        })
+    }
+
+    fn read(&self, scope: &Scope, response: Response, sink: &Sink) -> Result<()> {
+        let has = |name, value: &str| response.headers().get(name).is_some_and(|found| found == value);
+        ensure!(has(CONTENT_TYPE, "application/octet-stream"), "the reply is not a stream of Quickwit's");
+        ensure!(
+            has(TRANSFER_ENCODING, "chunked") || response.content_length().is_some(),
+            "nothing marks the end of Quickwit's stream: a proxy on the way must speak HTTP/1.1"
+        );
+        let mut batch = Batch::new(self.settings);
+        read_words(BufReader::with_capacity(256 << 10, response), scope, &mut batch, sink)?;
+        batch.flush(sink)
+    }
+}
+
+/// Reads ids or, with a sharding field, frames of a key, a length in bytes, and ids.
+fn read_words(mut body: BufReader<impl Read>, scope: &Scope, batch: &mut Batch, sink: &Sink) -> Result<()> {
+    let signed = scope.id.kind == Kind::Signed;
+    let word = |body: &mut BufReader<_>| {
+        let mut word = [0; 8];
+        body.read_exact(&mut word).context(CUT_OFF).map(|()| word)
+    };
+    // The frame's key, and how many of its ids are still to come.
+    let (mut key_word, mut left) = ([0; 8], if scope.key.is_some() { 0 } else { usize::MAX });
+    while !body.fill_buf().context(CUT_OFF)?.is_empty() {
+        if left == 0 {
+            (key_word, left) = (word(&mut body)?, usize::from_le_bytes(word(&mut body)?) / 8);
+            continue;
+        }
+        let key = scope.key.map(|_| if signed { IdType::Int64 } else { IdType::UInt64 }.decode(&key_word));
+        let words = body.buffer().as_chunks().0;
+        let taken = words.len().min(left);
+        if taken == 0 {
+            batch.extend_words(&[word(&mut body)?], signed, key, scope.second)?;
+        } else {
+            batch.extend_words(&words[..taken], signed, key, scope.second)?;
+            body.consume(8 * taken);
+        }
+        left -= taken.max(1);
+        // The next read may wait, and the first caller is being sent these ids.
+        if body.buffer().len() < 8 || batch.is_full() {
+            batch.flush(sink)?;
+        }
+    }
+    ensure!(scope.key.is_none() || left == 0, CUT_OFF);
+    Ok(())
+}

@@ -1,0 +1,219 @@
+//! Ids as the keys of `terms` aggregations, a range of them in each request.
+//!
+//! A range is done when a reply says that it left nothing out. One that does not fit is cut again.
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::cuts::Mark;
+use super::mapping::{Column, Kind};
+use super::reply::{EXACT_BELOW, Reply, Scalar};
+use super::scope::Scope;
+use super::{PARALLEL, Quickwit};
+use crate::engine::{Batch, Sink};
+use crate::http::Refusal;
+use crate::id::Value;
+use crate::parallel;
+
+/// The most buckets in a reply, by Quickwit's default.
+const MAX_BUCKETS: u64 = 65_000;
+/// The buckets that a range is cut to hold, with room for uneven values.
+const AIM: u64 = 45_000;
+/// The most parts that a range is cut into at once. Where values bunch, most of them are empty.
+const MAX_PARTS: u64 = 256;
+
+/// What a scope holds, known without listing it.
+pub(super) struct Survey {
+    /// Of documents.
+    pub(super) count: u64,
+    /// About the least and the greatest value of the scope's ruler.
+    extent: Option<(Mark, Mark)>,
+}
+
+#[derive(Deserialize)]
+struct Extremes<'a> {
+    #[serde(borrow)]
+    least: Option<Extreme<'a>>,
+    greatest: Option<Extreme<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Extreme<'a> {
+    value: Option<f64>,
+    #[serde(borrow, default)]
+    buckets: Vec<Bucket<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Root<'a> {
+    #[serde(borrow)]
+    by: Buckets<'a>,
+}
+
+#[derive(Deserialize)]
+struct Buckets<'a> {
+    #[serde(borrow)]
+    buckets: Vec<Bucket<'a>>,
+    /// A histogram has none, and leaves nothing out.
+    #[serde(default)]
+    sum_other_doc_count: u64,
+}
+
+#[derive(Deserialize)]
+struct Bucket<'a> {
+    #[serde(borrow)]
+    key: Scalar<'a>,
+    by: Option<Box<Buckets<'a>>>,
+}
+
+/// What the buckets of one depth group by.
+#[derive(Clone, Copy)]
+enum Level<'a> {
+    Time(&'a Column, u32),
+    Key(&'a Column),
+    Id,
+}
+
+/// How the request for a range ended.
+#[derive(PartialEq, PartialOrd, Eq, Ord)]
+enum Page {
+    Whole,
+    TooLarge,
+    Rounded,
+}
+
+impl Survey {
+    /// For integer ids on 0.8: whether aggregations give them unrounded.
+    pub(super) fn has_exact_terms(&self) -> bool {
+        let is_small = |mark: &Mark| matches!(mark, Mark::Number(number) if (number.abs() as f64) < EXACT_BELOW);
+        self.extent.as_ref().is_none_or(|(least, greatest)| is_small(least) && is_small(greatest))
+    }
+}
+
+impl Extreme<'_> {
+    fn mark(&self, kind: Kind) -> Option<Mark> {
+        Some(match kind {
+            Kind::Text => Mark::Text(self.buckets.first()?.key.exact()?.to_string()),
+            Kind::Time => Mark::Number((self.value? / 1e9).floor() as i128),
+            // Rounding may have carried it past its type's range, where these casts stop.
+            Kind::Signed => Mark::Number((self.value? as i64).into()),
+            _ => Mark::Number((self.value? as u64).into()),
+        })
+    }
+}
+
+impl Buckets<'_> {
+    fn judge(&self) -> Page {
+        let judge = |bucket: &Bucket| match (bucket.key.exact(), &bucket.by) {
+            (None, _) => Page::Rounded,
+            (_, inner) => inner.as_ref().map_or(Page::Whole, |inner| inner.judge()),
+        };
+        let own = if self.sum_other_doc_count > 0 { Page::TooLarge } else { Page::Whole };
+        self.buckets.iter().map(judge).fold(own, Page::max)
+    }
+
+    fn push(
+        &self,
+        levels: &[Level],
+        key: Option<Value>,
+        time: Option<i64>,
+        since: i64,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        for bucket in &self.buckets {
+            match (levels[0], bucket.key.exact(), &bucket.by) {
+                (Level::Id, Some(id), _) => batch.push(id, key, time)?,
+                (Level::Key(_), key, Some(inner)) => inner.push(&levels[1..], key, time, since, batch)?,
+                (Level::Time(..), Some(Value::Int(millis)), Some(inner)) => {
+                    inner.push(&levels[1..], key, Some(since.max(millis as i64 / 1000)), since, batch)?;
+                }
+                _ => anyhow::bail!("Quickwit's aggregation is not nested as it was asked to be"),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Quickwit<'_> {
+    fn aggregate(&self, scope: &Scope, aggs: serde_json::Value) -> Result<Vec<u8>> {
+        let body = json!({ "query": scope.query(), "size": 0, "track_total_hits": true, "aggs": aggs });
+        self.elastic(&scope.index.name, &[], &body)
+    }
+
+    pub(super) fn count(&self, scope: &Scope) -> Result<u64> {
+        Ok(Reply::<()>::read(&self.aggregate(scope, json!({}))?)?.hits.total.value)
+    }
+
+    /// This comes before any ids are asked for, since `terms` holds all that match in the server's memory.
+    pub(super) fn survey(&self, scope: &Scope) -> Result<Survey> {
+        let Some(ruler) = scope.ruler() else { return Ok(Survey { count: self.count(scope)?, extent: None }) };
+        let extreme = |metric: &str, order| match ruler.kind {
+            Kind::Text => json!({ "terms": { "field": ruler.name, "size": 1, "order": { "_key": order } } }),
+            _ => json!({ metric: { "field": ruler.name } }),
+        };
+        let body =
+            self.aggregate(scope, json!({ "least": extreme("min", "asc"), "greatest": extreme("max", "desc") }))?;
+        let reply = Reply::<Extremes>::read(&body)?;
+        let marks = |found: Extremes| Some((found.least?.mark(ruler.kind)?, found.greatest?.mark(ruler.kind)?));
+        Ok(Survey { count: reply.hits.total.value, extent: reply.aggregations.and_then(marks) })
+    }
+
+    pub(super) fn terms(&self, scope: &Scope, survey: &Survey, sink: &Sink) -> Result<()> {
+        let mut parts = divide(scope, survey, 1);
+        while !parts.is_empty() {
+            let smaller = parallel::map(PARALLEL, parts, |part| {
+                let smaller = match self.page(&part, sink)? {
+                    Page::Whole => return Ok(Vec::new()),
+                    Page::TooLarge => divide(&part, &self.survey(&part)?, 4),
+                    Page::Rounded => Vec::new(),
+                };
+                if smaller.len() > 1 { Ok(smaller) } else { self.scroll(&part, sink).map(|()| Vec::new()) }
+            })?;
+            parts = smaller.into_iter().flatten().collect();
+        }
+        Ok(())
+    }
+
+    fn page(&self, scope: &Scope, sink: &Sink) -> Result<Page> {
+        let by_time = scope.time.zip(scope.search.step).map(|(time, step)| Level::Time(time, step));
+        let levels: Vec<Level> = [by_time, scope.key.map(Level::Key), Some(Level::Id)].into_iter().flatten().collect();
+        let terms = |column: &Column| json!({ "terms": { "field": column.name, "size": MAX_BUCKETS } });
+        let aggs = levels.iter().rfold(json!({}), |inner, level| {
+            let mut by = match *level {
+                Level::Id => return json!({ "by": terms(scope.id) }),
+                Level::Key(key) => terms(key),
+                Level::Time(time, step) => json!({
+                    "date_histogram": { "field": time.name, "fixed_interval": format!("{step}s"), "min_doc_count": 1 }
+                }),
+            };
+            by["aggs"] = inner;
+            json!({ "by": by })
+        });
+        let is_over_limit = |refusal: &Refusal| refusal.body.contains("Aborting aggregation because");
+        let body = match self.aggregate(scope, aggs) {
+            Err(error) if error.downcast_ref().is_some_and(is_over_limit) => return Ok(Page::TooLarge),
+            body => body?,
+        };
+        let reply = Reply::<Root>::read(&body)?;
+        let Some(Root { by }) = reply.aggregations else {
+            ensure!(reply.hits.total.value == 0, "Quickwit found matches, but sent no aggregation of them");
+            return Ok(Page::Whole);
+        };
+        let page = by.judge();
+        if page == Page::Whole {
+            let mut batch = Batch::new(self.settings);
+            by.push(&levels, None, scope.second, scope.search.window.since.into(), &mut batch)?;
+            batch.flush(sink)?;
+        }
+        Ok(page)
+    }
+}
+
+/// `scope` in parts that should each fit a reply: at least `fewest`, if its values can be told apart.
+fn divide<'a>(scope: &Scope<'a>, survey: &Survey, fewest: u64) -> Vec<Scope<'a>> {
+    let buckets = survey.count * if scope.key.is_some() { 2 } else { 1 };
+    let Some(extent) = &survey.extent else { return vec![scope.clone()] };
+    let ranges = scope.range.cut(extent, buckets.div_ceil(AIM).clamp(fewest, MAX_PARTS));
+    ranges.into_iter().map(|range| Scope { range, ..scope.clone() }).collect()
+}
