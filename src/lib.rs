@@ -3,12 +3,24 @@
 //! The product is the two programs; `ARCHITECTURE.md` says how a request travels through these modules.
 #![allow(dead_code)]
 
+mod answer;
+mod bridge;
+mod cache;
+mod clickhouse;
+mod commands;
 mod config;
 mod deadline;
 mod engine;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod id;
+mod log;
 mod parallel;
+mod request;
+mod rows;
 mod secret;
 mod sharding;
 mod window;
+
+pub use self::commands::{cli_main, udf_main};

@@ -11,6 +11,7 @@ use url::Url;
 
 pub(crate) use self::file::{CacheTable, Limits};
 pub(crate) use self::source::{Layout, Source};
+use crate::cache::Cache;
 use crate::http::{Access, Login};
 use crate::secret::Secret;
 
@@ -23,18 +24,18 @@ pub(crate) struct Config {
     pub(crate) cache: CacheTable,
     pub(crate) log_file: PathBuf,
     pub(crate) limits: Limits,
-    pub(crate) bridges: Bridges,
+    pub(crate) bridges: BridgeSettings,
     sources: BTreeMap<String, file::SourceTable>,
 }
 
 /// The bridges that this host asks, if any, and the token that they and `clickwit serve` share.
-pub(crate) struct Bridges {
+pub(crate) struct BridgeSettings {
     pub(crate) urls: Vec<Url>,
     pub(crate) token: Option<Secret>,
     ca_file: Option<PathBuf>,
 }
 
-impl Bridges {
+impl BridgeSettings {
     pub(crate) fn access(&self) -> Access {
         Access { login: self.token.clone().map(Login::Bearer), ca_file: self.ca_file.clone(), ..Access::default() }
     }
@@ -71,6 +72,10 @@ impl Config {
         named("log", "file").unwrap_or_else(in_cache)
     }
 
+    pub(crate) fn cache(&self) -> Cache {
+        Cache::new(&self.cache.dir, self.cache.max_size.as_u64())
+    }
+
     pub(crate) fn source_names(&self) -> impl Iterator<Item = &str> {
         self.sources.keys().map(String::as_str)
     }
@@ -98,9 +103,9 @@ fn beside(config: &Path, path: &Path) -> PathBuf {
     config.parent().map_or_else(|| path.to_owned(), |folder| folder.join(path))
 }
 
-fn bridges(table: file::BridgeTable, config: &Path) -> Result<Bridges> {
+fn bridges(table: file::BridgeTable, config: &Path) -> Result<BridgeSettings> {
     let urls = table.urls.iter().map(|url| address(url, &["http", "https"]).context("`urls`"));
-    Ok(Bridges {
+    Ok(BridgeSettings {
         urls: urls.collect::<Result<_>>()?,
         token: secret("token", &table.token_file, &table.token_env, config)?,
         ca_file: table.ca_file.map(|file| beside(config, &file)),

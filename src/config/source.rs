@@ -10,6 +10,7 @@ use super::{Config, address, beside, secret};
 use crate::engine::{self, Field, Kind};
 use crate::http::{Access, Header, Login};
 use crate::id::IdType;
+use crate::rows::Shape;
 use crate::secret::Secret;
 use crate::sharding::Placement;
 
@@ -70,6 +71,29 @@ impl Source {
             Some(placement) if placement.column() == self.id_column => Layout::ById(placement),
             Some(placement) => Layout::ByField(placement),
         }
+    }
+
+    /// The sections of one search's entry.
+    pub(crate) fn sections(&self) -> usize {
+        match self.layout() {
+            Layout::ById(_) | Layout::ByField(_) => self.weights.len(),
+            Layout::Everywhere | Layout::PerShard => 1,
+        }
+    }
+
+    pub(crate) fn shape(&self, ranked: bool) -> Shape {
+        Shape { id_type: self.id_type(), ranked }
+    }
+
+    /// A hash of every setting that can change an answer.
+    pub(crate) fn definition(&self) -> u64 {
+        let settings = (&self.engine, self.placement.as_ref().map(Placement::key), &self.weights, self.max_ids);
+        twox_hash::XxHash3_64::oneshot(&serde_json::to_vec(&settings).expect("settings are plain data"))
+    }
+
+    pub(crate) fn check_size(&self, ids: u64) -> Result<()> {
+        ensure!(ids <= self.max_ids, "the answer has more than {} ids (the source's `max_ids`)", self.max_ids);
+        Ok(())
     }
 
     pub(super) fn resolve(name: &str, table: &SourceTable, config: &Config) -> Result<Self> {

@@ -1,5 +1,7 @@
 //! The six id types, and their one encoding: RowBinary, from the engine's reply to ClickHouse's pipe.
 
+pub(crate) mod set;
+
 use std::fmt;
 
 use anyhow::{Result, anyhow, bail, ensure};

@@ -124,7 +124,7 @@ fn sql_does_no_more_than_the_weights_need() {
 
 #[test]
 fn any_text_is_refused_or_means_what_its_own_spelling_means() {
-    let rounds = std::env::var("CLICKWIT_FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap());
+    let rounds = crate::fuzz::rounds() as u64;
     let mut accepted = 0;
     for seed in 0..rounds {
         let mut random = fastrand::Rng::with_seed(seed);

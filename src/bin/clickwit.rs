@@ -1,0 +1,5 @@
+//! The program for people and cron.
+
+fn main() -> std::process::ExitCode {
+    clickwit::cli_main()
+}

@@ -1,0 +1,227 @@
+//! The request on stdin: `query String, shard UInt32, since DateTime, until DateTime`.
+
+use std::io::{self, BufRead, Read};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::request::{MAX_QUERY, check_query_len};
+use crate::window::Window;
+
+/// Room for the longest query, and for Native's column names, which can spell it out again, escaped.
+pub(crate) const MAX_INPUT: usize = 8 * MAX_QUERY;
+const FORM: &str = "pass one row, as in (SELECT 'text', shardNum()) or (SELECT 'text', shardNum(), since, until)";
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub(crate) query: String,
+    pub(crate) shard: u32,
+    pub(crate) window: Window,
+}
+
+pub(crate) fn row_binary(mut input: &[u8]) -> Result<Row> {
+    ensure!(!input.is_empty(), "the request is empty: {FORM}");
+    let query = query(&mut input)?;
+    let (shard, window) = match input.len() {
+        0 => (0, Window::default()),
+        1 => (input[0].into(), Window::default()),
+        4 => (word(&mut input)?, Window::default()),
+        12 => (word(&mut input)?, Window::new(word(&mut input)?, word(&mut input)?)?),
+        stray => bail!(
+            "the request has {stray} stray bytes after its query: {FORM}, with a UInt32 and two DateTimes in \
+             RowBinary, and give `--format Native` for Native"
+        ),
+    };
+    Ok(Row { query, shard, window })
+}
+
+/// The number of rows in a function's next chunk, or `None` at the end of the input.
+pub(crate) fn chunk_header(input: &mut impl BufRead) -> Result<Option<u64>> {
+    let mut line = Vec::new();
+    if input.take(21).read_until(b'\n', &mut line)? == 0 {
+        return Ok(None);
+    }
+    let rows = line.strip_suffix(b"\n").and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    rows.context("the request has no chunk header: the function's XML needs `send_chunk_header`").map(Some)
+}
+
+/// A row of a function's chunk, which has all four fields.
+pub(crate) fn function_row(input: &mut impl Read) -> Result<Row> {
+    Ok(Row { query: query(input)?, shard: word(input)?, window: Window::new(word(input)?, word(input)?)? })
+}
+
+pub(crate) fn native(mut input: &[u8]) -> Result<Row> {
+    let mut row = None;
+    while !input.is_empty() {
+        let (columns, rows) = (varint(&mut input)?, varint(&mut input)?);
+        let is_request = matches!(columns, 1 | 2 | 4) && rows + u64::from(row.is_some()) <= 1;
+        ensure!(is_request, "the request is not one Native row of 1, 2 or 4 columns: {FORM}");
+        let mut cells = Vec::new();
+        for _ in 0..columns {
+            let (_name, type_name) = (string(&mut input)?, String::from_utf8_lossy(string(&mut input)?));
+            cells.extend((rows == 1).then(|| Cell::read(&type_name, &mut input)).transpose()?);
+        }
+        if let [query, rest @ ..] = &cells[..] {
+            let Cell::Text(query) = query else { bail!("the query must be a String: {FORM}") };
+            let number =
+                |place: usize, name, round_up| rest.get(place).map_or(Ok(0), |cell| cell.number(name, round_up));
+            // A window is of whole seconds. Widening it keeps every match.
+            let window = Window::new(number(1, "since", false)?, number(2, "until", true)?)?;
+            row = Some(Row { query: text(query.to_vec())?, shard: number(0, "shard", false)?, window });
+        }
+    }
+    row.with_context(|| format!("the request is empty: {FORM}"))
+}
+
+#[derive(Clone, Copy)]
+enum Cell<'a> {
+    Null,
+    Text(&'a [u8]),
+    /// `ticks` in units of 1 / `per_unit`.
+    Number {
+        ticks: i128,
+        per_unit: i128,
+    },
+}
+
+impl<'a> Cell<'a> {
+    /// Reads a Native column of one row.
+    fn read(type_name: &str, input: &mut &'a [u8]) -> Result<Self> {
+        let inside = |outer: &str, name: &'_ str| Some(name.strip_prefix(outer)?.strip_suffix(')')?.to_owned());
+        if let Some(inner) = inside("Nullable(", type_name) {
+            let is_null = take(input, 1)? != [0];
+            return if is_null { Ok(Self::Null) } else { Self::plain(&inner, input) };
+        }
+        let Some(inner) = inside("LowCardinality(", type_name) else { return Self::plain(type_name, input) };
+        // A version, flags that hold the width of an index, the dictionary, the row count, and the row's index.
+        let nullable = inside("Nullable(", &inner);
+        let (_version, flags, keys) = (take(input, 8)?, take(input, 8)?, integer(take(input, 8)?, false));
+        let keys = (0..keys).map(|_| Self::plain(nullable.as_ref().unwrap_or(&inner), input));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let (_rows, index) = (take(input, 8)?, integer(take(input, 1 << (flags[0] & 3))?, false));
+        let key = keys.get(index as usize).context("the request's dictionary is damaged")?;
+        Ok(if index == 0 && nullable.is_some() { Self::Null } else { *key })
+    }
+
+    fn plain(type_name: &str, input: &mut &'a [u8]) -> Result<Self> {
+        let (base, arguments) = type_name.split_once('(').unwrap_or((type_name, ""));
+        let bits = base.trim_start_matches('U').strip_prefix("Int").and_then(|bits| bits.parse::<usize>().ok());
+        let (width, signed, unit, per_unit) = match (base, bits, arguments.bytes().next()) {
+            ("String", ..) => return string(input).map(Self::Text),
+            (_, Some(bits @ (8 | 16 | 32 | 64 | 128 | 256)), _) => (bits / 8, base.starts_with('I'), 1, 1),
+            ("Date", ..) => (2, false, 86_400, 1),
+            ("Date32", ..) => (4, true, 86_400, 1),
+            ("DateTime", ..) => (4, false, 1, 1),
+            ("DateTime64", _, Some(digit @ b'0'..=b'9')) => (8, true, 1, 10_i128.pow((digit - b'0').into())),
+            _ => bail!("the request has a column of type {type_name:.60}: {FORM}"),
+        };
+        Ok(Self::Number { ticks: integer(take(input, width)?, signed).saturating_mul(unit), per_unit })
+    }
+
+    fn number(self, name: &str, round_up: bool) -> Result<u32> {
+        let Self::Number { ticks, per_unit } = self else { bail!("`{name}` must be a number or a time, and not NULL") };
+        let whole = ticks.div_euclid(per_unit) + i128::from(round_up && ticks % per_unit != 0);
+        whole.try_into().map_err(|_| anyhow!("`{name}` is {whole}, which is not between 0 and {}", u32::MAX))
+    }
+}
+
+/// A little-endian integer. One of more than 64 bits saturates.
+fn integer(bytes: &[u8], signed: bool) -> i128 {
+    let sign = -i128::from(signed && bytes.last().is_some_and(|byte| *byte >= 0x80));
+    bytes.iter().rev().fold(sign, |high, &byte| high.saturating_mul(256).saturating_add(byte.into()))
+}
+
+fn cut_off(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => {
+            anyhow!("the request is cut off, or is not in the format that `--format` names")
+        }
+        _ => error.into(),
+    }
+}
+
+fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8]> {
+    input.split_off(..len).ok_or_else(|| cut_off(io::ErrorKind::UnexpectedEof.into()))
+}
+
+fn string<'a>(input: &mut &'a [u8]) -> Result<&'a [u8]> {
+    let len = varint(input)?;
+    take(input, len as usize)
+}
+
+fn array<const LEN: usize>(input: &mut impl Read) -> Result<[u8; LEN]> {
+    let mut bytes = [0; LEN];
+    input.read_exact(&mut bytes).map_err(cut_off)?;
+    Ok(bytes)
+}
+
+pub(crate) fn word(input: &mut impl Read) -> Result<u32> {
+    array(input).map(u32::from_le_bytes)
+}
+
+fn varint(input: &mut impl Read) -> Result<u64> {
+    let mut bytes = Vec::new();
+    while bytes.len() < 9 && bytes.last().is_none_or(|byte| *byte >= 0x80) {
+        bytes.extend(array::<1>(input)?);
+    }
+    Ok(crate::id::read_varint(&bytes).context("the request has a length that is too long")?.0)
+}
+
+fn query(input: &mut impl Read) -> Result<String> {
+    let len = varint(input)? as usize;
+    check_query_len(len)?;
+    let mut bytes = vec![0; len];
+    input.read_exact(&mut bytes).map_err(cut_off)?;
+    text(bytes)
+}
+
+fn text(query: Vec<u8>) -> Result<String> {
+    String::from_utf8(query).map_err(|_| anyhow!("the query is not valid UTF-8"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROW_BINARY: &[u8] = b"\x02hi\x03\0\0\0\x0a\0\0\0\x14\0\0\0";
+    const NATIVE: &[u8] = b"\x04\x01\x01q\x10Nullable(String)\0\x02hi\x01s\x05Int16\x03\0\
+        \x01a\x0fDateTime('UTC')\x0a\0\0\0\x01b\x0dDateTime64(1)\xbf\0\0\0\0\0\0\0";
+
+    fn row(shard: u32, since: u32, until: u32) -> Row {
+        Row { query: "hi".into(), shard, window: Window { since, until } }
+    }
+
+    #[test]
+    fn row_binary_may_stop_only_after_the_query_or_the_shard() {
+        for len in 0..=ROW_BINARY.len() {
+            let expected = match len {
+                3 => Some(row(0, 0, 0)),
+                4 | 7 => Some(row(3, 0, 0)),
+                15 => Some(row(3, 10, 20)),
+                _ => None,
+            };
+            assert_eq!(row_binary(&ROW_BINARY[..len]).ok(), expected, "{len} bytes");
+        }
+    }
+
+    #[test]
+    fn native_is_read_whole_or_not_at_all() {
+        assert_eq!(native(NATIVE).unwrap(), row(3, 10, 20));
+        assert!((0..NATIVE.len()).all(|len| native(&NATIVE[..len]).is_err()));
+        assert!(native(&NATIVE.repeat(2)).unwrap_err().to_string().contains("not one Native row"));
+    }
+
+    #[test]
+    fn damaged_requests_are_refused_or_valid() {
+        let dictionary = b"\x01\x01\x01q\x16LowCardinality(String)\x01\0\0\0\0\0\0\0\0\x06\0\0\0\0\0\0\
+            \x02\0\0\0\0\0\0\0\0\x02hi\x01\0\0\0\0\0\0\0\x01";
+        assert_eq!(native(dictionary).unwrap(), row(0, 0, 0));
+        let chunk = [b"1\n", ROW_BINARY].concat();
+        for input in crate::fuzz::mutations(&[ROW_BINARY, NATIVE, dictionary, &chunk]) {
+            let mut chunk = &input[..];
+            let function = chunk_header(&mut chunk).and_then(|_| function_row(&mut chunk));
+            for Row { query, window, .. } in [row_binary(&input), native(&input), function].into_iter().flatten() {
+                assert!(query.len() < input.len() && (window.until == 0 || window.since <= window.until));
+            }
+        }
+    }
+}

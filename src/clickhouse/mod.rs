@@ -1,0 +1,13 @@
+//! Speaking to ClickHouse: its requests, the three forms of answer, and the SQL that calls us.
+//!
+//! Under default settings ClickHouse ignores an executable's exit code, and takes whatever ends on a row's or a
+//! block's boundary for a whole answer. So no writer here rests on such a boundary before the answer is whole.
+
+pub(crate) mod function;
+pub(crate) mod input;
+pub(crate) mod native;
+mod pipe;
+pub(crate) mod row_binary;
+pub(crate) mod sql;
+
+pub(crate) use self::pipe::Pipe;

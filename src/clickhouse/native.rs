@@ -1,0 +1,105 @@
+//! An answer in Native. A block's first byte, its number of columns, goes out with the end of the block before, so
+//! that until the answer is whole another block has always begun.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::pipe::Pipe;
+use crate::answer::Output;
+use crate::id::write_varint;
+use crate::rows::{Rows, Shape};
+
+const BLOCK_ROWS: usize = 1 << 16;
+/// Empty blocks keep `command_read_timeout` away, and let ClickHouse notice that a query was cancelled.
+const HEARTBEAT: Duration = Duration::from_millis(250);
+
+pub(crate) struct Writer<'a> {
+    pipe: &'a mut Pipe,
+    shape: Shape,
+    last_block: Instant,
+}
+
+fn column_count(ranked: bool) -> u8 {
+    if ranked { 3 } else { 1 }
+}
+
+/// Begins the first block. From here on any death fails the query.
+pub(crate) fn begin(pipe: &mut Pipe, ranked: bool) -> Result<()> {
+    pipe.write(&[column_count(ranked)])
+}
+
+/// Fails the query with `message`. ClickHouse quotes the name of an aggregate function that it does not know, in
+/// full and whatever type it expected.
+pub(crate) fn fail(pipe: &mut Pipe, message: &str) -> Result<()> {
+    let type_name = format!("AggregateFunction({}, UInt8)", super::sql::identifier(message));
+    pipe.write(&[&[1], &column("id", &type_name)[..]].concat())
+}
+
+fn column(name: &str, type_name: &str) -> Vec<u8> {
+    let mut header = Vec::new();
+    for text in [name, type_name] {
+        write_varint(text.len() as u64, &mut header);
+        header.extend_from_slice(text.as_bytes());
+    }
+    header
+}
+
+impl<'a> Writer<'a> {
+    /// The first block must have [begun](begin).
+    pub(crate) fn new(pipe: &'a mut Pipe, shape: Shape) -> Self {
+        Self { pipe, shape, last_block: Instant::now() }
+    }
+
+    /// Writes a block, all but its first byte, and then `next`.
+    fn block(&mut self, rows: &Rows, next: &[u8]) -> Result<()> {
+        self.last_block = Instant::now();
+        let mut bytes = Vec::new();
+        write_varint(rows.count, &mut bytes);
+        bytes.extend(column("id", &self.shape.id_type.to_string()));
+        if self.shape.ranked {
+            let (mut ranks, mut scores) = (column("rank", "UInt32"), column("score", "Float32"));
+            for row in self.shape.split(&rows.bytes) {
+                let (id, rest) = row.split_at(row.len() - 8);
+                bytes.extend_from_slice(id);
+                ranks.extend_from_slice(&rest[..4]);
+                scores.extend_from_slice(&rest[4..]);
+            }
+            bytes.extend([ranks, scores].concat());
+        } else if let Some(&last) = rows.bytes.last() {
+            self.pipe.write(&bytes)?;
+            self.pipe.send(&rows.cut(0..rows.bytes.len() - 1))?;
+            bytes = vec![last];
+        }
+        let (body, last) = bytes.split_at(bytes.len() - 1);
+        self.pipe.write(body)?;
+        self.pipe.write(&[last, next].concat())
+    }
+
+    fn go_on(&mut self, rows: &Rows) -> Result<()> {
+        self.block(rows, &[column_count(self.shape.ranked)])
+    }
+}
+
+impl Output for Writer<'_> {
+    fn streams(&self) -> bool {
+        true
+    }
+
+    fn await_reader(&mut self) -> Result<()> {
+        self.pipe.await_reader()
+    }
+
+    fn idle(&mut self) -> Result<()> {
+        self.pipe.check_reader(Duration::ZERO)?;
+        if self.last_block.elapsed() < HEARTBEAT { Ok(()) } else { self.go_on(&Rows::default()) }
+    }
+
+    fn rows(&mut self, rows: &Rows) -> Result<()> {
+        rows.chunks(self.shape, BLOCK_ROWS).try_for_each(|rows| self.go_on(&rows))
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.block(&Rows::default(), &[])
+    }
+}

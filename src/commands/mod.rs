@@ -1,0 +1,63 @@
+//! The two programs' commands.
+
+mod owner;
+mod search;
+mod sql;
+mod time;
+mod udf;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+pub use self::udf::main as udf_main;
+use crate::config::Config;
+use crate::{log, secret};
+
+/// Full-text search for ClickHouse: one search, and each shard's own ids.
+#[derive(Parser)]
+#[command(name = "clickwit", version)]
+struct Cli {
+    /// The configuration [default: $CLICKWIT_CONFIG, else /etc/clickwit/clickwit.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Search(search::Args),
+
+    Sql(sql::Args),
+}
+
+pub fn cli_main() -> ExitCode {
+    let cli = Cli::parse();
+    let config = &cli.config.unwrap_or_else(Config::default_path);
+    let result = match cli.command {
+        Command::Search(args) => search::run(args, config),
+
+        Command::Sql(args) => sql::run(args, config),
+    };
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match result {
+        // Only an error of our own stdout comes with no context around it.
+        Err(error) if !error.chain().next().and_then(|top| top.downcast_ref()).is_some_and(is_closed_pipe) => {
+            let _ = writeln!(io::stderr(), "clickwit: {}", secret::redact(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Loads the configuration for a command that uses the cache, becomes the cache's owner, and opens the log.
+fn enter(path: &Path) -> Result<Config> {
+    let config = Config::load(path)?;
+    owner::adopt(&config.cache.dir)?;
+    log::open(&config.log_file);
+    Ok(config)
+}

@@ -1,0 +1,71 @@
+//! `clickwit search`: the answer that ClickHouse would get, for a person.
+
+use std::io::{BufWriter, StdoutLock, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::time::WindowArgs;
+use crate::answer::{Call, Host, Output};
+use crate::deadline::Deadline;
+use crate::request::{Question, Request};
+use crate::rows::{Rows, Shape};
+
+/// Print the ids that match a query, one to a line, as ClickHouse's TabSeparated does
+#[derive(clap::Args)]
+pub(super) struct Args {
+    source: String,
+    #[arg(allow_hyphen_values = true)]
+    query: String,
+    /// Only this shard's ids, counted from 1
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    shard: u32,
+    #[command(flatten)]
+    window: WindowArgs,
+    /// Only the best K matches, with rank and score
+    #[arg(long, value_name = "K")]
+    top: Option<u32>,
+    /// Take no cached answer that is older than this
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    max_age: Option<Duration>,
+}
+
+pub(super) fn run(args: Args, config: &Path) -> Result<()> {
+    let config = super::enter(config)?;
+    let source = config.source(&args.source)?;
+    let question = Question { query: args.query, fields: Vec::new(), window: args.window.window()?, top: args.top };
+    let request = Request::new(&source, question, args.shard, args.max_age);
+    let deadline = Deadline::after(source.timeout);
+    let call = Call::new(Host::new(&config), source.into(), request, deadline);
+    call.respond(&mut Lines { out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()), shape: call.shape() })
+}
+
+struct Lines {
+    out: BufWriter<StdoutLock<'static>>,
+    shape: Shape,
+}
+
+impl Output for Lines {
+    /// In a shell's pipeline, the ids before a failure would look like an answer.
+    fn streams(&self) -> bool {
+        false
+    }
+
+    fn rows(&mut self, rows: &Rows) -> Result<()> {
+        for row in self.shape.split(&rows.bytes) {
+            let (id, ranking) = self.shape.fields(row);
+            let id = self.shape.id_type.decode(id).to_string();
+            let id = id.replace('\\', r"\\").replace('\t', r"\t").replace('\n', r"\n").replace('\r', r"\r");
+            match ranking {
+                Some((rank, score)) => writeln!(self.out, "{id}\t{rank}\t{score}"),
+                None => writeln!(self.out, "{id}"),
+            }?;
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        Ok(self.out.flush()?)
+    }
+}

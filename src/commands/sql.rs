@@ -1,0 +1,42 @@
+//! `clickwit sql`: what ClickHouse needs to call a source.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::clickhouse::sql;
+use crate::config::Config;
+
+/// Print a source's SQL functions, or the XML of the executable functions that they call
+#[derive(clap::Args)]
+pub(super) struct Args {
+    source: String,
+    /// Print the XML, for a file named *_function.xml beside ClickHouse's configuration
+    #[arg(long)]
+    xml: bool,
+    /// With --xml: keep the processes between queries (`executable_pool`)
+    #[arg(long, requires = "xml")]
+    pool: bool,
+    /// Create the functions ON CLUSTER
+    #[arg(long, value_name = "NAME", conflicts_with = "xml")]
+    cluster: Option<String>,
+}
+
+pub(super) fn run(args: Args, config: &Path) -> Result<()> {
+    let config = Config::load(config)?;
+    let source = config.source(&args.source)?;
+    let mut out = std::io::stdout().lock();
+    if args.xml {
+        return Ok(out.write_all(sql::xml(&source, args.pool).as_bytes())?);
+    }
+    let (name, id_type, settings) = (&source.name, source.id_type(), sql::table_function_settings(&source));
+    let functions = sql::functions(&config, &source, args.cluster.as_deref())?;
+    writeln!(
+        out,
+        "-- These functions call those that `clickwit sql {name} --xml` defines. The table function needs neither:"
+    )?;
+    writeln!(out, "--   executable('{} {name} --format Native', Native, 'id {id_type}',", sql::PROGRAM)?;
+    writeln!(out, "--       (SELECT 'text', shardNum()), {settings})")?;
+    Ok(functions.iter().try_for_each(|function| writeln!(out, "\n{};", function.create))?)
+}

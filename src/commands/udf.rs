@@ -1,0 +1,149 @@
+//! `clickwit-udf`: requests from ClickHouse on stdin, answers on stdout.
+//!
+//! Whoever writes the SQL picks the arguments, so none of them names a path or an address.
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use clap::Parser;
+
+use crate::answer::{Call, Host, Output, ReaderLeft};
+use crate::clickhouse::input::{self, MAX_INPUT, Row};
+use crate::clickhouse::{Pipe, function, native, row_binary};
+use crate::config::Config;
+use crate::deadline::Deadline;
+use crate::log::{self, Level, Record};
+use crate::request::{MAX_QUERY, Question, Request};
+
+/// Gives ClickHouse the ids that match a search.
+///
+/// ClickHouse runs this program as an executable table function or function. `clickwit sql` writes the SQL for it.
+#[derive(Default, Parser)]
+#[command(name = "clickwit-udf", version)]
+pub(super) struct Args {
+    /// A source of the configuration
+    source: String,
+    /// The format of both the request and the answer
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// Answer many requests with an array each, as an executable function
+    #[arg(long)]
+    function: bool,
+    /// Take no cached answer that is older than this
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    max_age: Option<Duration>,
+    /// Give the best K matches, as `id, rank, score`
+    #[arg(long, value_name = "K")]
+    top: Option<u32>,
+    /// With --function: take K from a fifth field of each request
+    #[arg(long, requires = "function", conflicts_with = "top")]
+    ranked: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "verbatim")]
+enum Format {
+    #[default]
+    RowBinary,
+    Native,
+}
+
+pub fn main() -> ExitCode {
+    let mut udf = Udf { args: Args::default(), pipe: Pipe::open(), request: None };
+    let result = catch_unwind(AssertUnwindSafe(|| udf.run())).unwrap_or_else(|_| Err(anyhow!("a panic")));
+    match result {
+        // Older servers close the pipe under a LIMIT, and then want an exit code of 0.
+        Err(error) if !error.is::<ReaderLeft>() => udf.fail(&error),
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+struct Udf {
+    args: Args,
+    pipe: Pipe,
+    /// The one being answered, for the log.
+    request: Option<Request>,
+}
+
+impl Udf {
+    fn run(&mut self) -> Result<()> {
+        self.args = match Args::try_parse() {
+            // ClickHouse would take the help for ids, so it goes to stderr as any other refusal does.
+            Err(help) if !help.use_stderr() => {
+                write!(std::io::stderr(), "{help}")?;
+                return Err(anyhow!("no request was answered"));
+            }
+            args => args.map_err(|error| anyhow!("{}", error.render().to_string().trim_start_matches("error: ")))?,
+        };
+        if self.args.function {
+            ensure!(self.args.format == Format::RowBinary, "`--function` speaks only RowBinary");
+            return self.answer_chunks();
+        }
+        let parse = match self.args.format {
+            Format::RowBinary => input::row_binary,
+            Format::Native => native::begin(&mut self.pipe, self.args.top.is_some()).map(|()| input::native)?,
+        };
+        let input = self.pipe.read_input(MAX_INPUT)?;
+        ensure!(input.len() < MAX_INPUT, "the request is too long: the limit of a query is {} KiB", MAX_QUERY >> 10);
+        self.answer(parse(&input)?, self.args.top)
+    }
+
+    fn answer_chunks(&mut self) -> Result<()> {
+        let mut stdin = std::io::stdin().lock();
+        while let Some(rows) = input::chunk_header(&mut stdin)? {
+            for _ in 0..rows {
+                let row = input::function_row(&mut stdin)?;
+                let top = if self.args.ranked { Some(input::word(&mut stdin)?) } else { self.args.top };
+                self.answer(row, top)?;
+                self.request = None;
+            }
+        }
+        Ok(())
+    }
+
+    /// The configuration is read for each request, so that a pooled process follows its changes.
+    fn answer(&mut self, Row { query, shard, window }: Row, top: Option<u32>) -> Result<()> {
+        let config = super::enter(&Config::default_path())?;
+        let source = Arc::new(config.source(&self.args.source)?);
+        let question = Question { query, fields: Vec::new(), window, top };
+        let request = self.request.insert(Request::new(&source, question, shard, self.args.max_age));
+        let deadline = Deadline::after(source.timeout);
+        let call = Call::new(Host::new(&config), source, request.clone(), deadline);
+        let pipe = &mut self.pipe;
+        pipe.limit(deadline, config.limits.reader_timeout);
+        match self.args.format {
+            _ if self.args.function => call.respond(&mut function::Writer(pipe)),
+            Format::RowBinary => call.respond(&mut row_binary::Writer::new(pipe, call.shape())),
+            Format::Native => {
+                let mut writer = native::Writer::new(pipe, call.shape());
+                // The initiator of a distributed query starts one more process, for shard 0, and never reads it.
+                if shard == 0 {
+                    writer.await_reader()?;
+                }
+                call.respond(&mut writer)
+            }
+        }
+    }
+
+    /// The one place where an error becomes what ClickHouse and the DBA see.
+    fn fail(&mut self, error: &anyhow::Error) -> ExitCode {
+        let message = log::describe(error);
+        if !log::is_open() && super::enter(&Config::default_path()).is_err() {
+            log::open(&Config::log_file_of_faulty(&Config::default_path()));
+        }
+        Record::new(Level::Error, message.clone()).about(&self.args.source, self.request.as_ref()).write();
+        let message = format!("clickwit: {message}");
+        // If either fails, nobody is left to tell.
+        let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
+        let _ = match self.args.format {
+            _ if self.args.function => Ok(()),
+            Format::RowBinary => row_binary::fail(&mut self.pipe),
+            Format::Native => native::fail(&mut self.pipe, &message),
+        };
+        ExitCode::FAILURE
+    }
+}

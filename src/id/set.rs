@@ -1,0 +1,150 @@
+//! Sets of ids: their encodings end to end, sorted, each once.
+//!
+//! Ids of a fixed width sort as unsigned little-endian numbers, and Strings by their text.
+
+use bytemuck::Pod;
+
+use super::{IdType, text_of};
+
+/// An id of fixed width, at any alignment.
+#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+#[repr(C, packed)]
+struct Word<T>(T);
+
+/// Evaluates `$body` with `$items` bound to a function from encoded ids to their `(sort key, encoding)` pairs.
+macro_rules! with_items {
+    ($id_type:expr, |$items:ident| $body:expr) => {
+        match $id_type.width() {
+            Some(4) => with_items!(@ words::<u32>, $items, $body),
+            Some(8) => with_items!(@ words::<u64>, $items, $body),
+            Some(_) => with_items!(@ words::<u128>, $items, $body),
+            None => with_items!(@ texts, $items, $body),
+        }
+    };
+    (@ $function:expr, $items:ident, $body:expr) => {{
+        let $items = $function;
+        $body
+    }};
+}
+
+fn words<T: Pod>(ids: &[u8]) -> impl Iterator<Item = (T, &[u8])> {
+    bytemuck::cast_slice::<u8, Word<T>>(ids).iter().map(|word| (word.0, bytemuck::bytes_of(word)))
+}
+
+fn texts(ids: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    IdType::String.split(ids).map(|id| (text_of(id), id))
+}
+
+/// Makes a set of `ids`.
+pub(crate) fn sort(id_type: IdType, ids: &mut Vec<u8>) {
+    match id_type.width() {
+        Some(4) => sort_words::<u32>(ids),
+        Some(8) => sort_words::<u64>(ids),
+        Some(_) => sort_words::<u128>(ids),
+        None => {
+            let mut sorted: Vec<&[u8]> = id_type.split(ids).collect();
+            sorted.sort_unstable_by_key(|id| text_of(id));
+            sorted.dedup();
+            *ids = sorted.concat();
+        }
+    }
+}
+
+fn sort_words<T: Pod + Ord>(ids: &mut Vec<u8>) {
+    let words: &mut [Word<T>] = bytemuck::cast_slice_mut(ids);
+    words.sort_unstable_by_key(|word| word.0);
+    let mut kept = words.len().min(1);
+    for place in 1..words.len() {
+        let word = words[place];
+        let is_new = { word.0 } != { words[kept - 1].0 };
+        words[kept] = word;
+        kept += usize::from(is_new);
+    }
+    ids.truncate(kept * size_of::<T>());
+}
+
+/// The ids of the set `ids` that are not in the set `known`. Drops the part of `known` that is below the last of
+/// `ids`, so that a long set can be passed in pieces.
+pub(crate) fn subtract(id_type: IdType, ids: &[u8], known: &mut &[u8]) -> Vec<u8> {
+    let (mut new, mut passed) = (Vec::with_capacity(ids.len()), 0);
+    with_items!(id_type, |items| {
+        let mut known = items(known).peekable();
+        for (key, id) in items(ids) {
+            while let Some((_, less)) = known.next_if(|(other, _)| *other < key) {
+                passed += less.len();
+            }
+            if known.peek().is_none_or(|(other, _)| *other != key) {
+                new.extend_from_slice(id);
+            }
+        }
+    });
+    *known = &known[passed..];
+    new
+}
+
+/// The union of two sets that share no id.
+pub(crate) fn merge(id_type: IdType, left: &[u8], right: &[u8]) -> Vec<u8> {
+    let mut both = Vec::with_capacity(left.len() + right.len());
+    with_items!(id_type, |items| {
+        let mut right = items(right).peekable();
+        for (key, id) in items(left) {
+            while let Some((_, less)) = right.next_if(|(other, _)| *other < key) {
+                both.extend_from_slice(less);
+            }
+            both.extend_from_slice(id);
+        }
+        right.for_each(|(_, id)| both.extend_from_slice(id));
+    });
+    both
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::id::Value;
+
+    fn random_ids(id_type: IdType, rng: &mut fastrand::Rng) -> Vec<u8> {
+        let (count, bits, mut ids) = (rng.usize(..1 << rng.clone().u32(..15)), rng.u32(1..=128), Vec::new());
+        let base = rng.u128(..);
+        for _ in 0..count {
+            let number = base.wrapping_add(rng.u128(..) >> (128 - if rng.u8(..) == 0 { 128 } else { bits }));
+            match id_type.width() {
+                Some(width) => ids.extend_from_slice(&number.to_le_bytes()[..width]),
+                None => {
+                    id_type.encode(Value::Text(&(number % 999).to_string().repeat(rng.usize(..50))), &mut ids).unwrap()
+                }
+            }
+        }
+        ids
+    }
+
+    #[test]
+    fn sets_agree_with_a_tree() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for id_type in [IdType::UInt32, IdType::Int64, IdType::Uuid, IdType::String].repeat(25) {
+            let tree = |ids: &[u8]| -> BTreeSet<(Vec<u8>, Vec<u8>)> {
+                let key = |id: &[u8]| match id_type.width() {
+                    Some(_) => id.iter().rev().copied().collect(),
+                    None => text_of(id).to_vec(),
+                };
+                id_type.split(ids).map(|id| (key(id), id.to_vec())).collect()
+            };
+            let flat = |tree: BTreeSet<(Vec<u8>, Vec<u8>)>| tree.into_iter().flat_map(|(_, id)| id).collect::<Vec<_>>();
+            let mut left = random_ids(id_type, &mut rng);
+            let mut right = random_ids(id_type, &mut rng);
+            right.extend(id_type.split(&left).step_by(3).flatten());
+            let (left_tree, right_tree) = (tree(&left), tree(&right));
+            sort(id_type, &mut left);
+            sort(id_type, &mut right);
+            assert!(left == flat(left_tree.clone()));
+
+            let half = id_type.split(&left).take(left_tree.len() / 2).map(<[u8]>::len).sum();
+            let mut known = &right[..];
+            let new = [&left[..half], &left[half..]].map(|piece| subtract(id_type, piece, &mut known)).concat();
+            assert!(new == flat(&left_tree - &right_tree));
+            assert!(merge(id_type, &new, &right) == flat(&left_tree | &right_tree));
+        }
+    }
+}

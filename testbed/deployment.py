@@ -1,0 +1,56 @@
+"""A real cluster with clickwit on every node, set up as its manual says."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from testbed.cluster import Cluster
+from testbed.product import Host
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def statements(script: str) -> list[str]:
+    """The statements of an SQL file, each of which ends a line with `;`."""
+    code = "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("--"))
+    return [statement.strip() for statement in (code + "\n").split(";\n") if statement.strip()]
+
+
+class Deployment(Cluster):
+    """`hosts` is one host for all nodes, which then share a cache, or one for each."""
+
+    def __init__(self, root: Path, weights: list[int], hosts: Sequence[Host]) -> None:
+        self.hosts, self.weights = hosts, weights
+        super().__init__(root, weights, [hosts[node % len(hosts)].env for node in range(len(weights))])
+        # ClickHouse runs nothing that a symbolic link leads out of `user_scripts`.
+        program, installed = hosts[0].programs / "clickwit-udf", self.scripts / "clickwit-udf"
+        try:
+            os.link(program, installed)
+        except OSError:
+            shutil.copy2(program, installed)
+
+    def install(self, source: str = "events", pooled: bool = False) -> None:
+        """Creates the source's functions on every node."""
+        xml = self.hosts[0].cli("sql", source, "--xml", *["--pool"] * pooled)
+        (self.scripts / f"clickwit_{source}_function.xml").write_text(xml)
+        self.everywhere("SYSTEM RELOAD FUNCTIONS")
+        for statement in statements(self.hosts[0].cli("sql", source)):
+            self.everywhere(statement)
+
+    def table(self, name: str, columns: str, key: str, order_by: str = "id") -> None:
+        """Makes the Distributed table `name` anew, over `name_local`."""
+        self.everywhere(f"CREATE OR REPLACE TABLE {name}_local ({columns}) ENGINE = MergeTree ORDER BY ({order_by})")
+        engine = f"Distributed(main, default, {name}_local, {key})"
+        self.everywhere(f"CREATE OR REPLACE TABLE {name} AS {name}_local ENGINE = {engine}")
+
+    def insert(self, table: str, rows: str, **settings: object) -> None:
+        """`rows` is a SELECT, or a FORMAT clause and its data."""
+        self.query(f"INSERT INTO {table} {rows}", 0, distributed_foreground_insert=1, **settings)
+
+    def __enter__(self) -> Deployment:
+        return self
