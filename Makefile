@@ -1,11 +1,16 @@
 PYTHON := .venv/bin/python
 
-.PHONY: test lint
+.PHONY: test lint bench
 
 test: .venv/ready
 	cargo test --locked
 	cargo build --locked
 	$(PYTHON) -m pytest
+
+# `make bench ONLY="hit sql"` runs some of them.
+bench: .venv/ready
+	cargo build --locked --release
+	CLICKWIT_PROGRAMS=$(CURDIR)/target/release $(PYTHON) -m benches $(ONLY)
 
 lint: .venv/ready
 	cargo fmt --check

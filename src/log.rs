@@ -2,8 +2,10 @@
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::syslog::{Facility, Priority, Severity, syslog};
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,7 @@ const FILE_VARIABLE: &str = "CLICKWIT_LOG";
 const MAX_SIZE: u64 = 8 << 20;
 
 static FILE: Mutex<Option<PathBuf>> = Mutex::new(None);
+static TO_STDERR: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -29,6 +32,13 @@ pub(crate) struct Record {
     pub(crate) query: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) shard: Option<u32>,
+    /// On a bridge: who asked, how long the answer took, and its size.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) peer: Option<SocketAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) seconds: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +48,7 @@ pub(crate) enum Level {
     Error,
     /// A request was answered, but at a cost.
     Warning,
+    /// Not kept in the file, where it would push the failures out.
     Info,
 }
 
@@ -48,6 +59,11 @@ pub(crate) fn file(configured: &Path) -> PathBuf {
 
 pub(crate) fn open(configured: &Path) {
     *FILE.lock().unwrap() = Some(file(configured));
+}
+
+/// For a service, whose manager keeps its stderr.
+pub(crate) fn copy_to_stderr() {
+    TO_STDERR.store(true, Ordering::Relaxed);
 }
 
 pub(crate) fn is_open() -> bool {
@@ -68,7 +84,7 @@ pub(crate) fn warn(error: &anyhow::Error) {
 impl Record {
     pub(crate) fn new(level: Level, message: String) -> Self {
         let time = humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string();
-        Self { time, level, message, source: None, query: None, shard: None }
+        Self { time, level, message, source: None, query: None, shard: None, peer: None, seconds: None, bytes: None }
     }
 
     pub(crate) fn about(self, source: &str, request: Option<&Request>) -> Self {
@@ -79,7 +95,10 @@ impl Record {
     /// Appends the record to the log, or gives it to syslog where the log cannot be written.
     pub(crate) fn write(&self) {
         let line = serde_json::to_string(self).expect("a record is plain data");
-        let Some(path) = FILE.lock().unwrap().clone() else { return };
+        if TO_STDERR.load(Ordering::Relaxed) {
+            let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+        }
+        let Some(path) = FILE.lock().unwrap().clone().filter(|_| self.level != Level::Info) else { return };
         if append(&path, &line).is_err() {
             // There is no third place to report to.
             let _ = syslog(Priority::new(Severity::LOG_ERR, Facility::LOG_USER), &line);

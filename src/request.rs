@@ -13,7 +13,7 @@ pub(crate) const MAX_QUERY: usize = 256 << 10;
 pub(crate) const MAX_TOP: u32 = 2_000_000;
 
 /// The part of a request that decides which ids match.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Question {
     pub(crate) query: String,
     /// The fields that bare terms search, if not the index's own.

@@ -56,7 +56,7 @@ class Host:
         return str(self.tables.get(f"source.{source}", {}).get("id_type", "UInt64"))
 
     def start(self, program: str, *args: object, **options: Any) -> subprocess.Popen[bytes]:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [str(self.programs / program), *map(str, args)]
         return subprocess.Popen(command, env=os.environ | self.env, **(pipes | options))
 

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, anyhow, bail};
 
 use self::early::{Early, Sent};
-use crate::bridge::{Bridges, Extent};
+use crate::bridge::{Bridges, Busy, Extent};
 use crate::cache::{Cache, Counts, Stamp, Summary};
 use crate::config::{Config, Limits, Source};
 use crate::deadline::Deadline;
@@ -86,7 +86,7 @@ impl Answer {
 
 /// What the requests of one process share.
 pub(crate) struct Host {
-    cache: Cache,
+    pub(crate) cache: Cache,
     bridges: Option<Bridges>,
     limits: Limits,
     /// How many more requests may begin to fill; any further one is refused.
@@ -145,7 +145,7 @@ impl Call {
         let result = self.request.check(&self.source).and_then(|()| self.send(out));
         self.count(|counts| {
             let (missed, waited) = (counts.misses > 0, counts.waits > 0);
-            let failed = result.as_ref().is_err_and(|error| !error.is::<ReaderLeft>());
+            let failed = result.as_ref().is_err_and(|error| !error.is::<ReaderLeft>() && !error.is::<Busy>());
             let served = !self.request.warming && !failed && (result.is_ok() || missed);
             counts.errors = failed.into();
             counts.misses = (served && missed).into();

@@ -164,7 +164,7 @@ impl Call {
         ask_engine().with_context(|| format!("{unreachable:#}; and asking the engine instead failed"))
     }
 
-    /// Has a bridge search, and takes at most one id from it. `None` if no bridge answers.
+    /// Has a bridge search, and takes at most one id from it. `None` if the engine must be asked instead.
     pub(super) fn peek(&self, extent: Extent) -> Result<Option<Vec<u8>>> {
         let Some(bridges) = &self.host.bridges else { return Ok(None) };
         let mut first = Vec::new();
@@ -173,21 +173,29 @@ impl Call {
             Ok(())
         };
         match bridges.ask(&self.source, &self.request, extent, self.deadline, &mut take) {
-            Err(error) if error.is::<Unreachable>() => Ok(None),
+            Err(error) if error.is::<Unreachable>() => self.without_bridges(&error, || Ok(None)),
             reply => reply.map(|_| Some(first)),
         }
     }
 
-    /// Brings the entries for the request up to date, and builds nothing that only shard 0 would read.
-    pub(crate) fn warm(&self) -> Result<()> {
+    /// Brings the request's searches up to date and, if `own`, the entry that its shard reads.
+    pub(crate) fn warm(&self, own: bool) -> Result<()> {
         self.request.check(&self.source)?;
-        let result = match self.request.shard {
-            0 if self.peek(Extent::Nothing)?.is_some() => Ok(()),
-            0 => self.pieces(&self.local_plan()).map(drop),
-            _ => self.resolve().map(drop),
+        let plan = if own { self.plan() } else { self.local_plan() };
+        let is_cached = |key: &Key| self.host.cache.find(key).is_some();
+        let cached = match own {
+            true => self.follow(&plan).map(|_| is_cached(&plan.want.key)),
+            false => match self.peek(Extent::Nothing) {
+                Ok(None) => {
+                    self.pieces(&plan).map(|_| plan.pieces.iter().all(|&piece| is_cached(&self.piece(piece).key)))
+                }
+                bridged => bridged.map(|_| true),
+            },
         };
-        self.host.cache.count(&crate::cache::Counts { misses: 0, waits: 0, ..self.counts() });
-        result
+        self.count(|counts| (counts.misses, counts.waits) = (0, 0));
+        self.host.cache.count(&self.counts());
+        anyhow::ensure!(cached?, "the answer could not be kept: the cache is too small, full or not writable");
+        Ok(())
     }
 }
 

@@ -61,6 +61,18 @@ impl Cache {
         Ok(stored)
     }
 
+    /// Removes every entry, or those of `source` and `query`, and gives their number.
+    pub(crate) fn clear(&self, source: Option<&str>, query: Option<&str>) -> Result<usize> {
+        let is_meant = |entry: Entry| {
+            source == Some(&entry.key().source) && query.is_none_or(|query| query == entry.key().question.query)
+        };
+        let mut stored = self.stored()?;
+        stored.retain(|file| source.is_none() || file.read().is_ok_and(is_meant));
+        stored.iter().try_for_each(Stored::remove)?;
+        self.sweep()?;
+        Ok(stored.len())
+    }
+
     /// Removes what dead fillers left, and evicts if the cache may be too large. Each filler calls it at its end.
     pub(crate) fn tidy(&self) {
         if let Err(error) = self.sweep().and_then(|()| self.evict()) {
@@ -68,7 +80,7 @@ impl Cache {
         }
     }
 
-    pub(crate) fn sweep(&self) -> io::Result<()> {
+    fn sweep(&self) -> io::Result<()> {
         for fill in list(&self.fills_dir())? {
             if let Ok(file) = File::open(&fill.path)
                 && file.try_lock().is_ok()

@@ -22,9 +22,10 @@ use crate::deadline::Deadline;
 
 const ROWS: u64 = 64;
 const ROW_LEN: u64 = 128;
-/// Locked bytes beyond the data: one for the scan, then one for each running search.
+/// Locked bytes beyond the data: one for the scan, one for each running search, and one for each sole run.
 const SCAN_LOCK: u64 = 1 << 20;
 const SEARCH_LOCKS: u64 = SCAN_LOCK + 1;
+const RUN_LOCKS: u64 = 1 << 21;
 const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize)]
@@ -89,6 +90,13 @@ impl Cache {
             std::thread::sleep(deadline.remaining().with_context(busy)?.min(POLL));
         }
         Ok(Some(ledger))
+    }
+
+    /// `None` if the run called `name` is going on. Otherwise it is, until the result is dropped.
+    pub(crate) fn sole_run(&self, name: &str) -> Option<Option<Ledger>> {
+        let offset = RUN_LOCKS + (twox_hash::XxHash3_64::oneshot(name.as_bytes()) >> 8);
+        let ledger = self.ledger().ok();
+        ledger.as_ref().is_none_or(|ledger| ledger.try_lock(offset)).then_some(ledger)
     }
 }
 

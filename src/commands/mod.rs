@@ -1,10 +1,13 @@
 //! The two programs' commands.
 
+mod cache;
 mod owner;
 mod search;
+mod serve;
 mod sql;
 mod time;
 mod udf;
+mod warm;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -31,6 +34,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Search(search::Args),
+    Warm(warm::Args),
+    Cache(cache::Args),
+    Serve(serve::Args),
 
     Sql(sql::Args),
 }
@@ -40,6 +46,9 @@ pub fn cli_main() -> ExitCode {
     let config = &cli.config.unwrap_or_else(Config::default_path);
     let result = match cli.command {
         Command::Search(args) => search::run(args, config),
+        Command::Warm(args) => warm::run(args, config),
+        Command::Cache(args) => cache::run(args, config),
+        Command::Serve(args) => serve::run(args, config),
 
         Command::Sql(args) => sql::run(args, config),
     };

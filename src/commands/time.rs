@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::window::Window;
 
-#[derive(clap::Args)]
+#[derive(Debug, clap::Args)]
 pub(super) struct WindowArgs {
     /// Only documents from this time on: an age (24h), a time in UTC (2026-01-31 08:00), one with an offset, or Unix seconds
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]

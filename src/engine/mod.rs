@@ -13,12 +13,12 @@ mod tantivy;
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 pub(crate) use self::batch::{Batch, Sink};
-pub(crate) use self::ranking::{Hit, Ranking};
+pub(crate) use self::ranking::Ranking;
 pub(crate) use self::tantivy::Builder;
 use crate::deadline::Deadline;
 use crate::http::Access;

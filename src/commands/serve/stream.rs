@@ -1,0 +1,151 @@
+//! `/api/v1/INDEX/search/stream`, as Quickwit 0.8 served it to ClickHouse's `url()`.
+//!
+//! The reply begins only once the answer is whole. So a failure has a status, and a transfer that is cut falls short
+//! of its `Content-Length`, through any proxy.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use hyper::StatusCode;
+use hyper::header::CONTENT_LENGTH;
+use serde::Deserialize;
+
+use super::Connection;
+use super::job::Job;
+use super::routes::{Rejection, Response, blocking, streamed};
+use crate::answer::Output;
+use crate::config::{Config, Source};
+use crate::id::{IdType, Value};
+use crate::request::{Question, Request};
+use crate::rows::{Rows, Shape};
+use crate::window::Window;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    query: String,
+    #[serde(alias = "fastField")]
+    fast_field: String,
+    #[serde(default, alias = "outputFormat")]
+    output_format: Format,
+    #[serde(default, alias = "startTimestamp")]
+    start_timestamp: u32,
+    #[serde(alias = "endTimestamp")]
+    end_timestamp: Option<std::num::NonZeroU32>,
+    #[serde(default, alias = "searchField", alias = "searchFields")]
+    search_field: String,
+    #[serde(alias = "partitionByField")]
+    partition_by_field: Option<String>,
+    #[serde(default)]
+    shard: u32,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Format {
+    #[default]
+    #[serde(alias = "Csv")]
+    Csv,
+    #[serde(alias = "ClickHouseRowBinary", alias = "clickHouseRowBinary")]
+    ClickHouseRowBinary,
+}
+
+impl Connection {
+    pub(super) async fn stream(
+        self: &Arc<Self>,
+        index: &str,
+        query: &str,
+        is_head: bool,
+    ) -> Result<Response, Rejection> {
+        let parameters: Parameters = serde_urlencoded::from_str(query).map_err(Rejection::bad)?;
+        if parameters.partition_by_field.is_some() {
+            return Err(Rejection::bad("`partition_by_field` is not supported; `shard=N` gives one shard's ids"));
+        }
+        let index = percent_encoding::percent_decode_str(index).decode_utf8_lossy();
+        let source = find(&self.config()?, &index, &parameters.fast_field)?;
+        let window = Window { since: parameters.start_timestamp, until: parameters.end_timestamp.map_or(0, u32::from) };
+        let fields = parameters.search_field.split(',').map(str::trim).filter(|field| !field.is_empty());
+        let question =
+            Question { query: parameters.query, fields: fields.map(Into::into).collect(), window, top: None };
+        let request = Request::new(&source, question, parameters.shard, None);
+        request.check(&source).map_err(Rejection::bad)?;
+        let (format, shape, timeout) = (parameters.output_format, source.shape(false), source.timeout);
+        let content_type = if matches!(format, Format::Csv) { "text/csv" } else { "application/octet-stream" };
+        if is_head {
+            return Ok(streamed(content_type, futures_util::stream::empty()));
+        }
+
+        let job = Job::new(self, source, request, timeout);
+        let (Pieces { pieces, .. }, len) = blocking(move || {
+            let mut out = Pieces { shape, pieces: Vec::new() };
+            job.run(|call| call.respond(&mut out)).map_err(Rejection::of_search)?;
+            // Rendering twice costs less than holding all of it.
+            let len: usize = out.pieces.iter().map(|rows| format.render(shape.id_type, rows).len()).sum();
+            Ok::<_, Rejection>((out, len))
+        })
+        .await??;
+        let pieces = pieces.into_iter().map(move |rows| format.render(shape.id_type, &rows));
+        let mut response = streamed(content_type, futures_util::stream::iter(pieces));
+        response.headers_mut().insert(CONTENT_LENGTH, len.into());
+        Ok(response)
+    }
+}
+
+/// The source of that name or, failing that, the only one on that index. Its id must be `id_field`.
+fn find(config: &Config, index: &str, id_field: &str) -> Result<Source, Rejection> {
+    let sources = config.source_names().filter_map(|name| config.source(name).ok());
+    let mut sources: Vec<Source> =
+        sources.filter(|source| source.name == index || source.engine.index == index).collect();
+    let Some(offered) = sources.first().map(|source| source.engine.id.name.clone()) else {
+        return Err(Rejection::new(
+            StatusCode::NOT_FOUND,
+            format!("no source has the name or the index `{index:.80}`"),
+        ));
+    };
+    sources.retain(|source| source.engine.id.name == id_field);
+    match (sources.iter().position(|source| source.name == index), sources.len()) {
+        (Some(named), _) => Ok(sources.swap_remove(named)),
+        (None, 1) => Ok(sources.swap_remove(0)),
+        (None, 0) => Err(Rejection::bad(format!("`fast_field` must be the source's `id_field`, which is `{offered}`"))),
+        (None, _) => {
+            Err(Rejection::bad(format!("several sources have the index `{index}`: put one's name in its place")))
+        }
+    }
+}
+
+struct Pieces {
+    shape: Shape,
+    pieces: Vec<Rows>,
+}
+
+impl Output for Pieces {
+    fn streams(&self) -> bool {
+        false
+    }
+
+    fn rows(&mut self, rows: &Rows) -> Result<()> {
+        self.pieces.extend(rows.chunks(self.shape, 1 << 16));
+        Ok(())
+    }
+}
+
+impl Format {
+    fn render(self, id_type: IdType, rows: &Rows) -> Bytes {
+        // Quickwit's integers all have 64 bits, and existing queries say so.
+        if matches!(self, Self::ClickHouseRowBinary) && id_type.width() != Some(4) {
+            return rows.bytes.clone();
+        }
+        let mut out = Vec::new();
+        for id in id_type.split(&rows.bytes) {
+            match (self, id_type.decode(id)) {
+                (Self::ClickHouseRowBinary, Value::Int(int)) => out.write_all(&(int as i64).to_le_bytes()),
+                (_, Value::Text(text)) => writeln!(out, "\"{}\"", text.replace('"', "\"\"")),
+                (_, value) => writeln!(out, "{value}"),
+            }
+            .expect("a Vec takes any write");
+        }
+        out.into()
+    }
+}

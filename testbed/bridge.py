@@ -1,0 +1,59 @@
+"""A running `clickwit serve`, on a host of its own."""
+
+from __future__ import annotations
+
+import json
+import re
+import subprocess
+import time
+from typing import Any
+
+from testbed.cluster import DIRECT
+from testbed.product import Host
+
+
+class Bridge:
+    """Serves `host`'s sources, which it reads at each request, on a free port of loopback."""
+
+    def __init__(self, host: Host, *args: object, listen: str = "127.0.0.1:0") -> None:
+        self.host = host
+        self.stderr = host.root / f"serve-{time.monotonic_ns()}.log"
+        with self.stderr.open("wb") as stderr:
+            quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": stderr}
+            self.process = host.start("clickwit", "serve", "--listen", listen, *args, **quiet)
+        while not (listening := re.search(r'listening on ([^"]+)"', self.stderr.read_text())):
+            if self.process.poll() is not None:
+                raise RuntimeError(self.stderr.read_text())
+            time.sleep(0.005)
+        self.address = listening[1]
+        self.url = f"{'https' if '--tls-cert' in args else 'http'}://{self.address}"
+
+    def caller(self, host: Host, *others: Bridge, engine: bool = False) -> Host:
+        """Gives `host` this bridge's sources, without the way to their engine unless asked, and sends it here."""
+        for table, keys in self.host.tables.items():
+            if table.startswith("source."):
+                host.set(table, **(keys if engine else keys | {"url": None, "path": None}))
+        host.set("bridge", urls=[bridge.url for bridge in (self, *others)])
+        return host
+
+    def get(self, path: str) -> bytes:
+        with DIRECT.open(self.url + path, timeout=60) as reply:
+            return bytes(reply.read())
+
+    def metric(self, name: str) -> float:
+        """The sum of `clickwit_NAME` over its labels."""
+        values = re.findall(rf"^clickwit_{name}(?:{{.*}})? (\S+)$", self.get("/metrics").decode(), re.MULTILINE)
+        return sum(map(float, values))
+
+    def log(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self.stderr.read_text().splitlines()]
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self) -> Bridge:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
