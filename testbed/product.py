@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,13 @@ class Host:
         command = [str(self.programs / program), *map(str, args)]
         return subprocess.Popen(command, env=os.environ | self.env, **(pipes | options))
 
+    def begin(self, request: bytes, *args: object, source: str = "events") -> subprocess.Popen[bytes]:
+        """Starts `clickwit-udf` on a request, and reads nothing of its answer."""
+        with tempfile.TemporaryFile() as stdin:
+            stdin.write(request)
+            stdin.seek(0)
+            return self.start("clickwit-udf", source, *args, stdin=stdin)
+
     def run(self, program: str, *args: object, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         command = [str(self.programs / program), *map(str, args)]
         return subprocess.run(command, env=os.environ | self.env, input=stdin, capture_output=True, timeout=600)
@@ -97,6 +105,12 @@ class Host:
         """A shard's part of the best `count`, as (id, rank, score) by rank."""
         answer = self.udf(rowbinary.request(query, shard, since, until), source, ["--top", count])
         return sorted(rowbinary.ranked(answer, self.id_type(source)), key=lambda row: row[1])
+
+    def entries(self) -> list[Path]:
+        return list(self.cache.glob("v1/entries/*"))
+
+    def fills(self) -> list[Path]:
+        return list(self.cache.glob("v1/fills/*"))
 
     def log(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.log_file.read_text().splitlines()] if self.log_file.exists() else []
