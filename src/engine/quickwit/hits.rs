@@ -148,14 +148,14 @@ struct Ranked<'a> {
 fn spelling(score: f32) -> Option<Box<RawValue>> {
     let score = f64::from(score);
     let spell = |places: i32| {
-        let scale = 10f64.powi(places);
+        let scale: f64 = format!("1e{places}").parse().ok()?;
         let nearest = (score * scale).round();
         let digits =
             [nearest, nearest.next_up(), nearest.next_down()].into_iter().find(|digits| digits / scale == score)?;
         let text = format!("{digits:.0}e-{places}");
         (digits.fract() == 0.0 && digits.abs() < u64::MAX as f64 && text.parse() == Ok(score)).then_some(text)
     };
-    RawValue::from_string((1..=22).find_map(spell)?).ok()
+    RawValue::from_string((1..=40).find_map(spell)?).ok()
 }
 
 #[cfg(test)]
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn nearly_every_score_has_a_spelling_and_it_is_read_back_exactly() {
         let mut rng = fastrand::Rng::with_seed(5);
-        let scores = (0..20_000).map(|_| rng.f32() * 20.0).chain([0.0, 1.0]);
+        let scores = (0..20_000).map(|_| (rng.f32() * 25.0 - 20.0).exp2()).chain([0.0, 1.0]);
         let spelled: Vec<_> = scores.filter_map(|score| Some((score, spelling(score)?))).collect();
         assert!(spelled.len() > 19_900, "{}", spelled.len());
         for (score, text) in spelled {

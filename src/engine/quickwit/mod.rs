@@ -82,23 +82,19 @@ impl<'a> Quickwit<'a> {
     }
 
     fn fast_values(&self, scope: &Scope, sink: &Sink) -> Result<()> {
-        let can_stream = stream::serves(scope);
-        if can_stream && scope.search.step.is_none() {
+        if !stream::serves(scope) {
+            return self.terms(scope, &self.survey(scope)?, sink);
+        }
+        if scope.search.step.is_none() {
             return self.stream(scope, sink);
         }
+        // A stream tells no times, so it takes a request for each slice. That pays only for full slices.
         let survey = self.survey(scope)?;
-        if can_stream {
-            // A stream tells no times, so it takes a request for each slice. That pays only for full slices.
-            let per_slice = survey.count / scope.slices().len() as u64;
-            let other_way_pays = match survey.has_exact_terms() {
-                true => per_slice < REQUEST_IN_TERMS,
-                false => per_slice < REQUEST_IN_HITS && scope.id.stored,
-            };
-            if !other_way_pays {
-                return self.stream(scope, sink);
-            }
+        match (survey.count / scope.slices().len().max(1) as u64, survey.has_exact_terms()) {
+            (..REQUEST_IN_TERMS, true) => self.terms(scope, &survey, sink),
+            (..REQUEST_IN_HITS, false) if scope.id.stored => self.scroll(scope, sink),
+            _ => self.stream(scope, sink),
         }
-        self.terms(scope, &survey, sink)
     }
 }
 
