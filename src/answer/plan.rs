@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::obtain::Claim;
 use super::sorter::Sorter;
@@ -17,6 +18,8 @@ use crate::window::Window;
 
 /// A window that would have more slices than this is cut into slices of twice, four times... the length.
 const MAX_SLICES: u32 = 1024;
+/// So many more files fit the table that a process starts with.
+const FEW_FILES: usize = 48;
 
 /// Some sections of an entry.
 #[derive(Clone)]
@@ -56,6 +59,9 @@ impl Call {
         };
         let pieces: Vec<_> =
             searchers.iter().flat_map(|&part| windows.iter().map(move |&window| (part, window))).collect();
+        if pieces.len() > FEW_FILES {
+            make_room_for_files(pieces.len());
+        }
         let sections_overlap = matches!(layout, Layout::ByField(_)) && shard == 0 && top.is_none();
         let want = match pieces[..] {
             [only] if !sections_overlap => self.piece(only),
@@ -197,6 +203,15 @@ impl Call {
         anyhow::ensure!(cached?, "the answer could not be kept: the cache is too small, full or not writable");
         Ok(())
     }
+}
+
+/// Each piece is an open file while a union is made. Whatever fails here shows when one cannot be opened.
+fn make_room_for_files(count: usize) {
+    // The usual soft limit is 1,024.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    // Once there are threads, Linux waits some milliseconds each time it doubles the table, so it is grown now.
+    let far = nix::fcntl::FcntlArg::F_DUPFD_CLOEXEC((count + FEW_FILES) as i32);
+    let _ = nix::fcntl::fcntl(std::io::stderr(), far).and_then(nix::unistd::close);
 }
 
 /// `window` cut at the multiples of `step` that lie in it and before `now`, and the step that was used.
