@@ -277,6 +277,14 @@ def test_a_lasting_fault_is_named_and_not_cached(host, stand_in, strike, cause, 
     assert host.ids("fox") == list(range(100))
 
 
+def test_a_stream_whose_end_is_not_marked_is_refused(host, old):
+    load(host, old, foxes(range(100)))
+    old.faults.unframed = True
+    old.faults.drop()
+    with pytest.raises(Failure, match=r"must speak HTTP/1\.1"):
+        host.ids("fox")
+
+
 def test_a_lost_split_is_named(host, stand_in):
     index = load(host, stand_in, foxes([1]))
     stand_in.ingest(index, foxes([2]))

@@ -44,6 +44,8 @@ class Faults:
         self.delay = 0.0
         # Called at the same moment: what it changes is too late for this reply, and in time for the next.
         self.meanwhile: Callable[[], object] | None = None
+        # As behind an HTTP/1.0 proxy: only the closing connection ends a stream.
+        self.unframed = False
         self._left = {"fail": 0.0, "drop": 0.0, "hold": 0.0}
         self._failure = json_reply({})
         self._fails_all = False

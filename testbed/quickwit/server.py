@@ -166,7 +166,10 @@ class Connection(BaseHTTPRequestHandler):
         size = reply.body.stat().st_size if isinstance(reply.body, Path) else len(reply.body)
         self.send_response(reply.status)
         self.send_header("Content-Type", reply.content_type)
-        self.send_header(*(("Transfer-Encoding", "chunked") if reply.chunked else ("Content-Length", str(size))))
+        framing = ("Transfer-Encoding", "chunked") if reply.chunked else ("Content-Length", str(size))
+        if reply.chunked and self.server.stand_in.faults.unframed:
+            framing, reply.chunked = ("Connection", "close"), False
+        self.send_header(*framing)
         self.end_headers()
         # The cut falls between two ids, where nothing but the framing shows that more should follow.
         half = size // 16 * 8
