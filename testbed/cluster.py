@@ -22,7 +22,7 @@ CONFIG = """<clickhouse>
   <listen_host>127.0.0.1</listen_host><tcp_port>{tcp}</tcp_port><http_port>{http}</http_port>
   <user_scripts_path>{scripts}/</user_scripts_path>
   <user_defined_executable_functions_config>{scripts}/*_function.xml</user_defined_executable_functions_config>
-  <remote_servers><main>{shards}</main></remote_servers>
+  <remote_servers><main>{shards}</main></remote_servers>{more}
 </clickhouse>"""
 SHARD = "<shard><weight>{}</weight><replica><host>127.0.0.1</host><port>{}</port></replica></shard>"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -37,9 +37,14 @@ def free_ports(count: int) -> list[int]:
 
 
 class Cluster:
-    """The cluster `main`: a node per weight. `envs` adds to each node's environment, which its scripts inherit."""
+    """The cluster `main`: a node per weight. `envs` adds to each node's environment, which its scripts inherit.
 
-    def __init__(self, root: Path, weights: list[int], envs: list[dict[str, str]] | None = None) -> None:
+    `more` is further XML for each node's configuration.
+    """
+
+    def __init__(
+        self, root: Path, weights: list[int], envs: list[dict[str, str]] | None = None, more: str = ""
+    ) -> None:
         self.scripts = root / "user_scripts"
         self.scripts.mkdir(parents=True, exist_ok=True)
         ports = free_ports(2 * len(weights))
@@ -49,7 +54,7 @@ class Cluster:
         for n in range(len(weights)):
             home = root / f"node{n + 1}"
             home.mkdir()
-            config = CONFIG.format(tcp=tcp[n], http=self.http[n], scripts=self.scripts, shards=shards)
+            config = CONFIG.format(tcp=tcp[n], http=self.http[n], scripts=self.scripts, shards=shards, more=more)
             (home / "config.xml").write_text(config)
             env = {**os.environ, "AWS_EC2_METADATA_DISABLED": "true", **(envs[n] if envs else {})}
             self.nodes.append(

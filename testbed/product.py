@@ -38,7 +38,7 @@ class Host:
         self.tables: dict[str, dict[str, Any]] = {"cache": {"dir": self.cache}}
         self.set("log", file=self.log_file)
 
-    def set(self, table: str, **keys: object) -> None:
+    def set(self, table: str, /, **keys: object) -> None:
         """Adds keys to a table of the configuration. None removes a key."""
         merged = self.tables.get(table, {}) | keys
         self.tables[table] = {key: value for key, value in merged.items() if value is not None}

@@ -8,6 +8,8 @@ pub(crate) mod input;
 pub(crate) mod native;
 mod pipe;
 pub(crate) mod row_binary;
+pub(crate) mod server;
 pub(crate) mod sql;
+pub(crate) mod table;
 
 pub(crate) use self::pipe::Pipe;

@@ -9,6 +9,7 @@ use indicatif::ProgressBar;
 use crate::config::Config;
 use crate::engine::{Builder, Kind};
 
+/// Build a source's embedded index from JSON Lines, in place of the old one
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// A source with `engine = "tantivy"`

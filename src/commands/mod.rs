@@ -1,6 +1,11 @@
 //! The two programs' commands.
 
 mod cache;
+mod doctor;
+mod index;
+mod init;
+mod install;
+mod manuals;
 mod owner;
 mod search;
 mod serve;
@@ -37,8 +42,13 @@ enum Command {
     Warm(warm::Args),
     Cache(cache::Args),
     Serve(serve::Args),
-
+    Index(index::Args),
+    Init(init::Args),
+    Install(install::Args),
+    Doctor(doctor::Args),
     Sql(sql::Args),
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 pub fn cli_main() -> ExitCode {
@@ -49,7 +59,11 @@ pub fn cli_main() -> ExitCode {
         Command::Warm(args) => warm::run(args, config),
         Command::Cache(args) => cache::run(args, config),
         Command::Serve(args) => serve::run(args, config),
-
+        Command::Index(args) => index::run(args, config),
+        Command::Init(args) => init::run(args, config),
+        Command::Install(args) => install::run(args, config),
+        Command::Doctor(args) => doctor::run(args, config),
+        Command::Manuals(args) => manuals::run(args),
         Command::Sql(args) => sql::run(args, config),
     };
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;

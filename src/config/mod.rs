@@ -113,7 +113,7 @@ fn bridges(table: file::BridgeTable, config: &Path) -> Result<BridgeSettings> {
 }
 
 /// The errors do not repeat `text`, which may hold a password.
-fn address(text: &str, schemes: &[&str]) -> Result<Url> {
+pub(crate) fn address(text: &str, schemes: &[&str]) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()) && url.has_host());
     let url = url.with_context(|| format!("expected an address that begins with {}://", schemes.join(":// or ")))?;
     ensure!(

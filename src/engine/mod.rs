@@ -19,7 +19,7 @@ use url::Url;
 
 pub(crate) use self::batch::{Batch, Sink};
 pub(crate) use self::ranking::Ranking;
-pub(crate) use self::tantivy::Builder;
+pub(crate) use self::tantivy::{Builder, has_index};
 use crate::deadline::Deadline;
 use crate::http::Access;
 use crate::id::IdType;

@@ -38,6 +38,10 @@ fn folder(settings: &Settings) -> Result<&Path> {
     settings.path.as_deref().context("the source has no `path`")
 }
 
+pub(crate) fn has_index(folder: &Path) -> bool {
+    folder.join(file::NAME).exists()
+}
+
 /// The index as it is now. A build that ends later does not change it.
 struct Snapshot<'a> {
     settings: &'a Settings,

@@ -1,0 +1,86 @@
+//! A connection to a ClickHouse server, for the commands that set up and check. A search never needs one.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clickhouse::{Client, RowOwned, RowRead};
+use hyper_util::client::legacy;
+use hyper_util::rt::TokioExecutor;
+use tokio::runtime::Runtime;
+use url::Url;
+
+use crate::config;
+use crate::secret::Secret;
+
+pub(crate) const URL_VARIABLE: &str = "CLICKHOUSE_URL";
+pub(crate) const DEFAULT_URL: &str = "http://localhost:8123";
+const PASSWORD_VARIABLE: &str = "CLICKHOUSE_PASSWORD";
+
+#[derive(clap::Args)]
+pub(crate) struct Login {
+    /// The ClickHouse user
+    #[arg(long, value_name = "NAME", env = "CLICKHOUSE_USER")]
+    clickhouse_user: Option<String>,
+    /// A file with that user's password; without it, $CLICKHOUSE_PASSWORD is used
+    #[arg(long, value_name = "FILE")]
+    clickhouse_password_file: Option<PathBuf>,
+    /// How long to wait for each answer from ClickHouse
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
+    clickhouse_timeout: Duration,
+}
+
+pub(crate) struct Server {
+    pub(crate) url: Url,
+    client: Client,
+    runtime: Runtime,
+    timeout: Duration,
+}
+
+impl Server {
+    /// `address` is that of the HTTP interface.
+    pub(crate) fn new(address: &str, login: &Login) -> Result<Self> {
+        let form = "`--clickhouse` takes http://HOST:PORT or https://HOST:PORT; see `--help` for user and password";
+        let url = config::address(address, &["http", "https"]).ok().context(form)?;
+        let mut client = match url.scheme() {
+            // The default client insists on the system's certificates, which a small container may lack.
+            "http" => Client::with_http_client(legacy::Client::builder(TokioExecutor::new()).build_http()),
+            _ => Client::default(),
+        };
+        if let Some(user) = &login.clickhouse_user {
+            client = client.with_user(user);
+        }
+        let in_environment = std::env::var_os(PASSWORD_VARIABLE).filter(|password| !password.is_empty());
+        let in_environment = in_environment.map(|_| Secret::Env(PASSWORD_VARIABLE.to_owned()));
+        if let Some(password) = login.clickhouse_password_file.clone().map(Secret::File).or(in_environment) {
+            let user = login.clickhouse_user.as_deref().unwrap_or("default");
+            client = client.with_user(user).with_password(password.read()?);
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { client: client.with_url(url.as_str()), url, runtime, timeout: login.clickhouse_timeout })
+    }
+
+    pub(crate) fn execute(&self, sql: &str) -> Result<()> {
+        self.wait_for(self.client.query_raw(sql).execute())
+    }
+
+    pub(crate) fn rows<T: RowOwned + RowRead>(&self, sql: &str) -> Result<Vec<T>> {
+        self.wait_for(self.client.query_raw(sql).fetch_all())
+    }
+
+    pub(crate) fn one<T: RowOwned + RowRead>(&self, sql: &str) -> Result<T> {
+        self.wait_for(self.client.query_raw(sql).fetch_one())
+    }
+
+    fn wait_for<T>(&self, reply: impl Future<Output = clickhouse::error::Result<T>>) -> Result<T> {
+        let reply = self.runtime.block_on(async { tokio::time::timeout(self.timeout, reply).await });
+        let allowed = humantime::format_duration(self.timeout);
+        match reply.map_err(|_| anyhow!("no answer from {} within {allowed} (`--clickhouse-timeout`)", self.url))? {
+            Ok(value) => Ok(value),
+            Err(clickhouse::error::Error::BadResponse(text)) => {
+                Err(anyhow!("ClickHouse says: {}", text.split("Stack trace").next().unwrap_or_default().trim()))
+            }
+            Err(error) => Err(error).with_context(|| format!("no answer from ClickHouse at {}", self.url)),
+        }
+    }
+}

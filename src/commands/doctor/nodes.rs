@@ -1,0 +1,127 @@
+//! Checks of every replica of every shard, made through one of them: functions, program and settings.
+
+use anyhow::{Result, ensure};
+
+use super::report::Report;
+use crate::clickhouse::server::Server;
+use crate::clickhouse::sql::{self, literal};
+use crate::config::{Config, Source};
+use crate::deadline::Deadline;
+use crate::engine::Search;
+use crate::window::Window;
+
+/// A node that is down must fail a check, whatever the user's profile says.
+pub(super) const STRICT: &str = "SETTINGS skip_unavailable_shards = 0";
+/// A word that every engine takes, and that matches next to nothing.
+const PROBE: &str = "clickwitdoctor";
+
+/// Settings, the value at which each hides an error, and what is then lost.
+const HIDING: [(&str, &str, &str); 7] = [
+    ("skip_unavailable_shards", "1", "a shard that fails may be left out"),
+    ("set_overflow_mode", "break", "ids above `max_rows_in_set` or `max_bytes_in_set` are dropped"),
+    ("transfer_overflow_mode", "break", "GLOBAL IN drops ids above its limits"),
+    ("read_overflow_mode", "break", "a query that reads too much gives part of its rows"),
+    ("result_overflow_mode", "break", "a subquery's ids are cut off at `max_result_rows`"),
+    ("timeout_overflow_mode", "break", "a slow search gives part of its rows"),
+    ("query_cache_nondeterministic_function_handling", "save", "the query cache may keep answers past their `ttl`"),
+];
+
+pub(super) struct Nodes<'a> {
+    pub(super) server: &'a Server,
+    /// Without one, there is only `server`.
+    pub(super) cluster: Option<&'a str>,
+}
+
+impl Nodes<'_> {
+    /// Each row of `SELECT value FROM rows` on each node, as the node's name and the value's text.
+    pub(super) fn ask(&self, value: &str, rows: &str) -> Result<Vec<(String, String)>> {
+        let node = "concat(hostName(), ':', toString(tcpPort()))";
+        let select = format!("SELECT {node} AS node, toString({value}) AS told FROM {rows}");
+        self.server.rows(&match self.cluster.map(literal) {
+            Some(cluster) => format!("SELECT node, told FROM clusterAllReplicas({cluster}, view({select})) {STRICT}"),
+            None => select,
+        })
+    }
+
+    /// Says whether every node answers a search.
+    pub(super) fn check(&self, report: &Report, config: &Config, source: &Source, query: Option<&str>) -> bool {
+        let mend = "start the node, and grant this user REMOTE and SELECT on the system tables";
+        let Some(nodes) = report.need("nodes", mend, self.ask("1", "system.one")) else { return false };
+        let names: Vec<String> = nodes.into_iter().map(|(name, _)| name).collect();
+        self.warn_of_settings(report);
+        let mend = "run `clickwit install --clickhouse URL` on that node, with the same source as here";
+        let has_program = report.check("XML", mend, self.xml(source, &names));
+        report.check("SQL functions", mend, self.functions(config, source, &names));
+        let mend = "run `clickwit install` and `clickwit doctor --local` on that node, and see its log";
+        has_program && report.check("program", mend, self.program(report, config, source, query))
+    }
+
+    /// The statement that made the function `name` on each of `nodes`, all of which must have it.
+    fn function(&self, name: &str, nodes: &[String]) -> Result<Vec<(String, String)>> {
+        let found = self.ask("create_query", &format!("system.functions WHERE name = {}", literal(name)))?;
+        let lacking: Vec<_> = nodes.iter().filter(|&node| found.iter().all(|has| has.0 != *node)).cloned().collect();
+        ensure!(lacking.is_empty(), "{name} is missing on {}", lacking.join(", "));
+        Ok(found)
+    }
+
+    fn xml(&self, source: &Source, nodes: &[String]) -> Result<String> {
+        let name = sql::ids_function(source);
+        self.function(&name, nodes).map(|_| format!("{name} is loaded on {}", nodes.join(", ")))
+    }
+
+    /// The functions hold the key and the weights, so those of an older source are a fault.
+    fn functions(&self, config: &Config, source: &Source, nodes: &[String]) -> Result<String> {
+        let functions = sql::functions(config, source, None)?;
+        for sql::Function { name, create } in &functions {
+            let wanted = self.normal(create)?;
+            for (node, create) in &self.function(name, nodes)? {
+                ensure!(self.normal(create)? == wanted, "{name} on {node} is not what this source needs");
+            }
+        }
+        Ok(functions.map(|function| function.name).join(", "))
+    }
+
+    /// `statement` in the one spelling that the server gives it.
+    fn normal(&self, statement: &str) -> Result<String> {
+        let statement = statement.replacen("CREATE OR REPLACE", "CREATE", 1);
+        self.server.one(&format!("SELECT formatQuerySingleLine({})", literal(&statement)))
+    }
+
+    fn program(&self, report: &Report, config: &Config, source: &Source, query: Option<&str>) -> Result<String> {
+        // An empty window is answered without the engine.
+        let window = if query.is_some() || takes_probe(report, config, source) { "0, 0" } else { "1, 1" };
+        // Asking as the last shard shows a node whose configuration has fewer.
+        let (function, query, shard) =
+            (sql::ids_function(source), literal(query.unwrap_or(PROBE)), source.weights.len());
+        let ids = format!("{function}(materialize({query}), {shard}, {window})");
+        let wanted = format!("Array({})", source.id_type());
+        // The type alone would be known without a call.
+        for (node, gives) in self.ask(&format!("if(length({ids}) < 1e18, toTypeName({ids}), '')"), "system.one")? {
+            ensure!(gives == wanted, "{function} on {node} gives {gives}, and not {wanted}");
+        }
+        Ok("every node answers a search".to_owned())
+    }
+
+    fn warn_of_settings(&self, report: &Report) {
+        // Not through `ask`, whose own setting would show here. A query takes its settings to the other nodes.
+        let changed = self.server.rows::<(String, String)>("SELECT name, value FROM system.settings WHERE changed");
+        let changed = report.need("settings", "grant this user SELECT on system.settings", changed).unwrap_or_default();
+        for (name, value, loss) in HIDING {
+            if changed.iter().any(|setting| setting.0 == name && setting.1 == value) {
+                let advice = "leave it at its default in the profile of users who search";
+                report.warn("settings", &format!("with `{name} = {value}`, {loss}"), advice);
+            }
+        }
+    }
+}
+
+/// Whether a bare word is a query for this source, which it is not for an index without default fields.
+fn takes_probe(report: &Report, config: &Config, source: &Source) -> bool {
+    let search = Search { query: PROBE, fields: &[], window: Window::default(), step: None };
+    let settings = source.engine.for_shard(1);
+    let probe = || settings.connect(Deadline::after(super::ENGINE_TIMEOUT))?.search(&search, &|_| Ok(()));
+    let Some(Err(error)) = config.bridges.urls.is_empty().then(probe) else { return true };
+    let finding = format!("the nodes' way to the engine is not tested, since a search for a word fails: {error:#}");
+    report.warn("program", &finding, "give a search that works with `--query`");
+    false
+}

@@ -1,0 +1,159 @@
+//! Changes to the file system that can be repeated, and that a dry run only announces.
+
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::{Uid, User};
+
+use crate::config::Config;
+
+/// How each XML file of ours begins.
+pub(super) const XML_MARK: &str = "<!-- Written by clickwit";
+
+/// The system user that ClickHouse runs as.
+pub(crate) struct Account {
+    pub(crate) name: String,
+    pub(crate) uid: u32,
+    pub(crate) gid: Option<u32>,
+}
+
+impl Account {
+    /// A number needs no entry in the list of users, as in a container that only shares a volume with ClickHouse.
+    pub(crate) fn named(name: &str) -> Result<Self> {
+        let number = name.parse().ok();
+        let user = number.map_or_else(|| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)))?;
+        let uid = number.or(user.as_ref().map(|user| user.uid.as_raw()));
+        let uid = uid.with_context(|| format!("there is no user `{name}`: give ClickHouse's with `--user`"))?;
+        Ok(Self { name: name.to_owned(), uid, gid: user.map(|user| user.gid.as_raw()) })
+    }
+
+    /// Takes `path` and what lies below it. A folder changes hands last, and one that has is not entered, so the
+    /// user can never lead this walk elsewhere with a symbolic link.
+    fn take(&self, path: &Path) -> Result<()> {
+        let found = fs_err::symlink_metadata(path)?;
+        if found.uid() == self.uid {
+            return Ok(());
+        }
+        if found.is_dir() {
+            children(path)?.iter().try_for_each(|child| self.take(child))?;
+        }
+        let taken = fs_err::os::unix::fs::lchown(path, Some(self.uid), self.gid);
+        taken.with_context(|| format!("only root can give files to the user {}", self.name))
+    }
+}
+
+/// Creates `path` and its missing parents so that all may enter, whatever the umask.
+pub(crate) fn make_folder(path: &Path) -> Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|step| !step.exists() && *step != Path::new("")).collect();
+    for step in missing.into_iter().rev() {
+        fs_err::create_dir(step)?;
+        fs_err::set_permissions(step, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+fn children(folder: &Path) -> Result<Vec<PathBuf>> {
+    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// Whether `path` is the folder of one of the cache's formats, such as `v1`.
+fn holds_answers(path: &Path) -> bool {
+    let is_ours = |child: &PathBuf| ["entries", "fills", "ledger"].contains(&name_of(child));
+    name_of(path).strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok())
+        && children(path).is_ok_and(|children| children.iter().all(is_ours))
+}
+
+pub(super) struct Files {
+    pub(super) dry_run: bool,
+}
+
+impl Files {
+    fn change(&self, what: &str, path: &Path, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        if !self.dry_run {
+            change().with_context(|| format!("cannot {what} {}", path.display()))?;
+        }
+        eprintln!("{} {what} {}", if self.dry_run { "Would" } else { "Done:" }, path.display());
+        Ok(())
+    }
+
+    /// Replaces the file in one step, so that a process that runs or reads the old one is not disturbed.
+    pub(super) fn put(&self, path: &Path, content: &[u8], mode: u32) -> Result<()> {
+        let has_mode = path.metadata().is_ok_and(|file| file.mode() & 0o7777 == mode);
+        if has_mode && std::fs::read(path).is_ok_and(|old| old == content) {
+            eprintln!("Up to date: {}", path.display());
+            return Ok(());
+        }
+        self.change("write", path, || {
+            let mut draft = tempfile::NamedTempFile::new_in(path.parent().context("it is in no folder")?)?;
+            draft.write_all(content)?;
+            draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+            draft.as_file().sync_all()?;
+            Ok(draft.into_temp_path().persist(path)?)
+        })
+    }
+
+    /// Creates a missing folder for `account`.
+    pub(super) fn folder(&self, path: &Path, account: &Account) -> Result<()> {
+        if path.exists() {
+            return Ok(());
+        }
+        self.change("create", path, || {
+            make_folder(path)?;
+            fs_err::set_permissions(path, Permissions::from_mode(0o750))?;
+            // A folder of the wrong owner would pass for a finished one the next time.
+            account.take(path).inspect_err(|_| drop(std::fs::remove_dir(path)))
+        })
+    }
+
+    /// Creates the cache's folder, or gives it to `account` if it holds nothing but the cache.
+    pub(super) fn cache_folder(&self, path: &Path, account: &Account) -> Result<()> {
+        let Ok(path) = &path.canonicalize() else { return self.folder(path, account) };
+        let found = fs_err::metadata(path)?;
+        if found.uid() == account.uid && found.mode() & 0o700 == 0o700 {
+            return Ok(());
+        }
+        let is_ours = |child: &&PathBuf| {
+            holds_answers(child) || name_of(child).starts_with("clickwit.log") || name_of(child) == "lost+found"
+        };
+        if let Some(other) = children(path)?.iter().find(|child| !is_ours(child)) {
+            let (other, user) = (other.display(), &account.name);
+            bail!("the cache's folder is not {user}'s and holds {other}: set `dir` in [cache] to a folder of its own");
+        }
+        self.change(&format!("give {} the folder", account.name), path, || {
+            fs_err::set_permissions(path, Permissions::from_mode(found.mode() | 0o700))?;
+            account.take(path)
+        })
+    }
+
+    /// Creates the folder of a log that lies outside the cache's.
+    pub(super) fn log(&self, config: &Config, account: &Account) -> Result<()> {
+        let folder = config.log_file.parent().filter(|folder| *folder != config.cache.dir);
+        folder.map_or(Ok(()), |folder| self.folder(folder, account))
+    }
+
+    pub(super) fn remove(&self, path: &Path) -> Result<()> {
+        if !path.exists() {
+            return Ok(());
+        }
+        self.change("remove", path, || Ok(fs_err::remove_file(path)?))
+    }
+
+    /// The folder stays if it holds anything but answers, such as the log.
+    pub(super) fn remove_cache(&self, path: &Path) -> Result<()> {
+        if !path.exists() {
+            return Ok(());
+        }
+        self.change("remove the answers in", path, || {
+            children(path)?.iter().filter(|child| holds_answers(child)).try_for_each(fs_err::remove_dir_all)?;
+            let _ = std::fs::remove_dir(path);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! `clickwit install`: puts in place what one ClickHouse host needs, or takes it away.
+
+mod files;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub(super) use self::files::{Account, make_folder};
+use self::files::{Files, XML_MARK};
+use super::owner::SERVICE_USER;
+use crate::clickhouse::server::{Login, Server};
+use crate::clickhouse::sql::{self, PROGRAM, identifier};
+use crate::config::{self, Config};
+
+/// The name of a source's XML file has these around it, to match ClickHouse's stock pattern `*_function.*ml`.
+const XML_NAME: (&str, &str) = ("clickwit_", "_function.xml");
+
+/// Put the program, its XML and the cache folder in place on this host, and print or apply the SQL
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// All sources if none is given
+    #[arg(value_name = "SOURCE")]
+    sources: Vec<String>,
+    /// ClickHouse's `user_scripts_path`
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/clickhouse/user_scripts")]
+    scripts_dir: PathBuf,
+    /// The folder in which ClickHouse looks for *_function.xml
+    #[arg(long, value_name = "DIR", default_value = "/etc/clickhouse-server")]
+    functions_dir: PathBuf,
+    /// The system user that ClickHouse runs as, by name or number
+    #[arg(long, default_value = SERVICE_USER)]
+    user: String,
+    /// Keep the processes between queries (`executable_pool`)
+    #[arg(long)]
+    pool: bool,
+    /// Run the SQL on the node with this HTTP address instead of printing it; may be repeated
+    #[arg(long, value_name = "URL")]
+    clickhouse: Vec<String>,
+    /// Write the SQL with ON CLUSTER
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Say what would be done, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Remove the functions and their XML; with the last of them, the program and the cached answers too
+    #[arg(long, conflicts_with = "pool")]
+    undo: bool,
+    #[command(flatten)]
+    login: Login,
+}
+
+pub(super) fn run(args: Args, config: &Path) -> Result<()> {
+    let config = Config::load(config)?;
+    let servers = args.clickhouse.iter().map(|url| Server::new(url, &args.login)).collect::<Result<Vec<_>>>()?;
+    let files = Files { dry_run: args.dry_run };
+    let apply = |statements: &[String]| -> Result<()> {
+        if servers.is_empty() || args.dry_run {
+            return Ok(statements.iter().try_for_each(|statement| writeln!(std::io::stdout(), "{statement};\n"))?);
+        }
+        for server in &servers {
+            let ran = statements.iter().try_for_each(|statement| server.execute(statement));
+            ran.with_context(|| format!("the files are done, but the SQL failed on {}", server.url))?;
+            eprintln!("Ran the SQL on {}", server.url);
+        }
+        Ok(())
+    };
+    apply(&if args.undo { undo(&args, &config, &files)? } else { install(&args, &config, &files)? })
+}
+
+/// ClickHouse would notice the files by itself, but only some seconds later.
+const RELOAD: &str = "SYSTEM RELOAD FUNCTIONS";
+
+fn xml_path(args: &Args, source: &str) -> PathBuf {
+    args.functions_dir.join(format!("{}{source}{}", XML_NAME.0, XML_NAME.1))
+}
+
+/// Gives the SQL that is left to run.
+fn install(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
+    // Whatever can be refused is refused before the first change.
+    let all: Vec<String> = config.source_names().map(str::to_owned).collect();
+    let names = if args.sources.is_empty() { &all } else { &args.sources };
+    ensure!(!names.is_empty(), "{} has no source: `clickwit init` adds one", config.path.display());
+    let sources = names.iter().map(|name| config.source(name)).collect::<Result<Vec<_>>>()?;
+    let mut statements = vec![RELOAD.to_owned()];
+    for source in &sources {
+        statements.extend(sql::functions(config, source, args.cluster.as_deref())?.map(|function| function.create));
+    }
+    let account = Account::named(&args.user)?;
+    let folder = &args.functions_dir;
+    ensure!(folder.is_dir(), "{} is no folder: give ClickHouse's own with `--functions-dir`", folder.display());
+    let program = fs_err::read(std::env::current_exe()?.with_file_name(PROGRAM))
+        .with_context(|| format!("`{PROGRAM}` must lie beside `clickwit`"))?;
+
+    files.cache_folder(&config.cache.dir, &account)?;
+    files.log(config, &account)?;
+    files.folder(&args.scripts_dir, &account)?;
+    files.put(&args.scripts_dir.join(PROGRAM), &program, 0o755)?;
+    for source in &sources {
+        files.put(&xml_path(args, &source.name), sql::xml(source, args.pool).as_bytes(), 0o644)?;
+    }
+    if config.path != Path::new(config::DEFAULT_PATH) {
+        eprintln!("ClickHouse must run with {}={}", config::PATH_VARIABLE, config.path.display());
+    }
+    Ok(statements)
+}
+
+/// It goes by the files that are there, so it also finds sources that the configuration no longer has.
+fn undo(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
+    let mut installed = Vec::new();
+    for entry in fs_err::read_dir(&args.functions_dir)? {
+        let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
+        if let Some(source) = name.to_str().and_then(|name| name.strip_prefix(XML_NAME.0)?.strip_suffix(XML_NAME.1))
+            && fs_err::read(path)?.starts_with(XML_MARK.as_bytes())
+        {
+            installed.push(source.to_owned());
+        }
+    }
+    let mut known: Vec<&str> = config.source_names().chain(installed.iter().map(String::as_str)).collect();
+    known.sort_unstable();
+    known.dedup();
+    for name in &args.sources {
+        ensure!(known.contains(&name.as_str()), "no source `{name}` is configured or installed");
+    }
+    known.retain(|name| args.sources.is_empty() || args.sources.iter().any(|given| given == name));
+
+    let on_cluster = args.cluster.as_ref().map(|name| format!(" ON CLUSTER {}", identifier(name))).unwrap_or_default();
+    let mut statements = Vec::new();
+    for name in &known {
+        let names = ["", "_between", "_all"].map(|suffix| identifier(&format!("search_{name}{suffix}")));
+        statements.extend(names.map(|name| format!("DROP FUNCTION IF EXISTS {name}{on_cluster}")));
+        if installed.iter().any(|source| source == name) {
+            files.remove(&xml_path(args, name))?;
+        }
+    }
+    if installed.iter().all(|source| known.contains(&source.as_str())) {
+        files.remove(&args.scripts_dir.join(PROGRAM))?;
+        files.remove_cache(&config.cache.dir)?;
+    }
+    statements.push(RELOAD.to_owned());
+    Ok(statements)
+}

@@ -1,0 +1,112 @@
+"""`clickwit index`: what it takes, what it refuses, and that readers never notice a new build."""
+
+import json
+import os
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from testbed.cluster import Cluster
+from testbed.product import Failure
+
+ROWS = b'{"id":1,"text":"disk full"}\n{"id":"18446744073709551615","text":"disk"}\n{"id":3,"text":"net"}\n'
+FOUND = [1, 2**64 - 1]
+
+
+@pytest.fixture
+def host(host):
+    host.source(engine="tantivy", path="index", ttl="0s")
+    return host
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        ROWS.replace(b"\n", b"\r\n"),
+        b"\xef\xbb\xbf" + ROWS.rstrip(),
+        b"\n \n" + ROWS.replace(b"\n", b" \t\n\n  "),
+        ROWS.replace(b'"18446744073709551615"', b"18446744073709551615").replace(b":1,", b':"1",'),
+    ],
+    ids=["crlf", "bom", "spaces", "quotes"],
+)
+def test_files_as_people_save_them(host, saved):
+    assert host.cli("index", "events", stdin=saved) == "Indexed 3 documents: id (unsigned), text (text)\n"
+    assert host.ids("disk") == FOUND
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"id":4,"text":"cut', "one JSON object per line"),
+        (b"[4]", "one JSON object per line"),
+        (b'{"id":-4}', "-4 is out of the range of UInt64"),
+        (b'{"id":4.5}', "`4.5` is no"),
+        (b'{"id":4,"text":"\xff"}', "not UTF-8"),
+        (b'{"exception":"Code: 241"}', 'ClickHouse broke off the export: "Code: 241'),
+    ],
+)
+def test_a_bad_line_is_named_and_the_old_index_stays(host, tmp_path, line, cause):
+    good, bad = tmp_path / "good.jsonl", tmp_path / "bad.jsonl"
+    good.write_bytes(ROWS)
+    bad.write_bytes(b'{"id":9,"text":"disk"}\n\n' + line)
+    host.cli("index", "events", good)
+    with pytest.raises(Failure, match=f"bad.jsonl, line 3: .*{cause}"):
+        host.cli("index", "events", good, bad)
+    assert host.ids("disk") == FOUND
+    assert os.listdir(host.root / "index") == ["clickwit.index"]
+
+
+def test_only_on_request_does_an_empty_input_empty_the_index(host):
+    with pytest.raises(Failure, match="there is no index"):
+        host.ids("disk")
+    assert "Skipped 1 rows without `id`" in host.cli("index", "events", stdin=ROWS + b'{"text":"disk"}')
+    with pytest.raises(Failure, match="--allow-empty"):
+        host.cli("index", "events")
+    assert host.ids("disk") == FOUND
+    host.cli("index", "events", "--allow-empty")
+    assert host.ids("disk") == []
+
+
+def test_a_keyword_matches_only_as_a_whole(host):
+    host.source(filter="tenant:acme")
+    rows = b'{"id":1,"tenant":"acme","text":"a"}\n{"id":2,"tenant":"acme-labs","text":"a"}'
+    with pytest.raises(Failure, match="no row has the field `tennant`"):
+        host.cli("index", "events", "--keyword", "tennant", stdin=rows)
+    host.cli("index", "events", "--keyword", "tenant", stdin=rows)
+    assert host.ids("a") == [1]
+
+
+def test_readers_get_one_build_or_the_other(host):
+    def build(start):
+        rows = (json.dumps({"id": id, "text": "disk"}) for id in range(start, start + 500))
+        host.cli("index", "events", stdin="\n".join(rows).encode())
+
+    build(0)
+    with ThreadPoolExecutor(1) as pool:
+        builds = [pool.submit(build, start) for start in (500, 1000, 1500)]
+        while not builds[-1].done():
+            found = host.ids("disk")
+            assert found[0] % 500 == 0 and found == list(range(found[0], found[0] + 500))
+    assert [each.result() for each in builds] and host.ids("disk")[0] == 1500
+    assert stat.S_IMODE((host.root / "index/clickwit.index").stat().st_mode) == 0o644
+
+
+def test_what_clickhouse_exports_is_read(host, tmp_path):
+    select = """SELECT toUUID(concat('00000000-0000-0000-0000-00000000000', toString(number))) AS id,
+        toDateTime(1000 + number, 'UTC') AS seconds, toDateTime64(1000.5 + number, 9, 'UTC') AS nanos,
+        number - 2 AS signed, map('k', 'v') AS labels, ['a/b'] AS tags FROM numbers(4) FORMAT JSONEachRow"""
+    forms = [{}, {"date_time_output_format": "iso", "output_format_json_quote_64bit_integers": 1}]
+    with Cluster(tmp_path, [1]) as cluster:
+        exports = [cluster.query(select, **settings).encode() for settings in forms]
+        stamps = cluster.query(select, date_time_output_format="unix_timestamp").encode()
+    for export, time_field in [
+        (exports[0], "seconds"),
+        (exports[0], "nanos"),
+        (exports[1], "nanos"),
+        (stamps, "nanos"),
+    ]:
+        host.source(id_type="UUID", time_field=time_field)
+        assert ("as UTC" in host.cli("index", "events", stdin=export)) == (export == exports[0])
+        found = host.ids("signed:<1 AND labels.k:v AND b", since=1001, until=1004)
+        assert [id[-1] for id in found] == ["1", "2"]
