@@ -1,6 +1,6 @@
 PYTHON := .venv/bin/python
 
-.PHONY: test lint bench
+.PHONY: test lint bench demo dist
 
 test: .venv/ready
 	cargo test --locked
@@ -11,6 +11,15 @@ test: .venv/ready
 bench: .venv/ready
 	cargo build --locked --release
 	CLICKWIT_PROGRAMS=$(CURDIR)/target/release $(PYTHON) -m benches $(ONLY)
+
+# `make demo FILE=notes.txt QUERY="disk AND full"` searches the lines of a file of your own.
+demo: .venv/ready
+	cargo build --locked --release
+	CLICKWIT_PROGRAMS=$(CURDIR)/target/release $(PYTHON) -m testbed.demo
+
+dist:
+	cargo build --locked --release
+	packaging/dist.sh target/release dist
 
 lint: .venv/ready
 	cargo fmt --check
