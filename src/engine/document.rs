@@ -8,6 +8,7 @@ use serde::de::{self, Deserialize, Deserializer};
 
 use super::{Batch, Ranking, Search};
 use crate::id::Value;
+use crate::window::Window;
 
 /// A field's value. It is never a float, so an id cannot have been rounded on its way here.
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +86,13 @@ impl<'a> Document<'a> {
         Ok(())
     }
 
+    /// Forgets the ids if the match has times, and none of them in `window`.
+    pub(super) fn confine(&mut self, window: Window) {
+        if !self.times.is_empty() && !self.times.iter().any(|&time| window.contains(time)) {
+            self.ids.clear();
+        }
+    }
+
     /// Moves each combination of id, key and time into `batch`.
     #[inline]
     pub(super) fn drain_into(&mut self, batch: &mut Batch, search: &Search) -> Result<()> {
@@ -117,6 +125,7 @@ impl<'a> Document<'a> {
         }
         self.ids.clear();
         self.keys.clear();
+        self.times.clear();
         Ok(())
     }
 }

@@ -52,7 +52,7 @@ impl Connection {
     pub(super) fn open(settings: &Settings, deadline: Deadline) -> Result<Self> {
         let url = settings.url()?;
         let timeout = deadline.remaining()?.min(CONNECT_TIMEOUT);
-        let inner = client(settings)?.get_connection_with_timeout(timeout);
+        let inner = client(settings)?.get_connection_with_timeout(timeout).map_err(Fault);
         let inner = inner.with_context(|| format!("cannot connect to {url}"))?;
         let mut connection = Self { inner, deadline, release: Release(0) };
         let greeting = connection.call(redis::cmd("HELLO").arg(3)).with_context(|| format!("greeting {url}"))?;
@@ -73,7 +73,7 @@ impl Connection {
         self.inner.set_write_timeout(left)?;
         self.inner.set_read_timeout(left)?;
         command.query(&mut self.inner).map_err(|error: RedisError| match self.deadline.remaining() {
-            Ok(_) => anyhow!(error),
+            Ok(_) => anyhow!(Fault(error)),
             Err(late) => late.context("Redis is too slow"),
         })
     }
@@ -91,13 +91,28 @@ fn client(settings: &Settings) -> Result<Client> {
     Client::build_with_tls(info, certificates).with_context(|| format!("`ca_file` {}", path.display()))
 }
 
+/// A `RedisError` repeats its cause in its own message, so this hides the cause.
+#[derive(Debug)]
+struct Fault(RedisError);
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (self.0.code(), self.0.detail()) {
+            (Some(code), Some(detail)) => write!(f, "{code} {detail}"),
+            _ => self.0.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
 /// Whether `error` is the server's own reply to a command.
 pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<RedisError>().is_some_and(|error| error.code().is_some())
+    error.downcast_ref().is_some_and(|Fault(error)| error.code().is_some())
 }
 
 /// A connection that failed or broke, or a server that is starting or busy.
 pub(super) fn may_pass(error: &anyhow::Error) -> bool {
-    let passes = |error: &RedisError| error.is_io_error() || matches!(error.code(), Some("LOADING" | "BUSY"));
+    let passes = |Fault(error): &Fault| error.is_io_error() || matches!(error.code(), Some("LOADING" | "BUSY"));
     error.downcast_ref().is_some_and(passes)
 }

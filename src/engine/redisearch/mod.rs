@@ -17,6 +17,7 @@ use super::{Batch, Description, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::http;
 use crate::id::IdType;
+use crate::window::Window;
 
 const SECOND: &str = "clickwit_second";
 
@@ -49,8 +50,9 @@ impl<'a> Redisearch<'a> {
         let time = time.map(|name| schema.attribute(name, &["NUMERIC"]).context(format!("the time field `{name}`")));
         let time = time.transpose()?;
         let mut columns = schema.columns(self.settings, connection.release)?;
-        columns.extend(time.filter(|_| search.step.is_some()).map(|time| schema.column(Role::Time, time)));
-        let query = query::build(self.settings, search, &schema, time)?;
+        let reads_time = search.step.is_some() || connection.release.is_first_generation();
+        columns.extend(time.filter(|_| reads_time).map(|time| schema.column(Role::Time, time)));
+        let query = query::build(self.settings, search, &schema, time, connection.release)?;
         let mut plan = Plan { engine: self, connection, schema, query, columns };
         Ok((plan.query == search.query || plan.has_terms(search.query)?).then_some(plan))
     }
@@ -61,7 +63,7 @@ impl Engine for Redisearch<'_> {
         self.run(search, |mut plan| {
             let mut batch = Batch::new(self.settings);
             let mut deliver = |columns: &[Column], rows: &[Row]| {
-                each(columns, rows, |document, _| document.drain_into(&mut batch, search))?;
+                each(columns, rows, search.window, |document, _| document.drain_into(&mut batch, search))?;
                 batch.flush(sink)
             };
             if plan.connection.release.is_first_generation() && plan.columns.iter().any(|column| column.name == KEY) {
@@ -73,7 +75,7 @@ impl Engine for Redisearch<'_> {
                 request.arg(if plan.schema.is_json && name != KEY { name.clone() } else { format!("@{name}") });
             }
             // The server prints 12 digits of a number, which would round the end of a second into the next.
-            if let Some(time) = plan.columns.last_mut().filter(|_| search.step.is_some() && !plan.schema.is_json) {
+            if let Some(time) = plan.columns.last_mut().filter(|last| last.role == Role::Time && !plan.schema.is_json) {
                 request.arg(&["APPLY", &format!("floor(@{})", time.name), "AS", SECOND]);
                 *time = Column::plain(Role::Time, SECOND);
             }
@@ -85,7 +87,7 @@ impl Engine for Redisearch<'_> {
         // The server breaks ties by the order in which it took the documents, which is the same each time.
         self.run(search, |mut plan| {
             plan.sorted(ranking.wanted(), |columns, rows| {
-                each(columns, rows, |document, row| {
+                each(columns, rows, search.window, |document, row| {
                     document.rank_in(ranking, row.score.context("a match came without a score")? as f32)
                 })?;
                 Ok(ranking.wanted())
@@ -105,10 +107,16 @@ impl Engine for Redisearch<'_> {
     }
 }
 
-fn each(columns: &[Column], rows: &[Row], mut take: impl FnMut(&mut Document, &Row) -> Result<()>) -> Result<()> {
+fn each(
+    columns: &[Column],
+    rows: &[Row],
+    window: Window,
+    mut take: impl FnMut(&mut Document, &Row) -> Result<()>,
+) -> Result<()> {
     let mut document = Document::default();
     rows.iter().try_for_each(|row| {
         columns.iter().try_for_each(|column| column.read(row, &mut document))?;
+        document.confine(window);
         take(&mut document, row)
     })
 }

@@ -10,12 +10,20 @@ use crate::engine::{Search, Settings};
 ///
 /// Unless the result is the text itself, the server must have parsed that text alone before the result is used:
 /// `a) | (b` would leave its parentheses, and only the server knows which of them a dialect takes as quoted.
-pub(super) fn build(settings: &Settings, search: &Search, schema: &Schema, time: Option<&Attribute>) -> Result<String> {
+pub(super) fn build(
+    settings: &Settings,
+    search: &Search,
+    schema: &Schema,
+    time: Option<&Attribute>,
+    release: Release,
+) -> Result<String> {
     let mut terms = Vec::new();
     terms.extend(settings.filter.iter().filter(|filter| !is_everything(filter)).map(|filter| format!("({filter})")));
     if let Some(time) = time {
         let since = search.window.start().map_or("-inf".to_owned(), |since| since.to_string());
-        let until = search.window.end().map_or("+inf".to_owned(), |until| format!("({until}"));
+        // 1.x may index the last hundredth of a second as the next second, so its rows are tested once more.
+        let exclusive = if release.is_first_generation() { "" } else { "(" };
+        let until = search.window.end().map_or("+inf".to_owned(), |until| format!("{exclusive}{until}"));
         terms.push(format!("@{}:[{since} {until}]", escape(&time.name)));
     }
     if is_everything(search.query) {

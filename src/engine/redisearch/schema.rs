@@ -32,7 +32,7 @@ pub(super) struct Attribute {
 
 /// A value that is read from each match.
 pub(super) struct Column {
-    role: Role,
+    pub(super) role: Role,
     /// What the request and the reply call it.
     pub(super) name: String,
     pub(super) kind: String,
