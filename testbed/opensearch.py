@@ -38,7 +38,7 @@ def link_or_copy(source: str, target: str) -> None:
 class OpenSearch:
     """One node with an empty data folder. A `brief` one starts sooner, but never reaches Java's full speed."""
 
-    def __init__(self, scripts: bool = True, heap: str = "1g", brief: bool = True) -> None:
+    def __init__(self, heap: str = "1g", brief: bool = True) -> None:
         # It does not start on the JDK that comes by default.
         prefix = packages.conda("opensearch=2.19.1", "openjdk=21")
         # The package lacks this folder, and the server insists on it.
@@ -46,7 +46,7 @@ class OpenSearch:
         [self.port] = free_ports(1)
         self.url = f"http://127.0.0.1:{self.port}"
         self.root = Path(tempfile.mkdtemp(prefix="clickwit-opensearch-"))
-        self._configure(prefix, {} if scripts else {"script.allowed_types": "none"})
+        self._configure(prefix)
 
         user: dict[str, Any] = {}
         if os.geteuid() == 0:
@@ -74,14 +74,14 @@ class OpenSearch:
             self.stop()
             raise
 
-    def _configure(self, prefix: Path, settings: Mapping[str, object]) -> None:
+    def _configure(self, prefix: Path) -> None:
         config = shutil.copytree(prefix / "libexec/opensearch/config", self.root / "config")
         (self.root / "tmp").mkdir()
         options = config / "jvm.options"
         # These options write below the installation.
         options.write_text(re.sub(r".*(-Xlog:gc|HeapDump|ErrorFile).*", "", options.read_text()))
         places = {"http.port": self.port, "path.data": f"{self.root}/data", "path.logs": f"{self.root}/logs"}
-        (config / "opensearch.yml").write_text(json.dumps({**SETTINGS, **places, **settings}))
+        (config / "opensearch.yml").write_text(json.dumps(SETTINGS | places))
 
     def _await(self) -> None:
         deadline = time.monotonic() + 300

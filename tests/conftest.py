@@ -1,5 +1,6 @@
 import pytest
 
+from testbed.engines import Engines
 from testbed.product import Host
 from testbed.ready import ReadyEngine
 
@@ -16,3 +17,9 @@ def ready(tmp_path, host):
         engine.answer("q", reversed(range(3000)))
         engine.serve(host)
         yield engine
+
+
+@pytest.fixture(scope="session")
+def engines(tmp_path_factory):
+    with Engines(tmp_path_factory.mktemp("engines")) as engines:
+        yield engines
