@@ -161,7 +161,8 @@ impl Call {
         let answer = match self.fresh(&self.plan().want) {
             Some(answer) => answer,
             None => {
-                let streams = out.streams() && !self.shape().ranked;
+                // Ids of a fill that then fails must not be mixed with the stale answer that stands in for it.
+                let streams = out.streams() && !self.shape().ranked && self.request.freshness.stale.is_zero();
                 if streams && self.request.shard == 0 && self.host.bridges.is_some() && out.may_go_unread() {
                     // Every id would cross the network, so first see with one of them whether anybody reads.
                     let first = self.supervise(out, &mut sent, |call| call.peek(Extent::First))?;

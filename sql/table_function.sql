@@ -1,0 +1,16 @@
+-- The table function needs no XML and no SQL function, and streams. It has no guard: use it only on the table that
+-- the source describes. Native checks types, brings a failure's cause to the error, and lets a query be cancelled.
+SELECT count()
+FROM events
+WHERE id IN (
+    SELECT id FROM executable('clickwit-udf events --format Native', Native, 'id UInt64',
+        (SELECT 'disk AND error', shardNum()),
+        SETTINGS check_exit_code = 1, command_read_timeout = 310000));
+
+-- RowBinary has no types, so the structure must be exactly the source's `id_type`.
+SELECT count()
+FROM events
+WHERE id IN (
+    SELECT id FROM executable('clickwit-udf events', RowBinary, 'id UInt64',
+        (SELECT 'disk AND error', shardNum()),
+        SETTINGS check_exit_code = 1, command_read_timeout = 310000));

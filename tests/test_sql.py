@@ -1,0 +1,234 @@
+"""The SQL forms, on a real cluster of three nodes that share one host's cache."""
+
+import re
+
+import pytest
+
+from testbed import ROOT
+from testbed.deployment import Deployment, literal, statements
+from testbed.product import Host
+from testbed.quickwit import StandIn, field, index_config
+
+WEIGHTS = [1, 2, 1]
+ROWS, MATCHES = 3000, 300
+T0 = 1_767_225_600
+GUARD = "a row is not on the shard where source events places it"
+SETTINGS = "SETTINGS check_exit_code = 1, command_read_timeout = 310000"
+
+
+def table_function(request="'error', shardNum()", form="Native", source="events", id_type="UInt64"):
+    call = f"'clickwit-udf {source} --format {form}', {form}, 'id {id_type}', (SELECT {request}), {SETTINGS}"
+    return f"(SELECT id FROM executable({call}))"
+
+
+FORMS = {
+    "function": "search_events(id, 'error')",
+    "pooled": "search_pooled(id, 'error')",
+    "all": "search_events_all(id, 'error')",
+    "Native": f"id IN {table_function()}",
+    "RowBinary": f"id IN {table_function(form='RowBinary')}",
+}
+
+
+@pytest.fixture(scope="module")
+def quickwit():
+    with StandIn("0.9.0") as engine:
+        engine.create_index(index_config("events", [field("user_id", "u64")]))
+        body = {0: "disk error", 1: "spam"}
+        rows = ({"id": n, "ts": T0 + n, "user_id": n % 37, "body": body.get(n % 10, "fine")} for n in range(ROWS))
+        engine.ingest("events", rows)
+        yield engine
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, quickwit):
+    """`events` is sharded by its id. `by_user` and `anywhere` have the same rows, sharded otherwise."""
+    root = tmp_path_factory.mktemp("sql")
+    host = Host(root / "host")
+    host.set("cache", ttl="1h")
+    source = quickwit.source("events") | {"shard_weights": WEIGHTS}
+    host.source("events", **source, sharding_key="cityHash64(id)")
+    host.source("pooled", **source, sharding_key="cityHash64(id)")
+    host.source("anywhere", **source, sharding_key="rand()")
+    user = {"name": "user_id", "type": "UInt64"}
+    host.source("by_user", **source, sharding_key="cityHash64(user_id)", sharding_field=user)
+    with Deployment(root, WEIGHTS, [host]) as cluster:
+        for table, key in [("events", "cityHash64(id)"), ("by_user", "cityHash64(user_id)"), ("anywhere", "rand()")]:
+            cluster.table(table, "id UInt64, ts DateTime, user_id UInt64", key)
+            cluster.everywhere(f"ALTER TABLE {table}_local MODIFY SETTING index_granularity_bytes = 1024")
+            cluster.insert(table, f"SELECT number, {T0} + number, number % 37 FROM numbers({ROWS})")
+            cluster.install(table)
+        cluster.install("pooled", pooled=True)
+        cluster.everywhere("CREATE VIEW events_view AS SELECT * FROM events")
+        yield cluster
+
+
+def cold(cluster, quickwit):
+    cluster.hosts[0].cli("cache", "clear")
+    quickwit.reset_counts()
+
+
+@pytest.mark.parametrize("local_first", [0, 1])
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_finds_every_row_with_one_search(cluster, quickwit, form, local_first):
+    cold(cluster, quickwit)
+    for node in range(3):
+        sql = f"SELECT count(), sum(id) FROM events WHERE {FORMS[form]}"
+        assert cluster.query(sql, node, prefer_localhost_replica=local_first) == f"{MATCHES}\t{sum(range(0, ROWS, 10))}"
+    assert (quickwit.searches, quickwit.ids_returned) == (1, MATCHES)
+
+
+@pytest.mark.parametrize("form", ["function", "Native", "RowBinary"])
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT count() FROM events WHERE NOT ({})", ROWS - MATCHES),
+        ("SELECT count() FROM events WHERE id = 1 OR {}", MATCHES + 1),
+        ("SELECT count() FROM events PREWHERE {}", MATCHES),
+        ("SELECT count() FROM events_view WHERE {}", MATCHES),
+        ("SELECT count() FROM (SELECT id FROM events) WHERE {}", MATCHES),
+        ("WITH found AS (SELECT id FROM events WHERE {}) SELECT count() FROM found", MATCHES),
+        ("SELECT count() FROM events WHERE {} SETTINGS prefer_global_in_and_join = 1", MATCHES),
+        ("SELECT count() FROM events WHERE id IN (10, 11) AND {} SETTINGS optimize_skip_unused_shards = 1", 1),
+        ("SELECT count() FROM (SELECT * FROM events WHERE {}) a JOIN by_user b ON a.id = b.id", MATCHES),
+        ("SELECT count() FROM (SELECT number AS id FROM numbers(3000)) WHERE {}", MATCHES),
+    ],
+)
+def test_forms_that_are_right(cluster, form, sql, expected):
+    assert int(cluster.query(sql.format(FORMS[form]))) == expected
+
+
+@pytest.fixture(scope="module")
+def detours(cluster):
+    cluster.everywhere("CREATE TABLE outer AS events ENGINE = Distributed(main, default, by_user, rand())")
+    ports = cluster.query("SELECT port FROM system.clusters WHERE cluster = 'main' ORDER BY shard_num DESC").split()
+    return ",".join(f"127.0.0.1:{port}" for port in ports)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("events_view a JOIN by_user b ON a.id = b.id WHERE {}(a.id, 'error')", MATCHES),
+        ("by_user a GLOBAL JOIN events b ON a.id = b.id WHERE {}(b.id, 'error')", MATCHES),
+        ("by_user WHERE {}(id, 'error')", MATCHES),
+        ("anywhere WHERE {}(id, 'error')", MATCHES),
+        ("merge('^(events|by_user)$') WHERE {}(id, 'error')", 2 * MATCHES),
+        ("remote('REVERSED', default, events_local) WHERE {}(id, 'error')", MATCHES),
+        ("cluster(main, default, by_user_local) WHERE {}(id, 'error')", MATCHES),
+        ("cluster(main, default, events) WHERE {}(id, 'error')", 3 * MATCHES),
+        ("outer WHERE {}(id, 'error')", 3 * MATCHES),
+    ],
+)
+def test_sql_that_would_lose_rows_is_right_or_an_error(cluster, detours, source, expected):
+    sql = "SELECT count() FROM " + source.replace("REVERSED", detours)
+    assert int(cluster.query(sql.format("search_events_all"))) == expected
+    try:
+        found = int(cluster.query(sql.format("search_events")))
+    except RuntimeError as error:
+        assert GUARD in str(error)
+    else:
+        assert found == expected
+
+
+def test_the_table_function_has_no_guard(cluster):
+    assert int(cluster.query(f"SELECT count() FROM by_user WHERE {FORMS['Native']}")) < MATCHES
+
+
+def test_the_guard_cannot_see_a_row_that_the_index_skips(cluster):
+    """The limit that the manual states: one match, on another table, and no row left to test."""
+    cluster.table("sparse", "id UInt64", "0")
+    [shard] = [shard for shard in (1, 2, 3) if 10 in cluster.hosts[0].ids("id:10", shard)]
+    cluster.query("INSERT INTO sparse_local VALUES (10)", shard % 3)
+    assert cluster.query("SELECT count() FROM sparse WHERE search_events(id, 'id:10')") == "0"
+    assert cluster.query("SELECT count() FROM sparse WHERE search_events_all(id, 'id:10')") == "1"
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_primary_index_is_used(cluster, form):
+    sql = f"SELECT sum(user_id) FROM events WHERE {FORMS[form].replace('error', 'id:20')} FORMAT JSON"
+    assert 0 < int(re.search(r'"rows_read": (\d+)', cluster.query(sql))[1]) < ROWS / 5
+
+
+def test_tables_sharded_by_another_column_or_at_random(cluster):
+    assert int(cluster.query("SELECT count() FROM by_user WHERE search_by_user(id, user_id, 'error')")) == MATCHES
+    assert sum(len(cluster.hosts[0].ids("error", shard, source="by_user")) for shard in (1, 2, 3)) == MATCHES
+    assert int(cluster.query("SELECT count() FROM anywhere WHERE search_anywhere(id, 'error')")) == MATCHES
+    with pytest.raises(RuntimeError, match="a row is not on the shard"):
+        cluster.query("SELECT count() FROM events WHERE search_by_user(id, user_id, 'error')")
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "expected"),
+    [
+        (f"toDateTime({T0 + 10})", f"toDateTime({T0 + 40})", 3),
+        (f"{T0 + 10}", f"toInt64({T0 + 41})", 4),
+        (f"toDateTime64({T0 + 10}.5, 3)", f"toDateTime64({T0 + 40}.25, 6, 'Asia/Tokyo')", 4),
+        ("toDate('2026-01-01')", "toDate32('2026-01-02')", MATCHES),
+        ("0", f"toDateTime({T0 + 1}, 'UTC')", 1),
+    ],
+)
+def test_a_window_may_be_of_any_type_of_time(cluster, since, until, expected):
+    request = f"toLowCardinality(toNullable('error')), toNullable(shardNum()), {since}, {until}"
+    for condition in (f"id IN {table_function(request)}", f"search_events_between(id, 'error', {since}, {until})"):
+        assert int(cluster.query(f"SELECT count() FROM events WHERE {condition}", session_timezone="UTC")) == expected
+
+
+@pytest.mark.parametrize("text", ["it's", 'say "hi"', "tab\tnew\nline", "a&b=c#d%20+", "back\\slash", "ошибка 错误 🔥"])
+def test_query_text_reaches_the_engine_as_it_is(cluster, quickwit, text):
+    phrase = '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    for form in ("function", "Native", "RowBinary"):
+        cold(cluster, quickwit)
+        cluster.query(f"SELECT count() FROM events WHERE {FORMS[form].replace(literal('error'), literal(phrase))}")
+        assert any(repr(phrase) in repr(request.body) for request in quickwit.requests)
+
+
+def test_readonly_users_can_call_the_function(cluster):
+    assert int(cluster.query(f"SELECT count() FROM events WHERE {FORMS['function']}", readonly=1)) == MATCHES
+
+
+def test_the_shipped_examples_are_what_clickwit_writes(cluster):
+    def generated(*options):
+        return cluster.hosts[0].cli("--config", ROOT / "udf_configs/clickwit.toml", "sql", "events", *options)
+
+    assert (ROOT / "sql/functions.sql").read_text() == generated()
+    assert (ROOT / "udf_configs/clickwit_events_function.xml").read_text() == generated("--xml")
+
+
+def test_the_shipped_table_functions_and_view(cluster):
+    queries = statements((ROOT / "sql/table_function.sql").read_text())
+    cluster.everywhere(*statements((ROOT / "sql/view.sql").read_text()))
+    queries.append("SELECT count() FROM events WHERE id IN (SELECT id FROM events_matching(q = 'disk AND error'))")
+    assert [int(cluster.query(sql)) for sql in queries] == [MATCHES] * 3
+
+
+def test_the_shipped_delete(cluster):
+    cluster.table("mail", "id UInt64", "cityHash64(id)")
+    cluster.insert("mail", f"SELECT number FROM numbers({ROWS})")
+    for sql in statements((ROOT / "sql/delete.sql").read_text().replace("events_local", "mail_local")):
+        cluster.everywhere(sql)
+    assert cluster.query("SELECT count(), countIf(id % 10 = 1) FROM mail") == f"{ROWS - MATCHES}\t0"
+
+
+@pytest.mark.parametrize(
+    ("id_type", "value", "key"),
+    [
+        ("UInt64", "bitNot(number)", "murmurHash3_64(id)"),
+        ("UInt32", "4294967295 - number", "intHash32(id) % 7"),
+        ("Int64", "150 - number", "id"),
+        ("Int32", "150 - number", "intDiv(id, 3)"),
+        ("UUID", "reinterpretAsUUID(MD5(toString(number)))", "cityHash64(id)"),
+        ("String", "repeat(concat('é', toString(number)), number % 20)", "sipHash64(id)"),
+    ],
+)
+def test_every_id_type_lands_where_distributed_puts_it(cluster, id_type, value, key):
+    host, name = cluster.hosts[0], f"typed_{id_type}"
+    cluster.table(name, f"id {id_type}", key)
+    cluster.insert(name, f"SELECT {value} FROM numbers(300)")
+    host.source(name, engine="tantivy", path=name, id_type=id_type, sharding_key=key, shard_weights=WEIGHTS)
+    host.cli("index", name, stdin=cluster.query(f"SELECT id, 'word' AS body FROM {name} FORMAT JSONEachRow").encode())
+    cluster.install(name)
+    searches = [table_function("'word', shardNum()", form, name, id_type) for form in ("Native", "RowBinary")]
+    for condition in [f"search_{name}(id, 'word')", *(f"id IN {search}" for search in searches)]:
+        assert cluster.query(f"SELECT count() FROM {name} WHERE {condition}") == "300"
+    held = [int(count) for count in cluster.everywhere(f"SELECT uniqExact(id) FROM {name}_local")]
+    assert [len(host.ids("word", shard, source=name)) for shard in (1, 2, 3)] == held
