@@ -42,9 +42,10 @@ class Deployment(Cluster):
         for statement in statements(self.hosts[0].cli("sql", source)):
             self.everywhere(statement)
 
-    def table(self, name: str, columns: str, key: str, order_by: str = "id") -> None:
+    def table(self, name: str, columns: str, key: str, order_by: str = "id", granule: int = 8192) -> None:
         """Makes the Distributed table `name` anew, over `name_local`."""
-        self.everywhere(f"CREATE OR REPLACE TABLE {name}_local ({columns}) ENGINE = MergeTree ORDER BY ({order_by})")
+        engine = f"MergeTree ORDER BY ({order_by}) SETTINGS index_granularity = {granule}"
+        self.everywhere(f"CREATE OR REPLACE TABLE {name}_local ({columns}) ENGINE = {engine}")
         engine = f"Distributed(main, default, {name}_local, {key})"
         self.everywhere(f"CREATE OR REPLACE TABLE {name} AS {name}_local ENGINE = {engine}")
 

@@ -31,6 +31,8 @@ class Host:
         root.mkdir(parents=True, exist_ok=True)
         self.root = root
         self.programs = programs
+        # What the programs are run through, such as `ip netns exec NAME`.
+        self.prefix: list[str] = []
         self.config = root / "clickwit.toml"
         self.cache = root / "cache"
         self.log_file = root / "clickwit.log"
@@ -58,7 +60,7 @@ class Host:
 
     def start(self, program: str, *args: object, **options: Any) -> subprocess.Popen[bytes]:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [str(self.programs / program), *map(str, args)]
+        command = [*self.prefix, str(self.programs / program), *map(str, args)]
         return subprocess.Popen(command, env=os.environ | self.env, **(pipes | options))
 
     def begin(self, request: bytes, *args: object, source: str = "events") -> subprocess.Popen[bytes]:
@@ -69,7 +71,7 @@ class Host:
             return self.start("clickwit-udf", source, *args, stdin=stdin)
 
     def run(self, program: str, *args: object, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-        command = [str(self.programs / program), *map(str, args)]
+        command = [*self.prefix, str(self.programs / program), *map(str, args)]
         return subprocess.run(command, env=os.environ | self.env, input=stdin, capture_output=True, timeout=600)
 
     def cli(self, *args: object, stdin: bytes = b"") -> str:
@@ -105,6 +107,9 @@ class Host:
         """A shard's part of the best `count`, as (id, rank, score) by rank."""
         answer = self.udf(rowbinary.request(query, shard, since, until), source, ["--top", count])
         return sorted(rowbinary.ranked(answer, self.id_type(source)), key=lambda row: row[1])
+
+    def stats(self) -> dict[str, Any]:
+        return dict(json.loads(self.cli("cache", "stats", "--json")))
 
     def entries(self) -> list[Path]:
         return list(self.cache.glob("v1/entries/*"))

@@ -1,6 +1,12 @@
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
 import pytest
 
 from testbed.engines import Engines
+
+from testbed.bridge import Bridge
 from testbed.product import Host
 from testbed.ready import ReadyEngine
 
@@ -23,3 +29,22 @@ def ready(tmp_path, host):
 def engines(tmp_path_factory):
     with Engines(tmp_path_factory.mktemp("engines")) as engines:
         yield engines
+
+@pytest.fixture
+def bridges(tmp_path, host):
+    """Starts a bridge with a cache of its own, on the sources that `host` has at that moment."""
+    with ExitStack() as running:
+
+        def start(*args, **options):
+            own = Host(Path(tempfile.mkdtemp(dir=tmp_path)))
+            for table, keys in host.tables.items():
+                if table not in ("cache", "log"):
+                    own.set(table, **keys)
+            return running.enter_context(Bridge(own, *args, **options))
+
+        yield start
+
+
+@pytest.fixture
+def new_host(tmp_path):
+    return lambda: Host(Path(tempfile.mkdtemp(dir=tmp_path)))

@@ -3,12 +3,12 @@
 import base64
 import os
 import random
-import subprocess
 import uuid
 from array import array
 
 import pytest
 
+from testbed import certificates
 from testbed.product import Failure
 from testbed.quickwit import RELEASES, RealQuickwit, StandIn, field, index_config
 
@@ -328,17 +328,10 @@ def test_credentials_are_sent_and_never_shown(host, keys, headers):
 
 
 def test_https_trusts_a_private_authority_only_if_told_to(host, tmp_path):
-    def certify(name, *options):
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"]
-        command = ["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem", *options]
-        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-
-    certify("ca")
-    extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    certify("server", "-CA", "ca.pem", "-CAkey", "ca.key", *extensions)
-    with StandIn(tls=(tmp_path / "server.pem", tmp_path / "server.key")) as server:
+    authority, certificate, key = certificates.issue(tmp_path)
+    with StandIn(tls=(certificate, key)) as server:
         load(host, server, foxes([1]))
         with pytest.raises(Failure, match="certificate"):
             host.ids("fox")
-        host.source(ca_file=tmp_path / "ca.pem")
+        host.source(ca_file=authority)
         assert host.ids("fox") == [1]

@@ -54,8 +54,7 @@ def cluster(tmp_path_factory, quickwit):
     host.source("by_user", **source, sharding_key="cityHash64(user_id)", sharding_field=user)
     with Deployment(root, WEIGHTS, [host]) as cluster:
         for table, key in [("events", "cityHash64(id)"), ("by_user", "cityHash64(user_id)"), ("anywhere", "rand()")]:
-            cluster.table(table, "id UInt64, ts DateTime, user_id UInt64", key)
-            cluster.everywhere(f"ALTER TABLE {table}_local MODIFY SETTING index_granularity_bytes = 1024")
+            cluster.table(table, "id UInt64, ts DateTime, user_id UInt64", key, granule=64)
             cluster.insert(table, f"SELECT number, {T0} + number, number % 37 FROM numbers({ROWS})")
             cluster.install(table)
         cluster.install("pooled", pooled=True)

@@ -119,7 +119,9 @@ def test_a_failure_shows_under_default_settings_for_any_type(cluster, form, id_t
         cluster.query(f"SELECT count() FROM {table_function(form, source='evnts', id_type=id_type)}")
 
 
-@pytest.mark.parametrize("request_", ["'q', 1, 2", "'q', -1", "'q', NULL", "1, 'q'", "'q' FROM numbers(2)", "'q' WHERE 0"])
+@pytest.mark.parametrize(
+    "request_", ["'q', 1, 2", "'q', -1", "'q', NULL", "1, 'q'", "'q' FROM numbers(2)", "'q' WHERE 0"]
+)
 def test_a_request_of_another_form_fails(cluster, request_):
     with pytest.raises(RuntimeError, match="clickwit: "):
         cluster.query(f"SELECT count() FROM {table_function('Native', request=request_)}")
@@ -168,7 +170,6 @@ def test_fifty_queries_of_each_shipped_form_outlast_a_search_of_30_seconds(clust
     engine.faults.delay = 30
     conditions = [FORMS[form][0] for form in ("function", "pooled", "Native", "RowBinary")]
     with ThreadPoolExecutor(200) as pool:
-        # One node at a time is the initiator of a form, as its limit on concurrent queries asks.
         found = [pool.submit(count, cluster, each, node=n % 3) for each in conditions for n in range(50)]
         assert [each.result() for each in found] == [3000] * 200
-    assert engine.searches <= 3
+    assert engine.searches == 2

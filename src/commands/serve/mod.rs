@@ -139,7 +139,6 @@ async fn listen(address: SocketAddr, bridge: Arc<Bridge>, args: &Args) -> Result
     Record::new(Level::Info, format!("listening on {}", listener.local_addr()?)).write();
     let (mut connections, limit) = (JoinSet::new(), usize::from(args.max_connections));
     loop {
-        bridge.metrics.connections.set(connections.len() as i64);
         let accepted = tokio::select! {
             biased;
             _ = terminate.recv() => break,
@@ -174,6 +173,7 @@ impl Connection {
     }
 
     async fn run(self: Arc<Self>, socket: TcpStream) {
+        self.bridge.metrics.connections.inc();
         let mut socket = Box::pin(tokio_io_timeout::TimeoutWriter::new(socket));
         socket.as_mut().set_timeout_pinned(Some(self.bridge.reader_timeout));
         let mut served = pin!(async {
@@ -184,6 +184,7 @@ impl Connection {
         });
         let end = || *self.end.lock().unwrap();
         while end() > Instant::now() && timeout_at(end(), &mut served).await.is_err() {}
+        self.bridge.metrics.connections.dec();
     }
 
     /// A broken connection is its client's news, not ours.
