@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from testbed.engines import Engines
-
 from testbed.bridge import Bridge
+from testbed.engines import Engines
 from testbed.product import Host
 from testbed.ready import ReadyEngine
 
@@ -29,6 +28,7 @@ def ready(tmp_path, host):
 def engines(tmp_path_factory):
     with Engines(tmp_path_factory.mktemp("engines")) as engines:
         yield engines
+
 
 @pytest.fixture
 def bridges(tmp_path, host):
