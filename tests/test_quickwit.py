@@ -159,6 +159,14 @@ def test_a_window_can_test_another_field_than_the_timestamp(host, quickwit, time
         assert host.ids("fox", 0, T + since, T + until) == [2**60 + n for n in range(101 - until, 101 - since)]
 
 
+@pytest.mark.parametrize("stored", [True, False])
+def test_scrolled_ids_fall_into_their_slices(host, quickwit, stored):
+    fields = [field("id", "array<text>"), field("ts", "datetime", stored=stored)]
+    load(host, quickwit, foxes([letter] for letter in "abcdefg"), fields, id_type="String", time_slice="2s")
+    assert host.ids("fox", 0, T + 1, T + 6) == list("bcdef")
+    assert host.ids("fox", 0, T + 2, T + 4) == list("cd")
+
+
 def test_a_window_needs_a_time_field(host, quickwit):
     load(host, quickwit, foxes([1]), timestamp_field=None)
     with pytest.raises(Failure, match="has no timestamp field"):

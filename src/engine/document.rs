@@ -18,7 +18,7 @@ pub(super) enum Scalar<'a> {
 }
 
 impl Scalar<'_> {
-    fn value(&self) -> Value<'_> {
+    pub(super) fn value(&self) -> Value<'_> {
         match self {
             Self::Int(int) => Value::Int(*int),
             Self::Text(text) => Value::Text(text),

@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 
 use super::Quickwit;
 use super::mapping::Column;
-use super::reply::{Hit, Reply, Scalar, parse};
+use super::reply::{Hit, Reply, parse};
 use super::scope::{Scope, exists};
-use crate::engine::{Batch, Ranking, Sink};
-use crate::id::Value;
+use crate::engine::document::{Document, Role, Scalar};
+use crate::engine::{Batch, Ranking, Search, Sink};
 
 /// The most hits in a reply.
 const PAGE: usize = 10_000;
@@ -31,23 +31,11 @@ fn stored<'a>(hit: &Hit<'a>, column: Option<&Column>) -> Result<Vec<Scalar<'a>>>
     if found.starts_with(b"[") { parse(found) } else { Ok(vec![parse(found)?]) }
 }
 
-/// Calls `take` with each pair of one of `ids` and one of the hit's keys.
-fn pairs(
-    ids: &[Scalar],
-    hit: &Hit,
-    scope: &Scope,
-    mut take: impl FnMut(Value, Option<Value>) -> Result<()>,
-) -> Result<()> {
-    let keys = stored(hit, scope.key)?;
-    let inexact = "Quickwit stores a fraction where an id belongs";
-    for id in ids {
-        let id = id.exact().context(inexact)?;
-        keys.iter().try_for_each(|key| take(id, Some(key.exact().context(inexact)?)))?;
-        if keys.is_empty() {
-            take(id, None)?;
-        }
-    }
-    Ok(())
+fn document<'a>(ids: Vec<Scalar<'a>>, hit: &Hit<'a>, scope: &Scope) -> Result<Document<'a>> {
+    let mut document = Document::default();
+    ids.into_iter().try_for_each(|id| document.add(Role::Id, id))?;
+    stored(hit, scope.key)?.into_iter().try_for_each(|key| document.add(Role::Key, key))?;
+    Ok(document)
 }
 
 fn source_includes(scope: &Scope) -> String {
@@ -71,16 +59,19 @@ impl Quickwit<'_> {
         let parameters = [("scroll", KEEP), ("_source_includes", &source_includes(scope))];
         let first = json!({ "query": scope.query(), "size": PAGE, "track_total_hits": true });
         let mut body = self.elastic(&scope.index.name, &parameters, &first)?;
+        // One slice of a larger search has no step of its own, but its ids still need a time.
+        let search = Search { step: scope.search.step.or(scope.second.map(|_| 1)), ..scope.search };
         let (mut batch, mut seen, mut total) = (Batch::new(self.settings), 0, None);
         loop {
             let Reply::<()> { hits, scroll_id, .. } = Reply::read(&body)?;
             for hit in &hits.hits {
+                let mut document = document(stored(hit, Some(scope.id))?, hit, scope)?;
                 let second = match &stored(hit, time)?[..] {
                     [Scalar::Text(time)] => Some(time.parse::<jiff::Timestamp>()?.as_second()),
-                    _ if time.is_none() => scope.second,
-                    _ => anyhow::bail!("Quickwit sent a document without its time"),
+                    _ => scope.second,
                 };
-                pairs(&stored(hit, Some(scope.id))?, hit, scope, |id, key| batch.push(id, key, second))?;
+                second.map_or(Ok(()), |second| document.add(Role::Time, Scalar::Int(second.into())))?;
+                document.drain_into(&mut batch, &search)?;
             }
             batch.flush(sink)?;
             seen += hits.hits.len() as u64;
@@ -118,7 +109,7 @@ impl Quickwit<'_> {
                 let [score, tie] = hit.sort[..] else { anyhow::bail!("Quickwit sent a hit without its score") };
                 let score: f32 = score.get().parse().context("Quickwit sent a score that is no number")?;
                 let ids = if sorts_by_id { vec![parse(tie.get().as_bytes())?] } else { stored(hit, Some(scope.id))? };
-                pairs(&ids, hit, scope, |id, key| ranking.push(id, key, score))?;
+                document(ids, hit, scope)?.rank_in(ranking, score)?;
                 places.push((score, tie));
             }
             if hits.len() < size || ranking.wanted() == 0 {

@@ -1,18 +1,14 @@
 //! Reading the `_elastic` API's replies, borrowing from their bytes.
 
-use std::borrow::Cow;
-use std::fmt;
-
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use serde::de::{Deserializer, Visitor};
 use serde_json::value::RawValue;
 
-use crate::id::Value;
+use crate::engine::document::Scalar;
 
 /// 0.8 makes a double of each integer in an aggregation, prints it with `.0`, and reads that back as ten times the
 /// integer, divided by ten. Below this size every step is exact.
-pub(super) const EXACT_BELOW: f64 = 9e14;
+pub(super) const EXACT_BELOW: i128 = 900_000_000_000_000;
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     // Checking all the text at once is faster than checking each string.
@@ -68,62 +64,11 @@ impl<'a, Aggregations: Deserialize<'a>> Reply<'a, Aggregations> {
     }
 }
 
-/// A bucket's key, or a value in a document.
-pub(super) enum Scalar<'a> {
-    Unsigned(u64),
-    Signed(i64),
-    Double(f64),
-    Text(Cow<'a, str>),
-}
-
-impl Scalar<'_> {
-    /// `None` for a double that may have been rounded.
-    pub(super) fn exact(&self) -> Option<Value<'_>> {
-        match *self {
-            Self::Unsigned(number) => Some(Value::Int(number.into())),
-            Self::Signed(number) => Some(Value::Int(number.into())),
-            Self::Double(number) => {
-                (number.abs() < EXACT_BELOW && number.fract() == 0.0).then_some(Value::Int((number as i64).into()))
-            }
-            Self::Text(ref text) => Some(Value::Text(text)),
-        }
-    }
-}
-
-// An untagged enum would buffer each value and try the variants in turn.
-impl<'de: 'a, 'a> Deserialize<'de> for Scalar<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyScalar)
-    }
-}
-
-struct AnyScalar;
-
-impl<'de> Visitor<'de> for AnyScalar {
-    type Value = Scalar<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a number or a text")
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
-        Ok(Scalar::Unsigned(number))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Self::Value, E> {
-        Ok(Scalar::Signed(number))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<Self::Value, E> {
-        Ok(Scalar::Double(number))
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
-        Ok(Scalar::Text(text.into()))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Scalar::Text(text.to_owned().into()))
+/// The value of a bucket's key. `None` for a double that may have been rounded.
+pub(super) fn exact(key: &RawValue) -> Option<Scalar<'_>> {
+    match key.get().strip_suffix(".0") {
+        Some(digits) => digits.parse().ok().filter(|int: &i128| int.abs() < EXACT_BELOW).map(Scalar::Int),
+        None => serde_json::from_str(key.get()).ok(),
     }
 }
 
@@ -133,11 +78,13 @@ mod tests {
 
     #[test]
     fn a_key_is_exact_or_refused() {
-        let keys = br#"[18446744073709551615, -9007199254740993, 899999999999999.0, "a\"b", 9007199254740992.0, 0.5]"#;
-        let keys: Vec<Scalar> = parse(keys).unwrap();
-        let exact: Vec<_> = keys.iter().map_while(|key| Some(key.exact()?.to_string())).collect();
-        assert_eq!(exact, ["18446744073709551615", "-9007199254740993", "899999999999999", "a\"b"]);
-        assert_eq!(keys[5].exact(), None);
+        let read = |key: &str| Some(exact(parse(key.as_bytes()).unwrap())?.value().to_string());
+        let whole = ["18446744073709551615", "-9007199254740993", "899999999999999.0", r#""a\"b.0""#].map(read);
+        assert_eq!(
+            whole.map(Option::unwrap),
+            ["18446744073709551615", "-9007199254740993", "899999999999999", "a\"b.0"]
+        );
+        assert_eq!(["9007199254740992.0", "-9.2e+18", "0.5"].map(read), [None, None, None]);
     }
 
     #[test]

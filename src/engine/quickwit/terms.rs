@@ -2,13 +2,14 @@
 //!
 //! A range is done when a reply says that it left nothing out. One that does not fit is cut again.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::cuts::Mark;
 use super::mapping::{Column, Kind};
-use super::reply::{EXACT_BELOW, Reply, Scalar};
+use super::reply::{EXACT_BELOW, Reply, exact};
 use super::scope::Scope;
 use super::{PARALLEL, Quickwit};
 use crate::engine::{Batch, Sink};
@@ -63,20 +64,20 @@ struct Buckets<'a> {
 #[derive(Deserialize)]
 struct Bucket<'a> {
     #[serde(borrow)]
-    key: Scalar<'a>,
+    key: &'a RawValue,
     by: Option<Box<Buckets<'a>>>,
 }
 
 /// What the buckets of one depth group by.
 #[derive(Clone, Copy)]
 enum Level<'a> {
-    Time(&'a Column, u32),
+    Time { time: &'a Column, step: u32, since: u32 },
     Key(&'a Column),
     Id,
 }
 
 /// How the request for a range ended.
-#[derive(PartialEq, PartialOrd, Eq, Ord)]
+#[derive(PartialEq)]
 enum Page {
     Whole,
     TooLarge,
@@ -86,7 +87,7 @@ enum Page {
 impl Survey {
     /// For integer ids on 0.8: whether aggregations give them unrounded.
     pub(super) fn has_exact_terms(&self) -> bool {
-        let is_small = |mark: &Mark| matches!(mark, Mark::Number(number) if (number.abs() as f64) < EXACT_BELOW);
+        let is_small = |mark: &Mark| matches!(mark, Mark::Number(number) if number.abs() < EXACT_BELOW);
         self.extent.as_ref().is_none_or(|(least, greatest)| is_small(least) && is_small(greatest))
     }
 }
@@ -94,7 +95,7 @@ impl Survey {
 impl Extreme<'_> {
     fn mark(&self, kind: Kind) -> Option<Mark> {
         Some(match kind {
-            Kind::Text => Mark::Text(self.buckets.first()?.key.exact()?.to_string()),
+            Kind::Text => Mark::Text(exact(self.buckets.first()?.key)?.value().to_string()),
             Kind::Time => Mark::Number((self.value? / 1e9).floor() as i128),
             // Rounding may have carried it past its type's range, where these casts stop.
             Kind::Signed => Mark::Number((self.value? as i64).into()),
@@ -104,34 +105,26 @@ impl Extreme<'_> {
 }
 
 impl Buckets<'_> {
-    fn judge(&self) -> Page {
-        let judge = |bucket: &Bucket| match (bucket.key.exact(), &bucket.by) {
-            (None, _) => Page::Rounded,
-            (_, inner) => inner.as_ref().map_or(Page::Whole, |inner| inner.judge()),
-        };
-        let own = if self.sum_other_doc_count > 0 { Page::TooLarge } else { Page::Whole };
-        self.buckets.iter().map(judge).fold(own, Page::max)
-    }
-
-    fn push(
-        &self,
-        levels: &[Level],
-        key: Option<Value>,
-        time: Option<i64>,
-        since: i64,
-        batch: &mut Batch,
-    ) -> Result<()> {
+    /// Adds the ids to `batch`, and stops at the first sign that they are not all, or not exact.
+    fn push(&self, levels: &[Level], key: Option<Value>, time: Option<i64>, batch: &mut Batch) -> Result<Page> {
+        if self.sum_other_doc_count > 0 {
+            return Ok(Page::TooLarge);
+        }
         for bucket in &self.buckets {
-            match (levels[0], bucket.key.exact(), &bucket.by) {
-                (Level::Id, Some(id), _) => batch.push(id, key, time)?,
-                (Level::Key(_), key, Some(inner)) => inner.push(&levels[1..], key, time, since, batch)?,
-                (Level::Time(..), Some(Value::Int(millis)), Some(inner)) => {
-                    inner.push(&levels[1..], key, Some(since.max(millis as i64 / 1000)), since, batch)?;
+            let Some(found) = exact(bucket.key) else { return Ok(Page::Rounded) };
+            let page = match (levels[0], found.value(), &bucket.by) {
+                (Level::Id, id, _) => batch.push(id, key, time).map(|()| Page::Whole),
+                (Level::Key(_), key, Some(inner)) => inner.push(&levels[1..], Some(key), time, batch),
+                (Level::Time { since, .. }, Value::Int(millis), Some(inner)) => {
+                    inner.push(&levels[1..], key, Some((millis as i64 / 1000).max(since.into())), batch)
                 }
-                _ => anyhow::bail!("Quickwit's aggregation is not nested as it was asked to be"),
+                _ => bail!("Quickwit's aggregation is not nested as it was asked to be"),
+            }?;
+            if page != Page::Whole {
+                return Ok(page);
             }
         }
-        Ok(())
+        Ok(Page::Whole)
     }
 }
 
@@ -176,14 +169,15 @@ impl Quickwit<'_> {
     }
 
     fn page(&self, scope: &Scope, sink: &Sink) -> Result<Page> {
-        let by_time = scope.time.zip(scope.search.step).map(|(time, step)| Level::Time(time, step));
+        let since = scope.search.window.since;
+        let by_time = scope.time.zip(scope.search.step).map(|(time, step)| Level::Time { time, step, since });
         let levels: Vec<Level> = [by_time, scope.key.map(Level::Key), Some(Level::Id)].into_iter().flatten().collect();
         let terms = |column: &Column| json!({ "terms": { "field": column.name, "size": MAX_BUCKETS } });
         let aggs = levels.iter().rfold(json!({}), |inner, level| {
             let mut by = match *level {
                 Level::Id => return json!({ "by": terms(scope.id) }),
                 Level::Key(key) => terms(key),
-                Level::Time(time, step) => json!({
+                Level::Time { time, step, .. } => json!({
                     "date_histogram": { "field": time.name, "fixed_interval": format!("{step}s"), "min_doc_count": 1 }
                 }),
             };
@@ -200,10 +194,9 @@ impl Quickwit<'_> {
             ensure!(reply.hits.total.value == 0, "Quickwit found matches, but sent no aggregation of them");
             return Ok(Page::Whole);
         };
-        let page = by.judge();
+        let mut batch = Batch::new(self.settings);
+        let page = by.push(&levels, None, scope.second, &mut batch)?;
         if page == Page::Whole {
-            let mut batch = Batch::new(self.settings);
-            by.push(&levels, None, scope.second, scope.search.window.since.into(), &mut batch)?;
             batch.flush(sink)?;
         }
         Ok(page)
