@@ -11,6 +11,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from pathlib import Path
+from typing import Self
 
 # Only this private entry point can listen. It reads ./config.xml, and the sleep keeps the node up for two hours.
 NODE = """
@@ -91,7 +92,7 @@ class Cluster:
             node.kill()
             node.wait()
 
-    def __enter__(self) -> Cluster:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from testbed import ROOT
 from testbed.cluster import Cluster
 from testbed.product import Host
 
@@ -19,6 +21,12 @@ def statements(script: str) -> list[str]:
     """The statements of an SQL file, each of which ends a line with `;`."""
     code = "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("--"))
     return [statement.strip() for statement in (code + "\n").split(";\n") if statement.strip()]
+
+
+def examples(page: str) -> list[str]:
+    """The statements in the SQL blocks of a page of the manual."""
+    blocks = re.findall(r"^```sql\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    return statements("".join(blocks))
 
 
 class Deployment(Cluster):
@@ -52,6 +60,3 @@ class Deployment(Cluster):
     def insert(self, table: str, rows: str, **settings: object) -> None:
         """`rows` is a SELECT, or a FORMAT clause and its data."""
         self.query(f"INSERT INTO {table} {rows}", 0, distributed_foreground_insert=1, **settings)
-
-    def __enter__(self) -> Deployment:
-        return self

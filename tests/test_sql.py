@@ -5,7 +5,7 @@ import re
 import pytest
 
 from testbed import ROOT
-from testbed.deployment import Deployment, literal, statements
+from testbed.deployment import Deployment, examples, literal, statements
 from testbed.product import Host
 from testbed.quickwit import StandIn, field, index_config
 
@@ -198,6 +198,22 @@ def test_the_shipped_table_functions_and_view(cluster):
     cluster.everywhere(*statements((ROOT / "sql/view.sql").read_text()))
     queries.append("SELECT count() FROM events WHERE id IN (SELECT id FROM events_matching(q = 'disk AND error'))")
     assert [int(cluster.query(sql)) for sql in queries] == [MATCHES] * 3
+
+
+def test_the_manuals_queries(cluster):
+    of_user_7 = sum(n % 10 != 1 for n in range(7, ROWS, 37))
+    by_user_id = sum(n % 37 % 10 == 0 for n in range(ROWS))
+    assert [int(cluster.query(sql)) for sql in examples("docs/sql.md")] == [MATCHES, of_user_7, by_user_id, MATCHES]
+    assert [int(cluster.query(sql)) for sql in examples("README.md")] == [MATCHES, 0]
+
+
+@pytest.mark.parametrize("sql", ["SELECT countIf({}) FROM events", "SELECT sum({}) FROM (SELECT * FROM events)"])
+def test_outside_where_the_table_function_works_and_a_function_is_right_or_an_error(cluster, sql):
+    assert int(cluster.query(sql.format(FORMS["Native"]))) == MATCHES
+    try:
+        assert int(cluster.query(sql.format(FORMS["function"]))) == MATCHES
+    except RuntimeError as error:
+        assert "NOT_FOUND_COLUMN_IN_BLOCK" in str(error)
 
 
 def test_the_shipped_delete(cluster):

@@ -9,7 +9,7 @@ import pytest
 
 from testbed import packages, rowbinary
 from testbed.bridge import Bridge
-from testbed.deployment import Deployment
+from testbed.deployment import Deployment, examples
 from testbed.product import Host
 from testbed.ready import ReadyEngine
 
@@ -63,6 +63,9 @@ def test_a_url_query_works_by_changing_only_its_host_and_can_send_the_token(depl
     assert count(f"'http://any:sesame@{bridge.address}{binary}") == 1000
     assert count(f"'{bridge.url}{path}', CSV, 'id UInt64', headers('Authorization' = 'Bearer sesame')") == 1000
     assert engine.searches == 1
+    [example] = examples("docs/bridge.md")
+    example = example.replace("bridge-1:7380", bridge.address).replace("TOKEN", "sesame").replace("=error", "=old")
+    assert cluster.query(example) == "1000"
     with pytest.raises(RuntimeError, match="401"):
         count(f"'{bridge.url}{binary}")
     with pytest.raises(RuntimeError, match="failed to parse"):
