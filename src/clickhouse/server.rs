@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use clickhouse::{Client, RowOwned, RowRead};
 use hyper_util::client::legacy;
 use hyper_util::rt::TokioExecutor;
@@ -43,8 +43,11 @@ impl Server {
         let form = "`--clickhouse` takes http://HOST:PORT or https://HOST:PORT; see `--help` for user and password";
         let url = config::address(address, &["http", "https"]).ok().context(form)?;
         let mut client = match url.scheme() {
-            // The default client insists on the system's certificates, which a small container may lack.
+            // The default client panics without the system's certificates, which a small container may lack.
             "http" => Client::with_http_client(legacy::Client::builder(TokioExecutor::new()).build_http()),
+            _ if rustls_native_certs::load_native_certs().certs.is_empty() => {
+                bail!("no certificate to trust for {url}: install the system's, or name a file in $SSL_CERT_FILE")
+            }
             _ => Client::default(),
         };
         if let Some(user) = &login.clickhouse_user {

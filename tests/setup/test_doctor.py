@@ -125,6 +125,9 @@ def test_the_bridges(site, tmp_path):
 def test_clickhouse_is_out_of_reach(site):
     assert doctor(site, node=f"--clickhouse=http://127.0.0.1:{free_ports(1)[0]}")[0].startswith("ClickHouse: no answer")
     assert "Not enough privileges" in doctor(site, "--clickhouse-user=reader")[0]
+    site.host.env |= {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": str(site.host.cache)}
+    with pytest.raises(Failure, match="no certificate to trust"):
+        site.host.cli("doctor", site.nodes[0].replace("http:", "https:"))
 
 
 def test_a_node_is_down(site, tmp_path):

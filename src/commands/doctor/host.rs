@@ -19,7 +19,9 @@ const SHOWN_FAILURES: usize = 5;
 /// Root becomes the cache's owner here, so that every later check has only the rights that a search has.
 pub(super) fn check(report: &Report, config: &Config, account: Option<&Account>) {
     let (dir, mend) = (&config.cache.dir, "run `clickwit install` as root");
-    let Some(folder) = report.need("cache", mend, fs_err::metadata(dir).map_err(Into::into)) else { return };
+    let Some(folder) = report.need("cache", mend, dir.metadata().with_context(|| dir.display().to_string())) else {
+        return;
+    };
     let admits = |uid: u32, gid: Option<u32>| {
         let is_open = folder.mode() & 0o003 == 0o003 || gid == Some(folder.gid()) && folder.mode() & 0o030 == 0o030;
         uid == 0 || uid == folder.uid() || is_open

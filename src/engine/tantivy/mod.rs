@@ -5,6 +5,7 @@ mod column;
 mod file;
 mod query;
 mod segment;
+mod steady;
 #[cfg(test)]
 mod tests;
 
@@ -89,7 +90,8 @@ impl<'a> Snapshot<'a> {
         }
         let asked = query::parse(search.query, columns, search.fields).context("bad query")?;
         let limits = limits.into_iter().map(|limit| Box::new(ConstScoreQuery::new(limit, 0.0)) as Box<dyn Query>);
-        Ok(BooleanQuery::intersection([asked].into_iter().chain(limits).collect()))
+        let parts = [asked].into_iter().chain(limits);
+        Ok(BooleanQuery::intersection(parts.map(steady::steady).collect()))
     }
 
     /// Runs `job` on each segment's matches, side by side.

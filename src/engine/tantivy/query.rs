@@ -5,8 +5,7 @@
 
 use std::ops::Bound;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use tantivy::Term;
+use anyhow::{Context, Result, anyhow, ensure};
 use tantivy::query::{
     AllQuery, BooleanQuery, BoostQuery, ExistsQuery, Occur, PhraseQuery, Query, RangeQuery, RegexPhraseQuery,
     RegexQuery, TermQuery,
@@ -16,6 +15,7 @@ use tantivy::schema::IndexRecordOption;
 use tantivy::tokenizer::MAX_TOKEN_LEN;
 
 use super::column::{Column, Columns, Kind, words};
+use super::steady::steady;
 
 const MAX_DEPTH: usize = 64;
 
@@ -106,6 +106,7 @@ fn combine(mut parts: Vec<(Occur, Box<dyn Query>)>) -> Part {
         parts.push((Occur::Must, Box::new(AllQuery)));
     }
     let alternatives = parts.iter().any(|(occur, _)| *occur == Occur::Should);
+    let parts = parts.into_iter().map(|(occur, query)| (occur, steady(query))).collect();
     Some(Box::new(BooleanQuery::with_minimum_required_clauses(parts, alternatives.into())))
 }
 
@@ -167,12 +168,9 @@ fn exists(column: Column) -> Result<Part> {
 }
 
 fn range(column: Column, lower: &UserInputBound, upper: &UserInputBound) -> Result<Part> {
-    let term = |text: &str| -> Result<Term> {
-        match &pieces(column, text)?[..] {
-            [piece] => column.term(piece),
-            _ => bail!("the field `{}` is text, so a bound must be one word, which `{text:.80}` is not", column.name),
-        }
-    };
+    // Numbers or times that were indexed as text would be compared word by word, and in the wrong order.
+    ensure!(column.kind != Kind::Text, "the field `{}` is of the kind text, and takes no range", column.name);
+    let term = |text: &str| column.term(text);
     let bound = |bound: &UserInputBound| match bound {
         _ if bound.term_str() == "*" => Ok(Bound::Unbounded),
         UserInputBound::Exclusive(text) => term(text).map(Bound::Excluded),

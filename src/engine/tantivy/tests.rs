@@ -126,6 +126,7 @@ fn a_query_that_would_miss_matches_is_refused() {
         ("(disk", "cannot read `(disk`"),
         ("txet:disk", "no field `txet`; it has host.name, id,"),
         ("user:bob", "of the kind signed, which `bob` is not"),
+        ("level:>a", "takes no range"),
         ("d*sk", "`*` works only at a word's end"),
         ("disk~1", "`~` after a phrase"),
         (" ", "no word to search for"),
@@ -164,6 +165,8 @@ fn each_id_comes_with_each_key() {
         "id_type = 'String'\nsharding_key = 'u'\nshard_weights = [1]\nsharding_field = { name = 'u', type = 'Int32' }";
     let index = indexed(keys, "{\"id\":[\"b\",\"é\"],\"u\":[-1,\"2\"]}\n{\"id\":\"A\"}\n{\"id\":null,\"u\":3}");
     assert_eq!(index.find(search("*")).unwrap(), "A b/2 b/-1 é/2 é/-1");
+    index.build("{\"id\":\"A\",\"u\":null}");
+    assert_eq!(index.find(search("*")).unwrap(), "A");
 }
 
 #[test]
@@ -204,4 +207,42 @@ fn a_damaged_index_or_another_format_is_named() {
     flipped[postings.start + 9] ^= 1;
     std::fs::write(&path, flipped).unwrap();
     assert!(index.engine().describe().unwrap_err().to_string().contains("is damaged"));
+}
+
+/// A query, and which of the 128 documents match it. A document has the word `wN` if its id has the bit N.
+fn random_query(random: &mut fastrand::Rng, depth: u32) -> (String, u128) {
+    if depth == 0 || random.u8(..5) == 0 {
+        let having = |bit: u32| (0..128).filter(|id| id >> bit & 1 == 1).map(|id| 1 << id).sum::<u128>();
+        return match random.u32(..12) {
+            7 => ("*".into(), u128::MAX),
+            8 => ("absent".into(), 0),
+            9 => ("id:<64".into(), u64::MAX.into()),
+            10 => ("\"w1 w2\"".into(), having(1) & having(2)),
+            11 => ("w*".into(), !1),
+            bit => (format!("w{bit}"), having(bit)),
+        };
+    }
+    let [(a, in_a), (b, in_b), (c, in_c)] = [(); 3].map(|()| random_query(random, depth - 1));
+    match random.u8(..7) {
+        0 => (format!("({a} {b})"), in_a & in_b),
+        1 => (format!("({a} OR {b} OR {c})"), in_a | in_b | in_c),
+        2 => (format!("(NOT {a})"), !in_a),
+        3 => (format!("({a} AND NOT {b})"), in_a & !in_b),
+        4 => (format!("({a} OR {b} AND {c})"), in_a | in_b & in_c),
+        5 => (format!("(({a} OR -{b}) -{c})"), (in_a | !in_b) & !in_c),
+        _ => (format!("({a} AND {b} {c})"), in_a & in_b & in_c),
+    }
+}
+
+#[test]
+fn boolean_queries_agree_with_arithmetic() {
+    let words = |id: u32| (0..7).filter(|bit| id >> bit & 1 == 1).map(|bit| format!("w{bit} ")).collect::<String>();
+    let rows: String = (0..128).map(|id| format!("{{\"id\":{id},\"text\":\"{}\"}}\n", words(id))).collect();
+    let (index, mut random) = (indexed("id_type = 'UInt32'", &rows), fastrand::Rng::with_seed(1));
+    for _ in 0..500 {
+        let (query, matching) = random_query(&mut random, 3);
+        let ids: Vec<_> = (0..128).filter(|id| matching >> id & 1 == 1).map(|id| id.to_string()).collect();
+        assert_eq!(index.find(search(&query)).unwrap(), ids.join(" "), "{query}");
+        assert_eq!(index.top(&query, 200).len(), ids.len(), "{query}");
+    }
 }
