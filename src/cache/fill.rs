@@ -52,6 +52,7 @@ impl Cache {
 
     fn lock(&self, key: &Key, path: PathBuf) -> Result<Turn> {
         let file = Arc::new(self.open_or_create(&path)?);
+        let wait = |file, path| Turn::Wait(Waiter { file, path, entry: self.entries_dir().join(key.file_name()) });
         match file.try_lock() {
             Ok(()) if is_named(&file, &path) => {
                 // A filler that died may have left rows in it.
@@ -60,7 +61,8 @@ impl Cache {
                 Ok(Turn::Fill(self.draft(key, scratch, Some(keep_alive(Lock { file, path })))))
             }
             // Its filler finished between our opening and our locking it.
-            Ok(()) | Err(TryLockError::WouldBlock) => Ok(Turn::Wait(Waiter { file, path })),
+            Ok(()) => Ok(file.unlock().map(|()| wait(file, path))?),
+            Err(TryLockError::WouldBlock) => Ok(wait(file, path)),
             Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {}", path.display())),
         }
     }
@@ -181,21 +183,29 @@ impl Cache {
 pub(crate) struct Waiter {
     file: Arc<File>,
     path: PathBuf,
+    /// The name that the file takes when it is whole.
+    entry: PathBuf,
 }
 
 impl Waiter {
     pub(crate) fn wait(self, deadline: Deadline) -> Result<Outcome> {
-        // A lock cannot be waited for with a timeout, so a thread waits for it.
-        let (locked, lock) = mpsc::channel();
-        let file = self.file.clone();
-        std::thread::Builder::new().spawn(move || locked.send(file.lock_shared()))?;
         let last_pulse = || self.file.metadata().and_then(|file| file.modified()).ok();
-        let mut pulse = (last_pulse(), Instant::now());
-        loop {
+        let (mut pulse, mut lock) = ((last_pulse(), Instant::now()), self.queue()?);
+        // A filler may be stopped between its rename and its unlock, and each hit would then pass for its pulse.
+        while !is_named(&self.file, &self.entry) {
             let left = deadline.remaining().context("another process is still running this search")?;
-            if let Ok(result) = lock.recv_timeout(left.min(PULSE)) {
-                result?;
-                break;
+            if let Ok(locked) = lock.recv_timeout(left.min(PULSE)) {
+                let is_vacant = locked.map(|()| is_named(&self.file, &self.path))?;
+                self.file.unlock()?;
+                if !is_vacant {
+                    break;
+                }
+                // Other waiters' shared locks would turn a claim away, and a stopped one keeps its lock.
+                std::thread::sleep(Duration::from_millis(1));
+                if self.file.try_lock().is_ok() {
+                    return Ok(self.file.unlock().map(|()| Outcome::Vacant)?);
+                }
+                lock = self.queue()?;
             }
             if last_pulse() != pulse.0 {
                 pulse = (last_pulse(), Instant::now());
@@ -207,17 +217,17 @@ impl Waiter {
                 return Ok(Outcome::Vacant);
             }
         }
-        let is_vacant = is_named(&self.file, &self.path);
-        self.file.unlock()?;
-        if is_vacant {
-            // Other waiters may still hold their shared locks, which would turn a claim away.
-            std::thread::sleep(Duration::from_millis(1));
-            return Ok(Outcome::Vacant);
-        }
         Ok(match Entry::read(self.file).map_err(anyhow::Error::downcast) {
             Ok(entry) => Outcome::Whole(entry.into()),
             Err(Ok(Failed(message))) => Outcome::Failed(message),
             Err(Err(_)) => Outcome::Unshared,
         })
+    }
+
+    /// Asks for the shared lock. A lock cannot be waited for with a timeout, so a thread waits for it.
+    fn queue(&self) -> Result<mpsc::Receiver<std::io::Result<()>>> {
+        let ((locked, lock), file) = (mpsc::channel(), self.file.clone());
+        std::thread::Builder::new().spawn(move || locked.send(file.lock_shared()))?;
+        Ok(lock)
     }
 }
