@@ -85,6 +85,8 @@ impl Pipe {
             match nix::sys::sendfile::sendfile(out, file, Some(&mut (*start as i64 + done as i64)), len - done) {
                 // Terminals and files opened for appending take no `sendfile`.
                 Err(Errno::EINVAL) => nix::unistd::write(out, &rows.bytes[done..]),
+                // The file was cut at an odd length, which may be the end of a row. One more byte never is.
+                Ok(0) if done % 2 == 1 && done + 1 < len => nix::unistd::write(out, &[0]),
                 sent => sent,
             }
         })
@@ -100,7 +102,7 @@ impl Pipe {
         let mut done = 0;
         while done < len {
             match step(&self.out, done) {
-                Ok(0) => bail!("a cache entry was cut short while it was being sent"),
+                Ok(0) | Err(Errno::EFAULT) => bail!("a cache entry was cut short while it was being sent"),
                 Ok(count) => (done, self.written) = (done + count, self.written + count as u64),
                 Err(Errno::EAGAIN) => self.await_room()?,
                 Err(Errno::EINTR) => {}
