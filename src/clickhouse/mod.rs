@@ -9,6 +9,7 @@ pub(crate) mod native;
 mod pipe;
 pub(crate) mod row_binary;
 pub(crate) mod server;
+pub(crate) mod signals;
 pub(crate) mod sql;
 pub(crate) mod table;
 

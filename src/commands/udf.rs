@@ -13,7 +13,7 @@ use clap::Parser;
 
 use crate::answer::{Call, Host, Output, ReaderLeft};
 use crate::clickhouse::input::{self, MAX_INPUT, Row};
-use crate::clickhouse::{Pipe, function, native, row_binary};
+use crate::clickhouse::{Pipe, function, native, row_binary, signals};
 use crate::config::Config;
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
@@ -79,6 +79,7 @@ impl Udf {
             }
             args => args.map_err(|error| anyhow!("{}", error.render().to_string().trim_start_matches("error: ")))?,
         };
+        signals::announce_death(self.args.format == Format::RowBinary && !self.args.function);
         if self.args.function {
             ensure!(self.args.format == Format::RowBinary, "`--function` speaks only RowBinary");
             return self.answer_chunks();
