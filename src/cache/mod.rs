@@ -13,6 +13,8 @@ mod eviction;
 mod fill;
 mod ledger;
 mod scratch;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
