@@ -1,6 +1,6 @@
 PYTHON := .venv/bin/python
 
-.PHONY: test lint bench demo dist
+.PHONY: faults fuzz test lint bench demo dist
 
 test: .venv/ready
 	cargo test --locked
@@ -20,6 +20,17 @@ demo: .venv/ready
 dist:
 	cargo build --locked --release
 	packaging/dist.sh target/release dist
+
+# The long forms of two of the tests: see docs/testing.md.
+CALLS ?= 100000
+SEED ?= 1
+faults: .venv/ready
+	cargo build --locked --release
+	CLICKWIT_PROGRAMS=$(CURDIR)/target/release $(PYTHON) -m testbed.faults $(CALLS) $(SEED)
+
+ROUNDS ?= 5000000
+fuzz:
+	CLICKWIT_FUZZ_ROUNDS=$(ROUNDS) cargo test --locked --lib
 
 lint: .venv/ready
 	cargo fmt --check
