@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -17,6 +17,7 @@ use super::{Elasticsearch, Extent, Plan, query};
 use crate::engine::document::{Document, Scalar};
 use crate::engine::{Batch, Sink};
 use crate::http::Refusal;
+use crate::id::IdType;
 use crate::parallel;
 
 const THREADS: usize = 4;
@@ -115,10 +116,15 @@ impl Elasticsearch<'_> {
         let reply: Reply<Packed> = accept(&body, point)?;
         let (mut batch, mut read) = (Batch::new(self.settings), 0);
         for Text(text) in reply.aggregations.iter().flat_map(|found| &found.packed.value).flatten() {
-            read += unpack(text, &plan.mapping.columns, |document| {
-                document.drain_into(&mut batch, plan.search)?;
-                if batch.is_full() { batch.flush(sink) } else { Ok(()) }
-            })?;
+            read += match plan.mapping.columns[..] {
+                [Column { form: form @ (Form::Signed | Form::Unsigned), .. }] if !text.contains('-') => {
+                    let (words, count) = unpack_naturals(text)?;
+                    // A `long` that is not negative reads the same either way, and the id's own type is the fastest.
+                    let signed = form == Form::Signed && self.settings.id.id_type == IdType::Int64;
+                    batch.extend_words(&words, signed, None, None).map(|()| count)?
+                }
+                _ => unpack(text, &plan.mapping.columns, |document| document.drain_into(&mut batch, plan.search))?,
+            };
         }
         let total = reply.total()?;
         ensure!(read == total, "the aggregation gave {read} of {total} matches");
@@ -179,7 +185,7 @@ fn aggregation(columns: &[Column]) -> Option<Json> {
         };
         let each = format!("for (int i = 0; i < values.size(); ++i) {{ out.append({value}).append(','); }}");
         let column_code = format!("List values = doc[params.f{place}]; {each}");
-        // Only the id is sure to be mapped wherever there is a match.
+        // Only the id is sure to be mapped wherever there is a match. Painless refuses `if (true)`.
         let condition = if place == 0 { "out != null".to_owned() } else { format!("doc.containsKey(params.f{place})") };
         map += &format!(" if ({condition}) {{ {column_code} }} out.append(';');");
         names.insert(format!("f{place}"), json!(column.name));
@@ -213,6 +219,21 @@ fn unpack<'a>(
         count += 1;
     }
     Ok(count)
+}
+
+/// The usual answer, one column of integers from 0 up, as little-endian words, and the number of its documents.
+fn unpack_naturals(text: &str) -> Result<(Vec<[u8; 8]>, u64)> {
+    let (mut words, mut value, mut count) = (Vec::with_capacity(text.len() / 8), 0u64, 0);
+    for byte in text.bytes() {
+        match byte {
+            // The script printed 64 bits, so nothing wraps.
+            b'0'..=b'9' => value = value.wrapping_mul(10).wrapping_add(u64::from(byte - b'0')),
+            b',' => words.push(std::mem::take(&mut value).to_le_bytes()),
+            b';' => count += 1,
+            _ => bail!("the aggregation's text holds something other than integers"),
+        }
+    }
+    Ok((words, count))
 }
 
 #[inline]
