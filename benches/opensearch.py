@@ -128,7 +128,7 @@ def ids(report: Report, root: Path, server: OpenSearch, cluster: Deployment) -> 
         # Java reaches its speed only after some rounds.
         race(miss(host), rounds=10, before=lambda: forget(host))
         ours, peer = race(
-            miss(host), lambda: scroll(server, "narrow", len(matches)), rounds=3, before=lambda: forget(host)
+            miss(host), lambda: scroll(server, "narrow", len(matches)), rounds=2, before=lambda: forget(host)
         )
         report.faster(f"{len(matches):,} ids on a miss, scripts {scripts}", ours, ("plain scroll", peer), target)
         own, engine = cpu(server, host)

@@ -6,8 +6,9 @@
         host.source(**index.keys)
         index.add([{"id": 2, "body": "late", "ts": 1767225000}])
 
-A document may have `id`, `body` (words), `ts` (Unix seconds, to the millisecond), `user` (a UInt64) and `tenant`
-(a keyword). `id` and `user` may be lists. A query of one word, or of several that must all match, suits every engine.
+A document may have `id`, `body` (words), `title` (words), `ts` (Unix seconds, to the millisecond), `user` (a UInt64)
+and `tenant` (a keyword). `id` and `user` may be lists.
+A query of one word, or of several that must all match, suits every engine.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from testbed.quickwit import StandIn, field, index_config
 from testbed.redis import Redis
 from testbed.relay import Relay, Reply, Request, json_reply
 
-NAMES = ("opensearch", "opensearch-scroll", "redisearch", "quickwit-0.8.2", "quickwit-0.9.0")
+NAMES = ("opensearch", "opensearch-scroll", "redisearch", "quickwit-0.8.2", "quickwit-0.9.0", "tantivy")
 # The time of a document that has none, since Quickwit takes no such document.
 EPOCH = 1767225600
 Document = Mapping[str, Any]
@@ -65,7 +66,7 @@ class OpenSearchIndex(Index):
         self.server, self.name = server, name
         mapped = {"UInt64": "unsigned_long", "UInt32": "long", "Int64": "long", "Int32": "integer"}
         fields = {"id": mapped.get(id_type, "keyword"), "user": "unsigned_long", "tenant": "keyword", "body": "text"}
-        server.create(name, fields | {"ts": "date"}, shards=2, **{"query.default_field": "body"})
+        server.create(name, fields | {"ts": "date", "title": "text"}, shards=2, **{"query.default_field": "body"})
 
     def _add(self, documents: list[Document]) -> None:
         self.server.add(self.name, ({**each, "ts": round(each["ts"] * 1000)} for each in documents))
@@ -75,7 +76,7 @@ class RedisIndex(Index):
     def __init__(self, server: Redis, name: str, id_type: str) -> None:
         super().__init__(id_type, engine="redisearch", url=server.url, index=name)
         self.server, self.name, self.numbers = server, name, itertools.count()
-        schema = "id TAG SEPARATOR | NOINDEX user TAG SEPARATOR | NOINDEX tenant TAG body TEXT ts NUMERIC"
+        schema = "id TAG SEPARATOR | NOINDEX user TAG SEPARATOR | NOINDEX tenant TAG body TEXT title TEXT ts NUMERIC"
         server.call("FT.CREATE", name, "SCHEMA", *schema.split())
 
     def _add(self, documents: list[Document]) -> None:
@@ -99,7 +100,7 @@ class QuickwitIndex(Index):
         self.server, self.name = server, name
         kinds = {"id": {"UIn": "u64", "Int": "i64"}.get(id_type[:3], "text"), "user": "u64", "tenant": "text"}
         fields = [field(key, f"array<{kind}>" if key in lists else kind) for key, kind in kinds.items()]
-        server.create_index(index_config(name, fields))
+        server.create_index(index_config(name, [*fields, {"name": "title", "type": "text"}]))
 
     def _add(self, documents: list[Document]) -> None:
         if documents:

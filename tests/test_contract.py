@@ -1,10 +1,12 @@
 """What every engine must do, seen through `clickwit-udf`."""
 
+import re
 import uuid
 from functools import cache
 
 import pytest
 
+from testbed.bridge import Bridge
 from testbed.engines import EPOCH, NAMES
 from testbed.product import Failure
 
@@ -131,6 +133,24 @@ def test_no_query_lifts_the_filter_or_the_window(host, load):
     assert [found for found, _, _ in host.top("dog", 10, until=EPOCH + 1)] == [1]
     with pytest.raises(Failure):
         host.ids(index.either("fox)", "(dog"))
+
+
+def test_bare_terms_search_the_fields_that_are_asked_for(host, load):
+    load([{"id": 1, "title": "fox", "body": "dog"}, {"id": 2, "title": "dog", "body": "fox"}])
+    with Bridge(host) as bridge:
+        for fields, expected in [("title", [b"1"]), ("body", [b"2"]), ("title,body", [b"1", b"2"])]:
+            found = bridge.get(f"/api/v1/events/search/stream?query=fox&fast_field=id&search_field={fields}")
+            assert sorted(found.split()) == expected
+
+
+def test_the_engine_describes_itself(host, load, engine):
+    load(foxes([1]))
+    host.cache.mkdir(0o700)
+    product = engine.split("-")[0].replace("tantivy", "embedded index")
+    assert re.search(rf"(?i)engine: .*{product}.*, with `id` as \w+", host.cli("doctor", "--local"))
+    host.source(id_field="misspelt")
+    with pytest.raises(Failure):
+        host.cli("doctor", "--local")
 
 
 def test_an_unknown_id_field_is_an_error(host, load):

@@ -133,6 +133,19 @@ def test_the_document_id_can_be_the_id(host, relay):
     assert [found for found, _, _ in host.top("some", 5)] == [found for found, _, _ in host.top("some", 2000)[:5]]
 
 
+@pytest.mark.parametrize(("mapping", "top"), [("long", 2**63), ("unsigned_long", 2**64)])
+def test_packed_integers_are_held_to_the_id_type(host, create, mapping, top):
+    ids = list(range(top - 1500, top))
+    create("a", foxes(ids), FIELDS | {"id": mapping})
+    assert host.ids("fox") == ids
+    host.source(id_type="Int64")
+    if mapping == "long":
+        assert host.ids("fox") == ids
+    else:
+        with pytest.raises(Failure, match="out of the range of Int64"):
+            host.ids("fox")
+
+
 def test_a_pattern_may_span_mappings_and_an_empty_index(host, create):
     create("a", foxes(range(1500)))
     create("b", foxes(range(1500, 3000)), FIELDS | {"id": "long"})
