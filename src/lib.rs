@@ -1,7 +1,6 @@
 //! Full-text search for ClickHouse: one search, and each shard's own ids.
 //!
 //! The product is the two programs; `ARCHITECTURE.md` says how a request travels through these modules.
-#![allow(dead_code)]
 
 mod answer;
 mod bridge;

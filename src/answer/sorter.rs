@@ -53,8 +53,9 @@ impl<'a> Sorter<'a> {
         let buffers = &mut state.buffers[..];
         let before: Vec<usize> = buffers.iter().map(Vec::len).collect();
         match self.id_type.width() {
-            Some(4) => scatter(ids.as_chunks::<4>().0.iter().map(|id| &id[..]), sections, buffers),
-            Some(8) => scatter(ids.as_chunks::<8>().0.iter().map(|id| &id[..]), sections, buffers),
+            Some(4) => scatter(ids.as_chunks::<4>().0.iter(), sections, buffers),
+            Some(8) => scatter(ids.as_chunks::<8>().0.iter(), sections, buffers),
+            Some(16) => scatter(ids.as_chunks::<16>().0.iter(), sections, buffers),
             _ => scatter(self.id_type.split(ids), sections, buffers),
         }
         for (section, (buffer, before)) in buffers.iter().zip(before).enumerate() {
@@ -76,7 +77,7 @@ impl<'a> Sorter<'a> {
         let mut distinct = 0;
         for (buffer, spilled) in state.buffers.iter_mut().zip(&mut state.spilled) {
             if count_now {
-                *buffer = self.sorted(std::mem::take(buffer), &std::mem::take(spilled))?;
+                *buffer = self.sorted(std::mem::take(buffer), &std::mem::take(spilled), Vec::new())?;
                 distinct += self.count(buffer);
                 self.source.check_size(distinct)?;
             } else if buffer.len() >= self.buffer_len && self.has_repeats(buffer) {
@@ -110,11 +111,13 @@ impl<'a> Sorter<'a> {
         spill.as_ref().map_err(|error| anyhow::anyhow!("cannot make a scratch file: {error}"))
     }
 
-    fn sorted(&self, mut ids: Vec<u8>, spilled: &[(u64, usize)]) -> Result<Vec<u8>> {
+    /// The set of a section's ids. Those that were spilled are read into the memory of `spare`.
+    fn sorted(&self, mut ids: Vec<u8>, spilled: &[(u64, usize)], spare: Vec<u8>) -> Result<Vec<u8>> {
         if !spilled.is_empty() {
             // In the order of their arrival, which is often sorted already.
-            let last = ids;
-            ids = Vec::with_capacity(spilled.iter().map(|(_, len)| len).sum::<usize>() + last.len());
+            let last = std::mem::replace(&mut ids, spare);
+            ids.clear();
+            ids.reserve_exact(spilled.iter().map(|(_, len)| len).sum::<usize>() + last.len());
             spilled.iter().try_for_each(|&(offset, len)| anyhow::Ok(self.spill()?.read(offset, len, &mut ids)?))?;
             ids.extend_from_slice(&last);
         }
@@ -127,19 +130,22 @@ impl<'a> Sorter<'a> {
         let mut state = self.state.lock().unwrap();
         let threads = if state.count > 50_000 { 2 } else { 1 };
         let sections = std::mem::take(&mut state.buffers).into_iter().zip(&state.spilled).enumerate();
-        let distinct = AtomicU64::new(0);
+        // Memory that is used again has no page faults.
+        let (distinct, spares) = (AtomicU64::new(0), Mutex::new(Vec::new()));
         parallel::map(threads, sections, |(section, (buffer, spilled))| {
-            let ids = self.sorted(buffer, spilled)?;
+            let spare = spares.lock().unwrap().pop().unwrap_or_default();
+            let ids = self.sorted(buffer, spilled, spare)?;
             let count = self.count(&ids);
             self.source.check_size(distinct.fetch_add(count, Ordering::Relaxed) + count)?;
-            write(section, &ids, count)
+            write(section, &ids, count).inspect(|_| spares.lock().unwrap().push(ids))
         })?;
         Ok(())
     }
 }
 
-fn scatter<'a>(ids: impl Iterator<Item = &'a [u8]>, sections: &[u32], buffers: &mut [Vec<u8>]) {
+/// Generic over the id, so that one of fixed width is copied with a single move.
+fn scatter(ids: impl Iterator<Item = impl AsRef<[u8]>>, sections: &[u32], buffers: &mut [Vec<u8>]) {
     for (id, &section) in ids.zip(sections) {
-        buffers[section as usize].extend_from_slice(id);
+        buffers[section as usize].extend_from_slice(id.as_ref());
     }
 }

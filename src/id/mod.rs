@@ -1,5 +1,6 @@
 //! The six id types, and their one encoding: RowBinary, from the engine's reply to ClickHouse's pipe.
 
+mod radix;
 pub(crate) mod set;
 
 use std::fmt;

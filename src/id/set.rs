@@ -2,22 +2,16 @@
 //!
 //! Ids of a fixed width sort as unsigned little-endian numbers, and Strings by their text.
 
-use bytemuck::Pod;
-
+use super::radix::{self, Word};
 use super::{IdType, text_of};
-
-/// An id of fixed width, at any alignment.
-#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
-#[repr(C, packed)]
-struct Word<T>(T);
 
 /// Evaluates `$body` with `$items` bound to a function from encoded ids to their `(sort key, encoding)` pairs.
 macro_rules! with_items {
     ($id_type:expr, |$items:ident| $body:expr) => {
         match $id_type.width() {
-            Some(4) => with_items!(@ words::<u32>, $items, $body),
-            Some(8) => with_items!(@ words::<u64>, $items, $body),
-            Some(_) => with_items!(@ words::<u128>, $items, $body),
+            Some(4) => with_items!(@ words::<[u8; 4]>, $items, $body),
+            Some(8) => with_items!(@ words::<[u8; 8]>, $items, $body),
+            Some(_) => with_items!(@ words::<[u8; 16]>, $items, $body),
             None => with_items!(@ texts, $items, $body),
         }
     };
@@ -27,8 +21,8 @@ macro_rules! with_items {
     }};
 }
 
-fn words<T: Pod>(ids: &[u8]) -> impl Iterator<Item = (T, &[u8])> {
-    bytemuck::cast_slice::<u8, Word<T>>(ids).iter().map(|word| (word.0, bytemuck::bytes_of(word)))
+fn words<W: Word>(ids: &[u8]) -> impl Iterator<Item = (W::Number, &[u8])> {
+    bytemuck::cast_slice::<u8, W>(ids).iter().map(|word| (word.number(), bytemuck::bytes_of(word)))
 }
 
 fn texts(ids: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -38,9 +32,9 @@ fn texts(ids: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 /// Makes a set of `ids`.
 pub(crate) fn sort(id_type: IdType, ids: &mut Vec<u8>) {
     match id_type.width() {
-        Some(4) => sort_words::<u32>(ids),
-        Some(8) => sort_words::<u64>(ids),
-        Some(_) => sort_words::<u128>(ids),
+        Some(4) => sort_words::<[u8; 4]>(ids),
+        Some(8) => sort_words::<[u8; 8]>(ids),
+        Some(_) => sort_words::<[u8; 16]>(ids),
         None => {
             let mut sorted: Vec<&[u8]> = id_type.split(ids).collect();
             sorted.sort_unstable_by_key(|id| text_of(id));
@@ -50,17 +44,19 @@ pub(crate) fn sort(id_type: IdType, ids: &mut Vec<u8>) {
     }
 }
 
-fn sort_words<T: Pod + Ord>(ids: &mut Vec<u8>) {
-    let words: &mut [Word<T>] = bytemuck::cast_slice_mut(ids);
-    words.sort_unstable_by_key(|word| word.0);
-    let mut kept = words.len().min(1);
-    for place in 1..words.len() {
-        let word = words[place];
-        let is_new = { word.0 } != { words[kept - 1].0 };
-        words[kept] = word;
-        kept += usize::from(is_new);
+fn sort_words<W: Word>(ids: &mut Vec<u8>) {
+    let words: &mut [W] = bytemuck::cast_slice_mut(ids);
+    if words.is_sorted_by(|a, b| a.number() < b.number()) {
+        return;
     }
-    ids.truncate(kept * size_of::<T>());
+    radix::sort(words, &mut Vec::new());
+    let Some(mut kept) = words.windows(2).position(|pair| pair[0].number() == pair[1].number()) else { return };
+    for place in kept + 1..words.len() {
+        let word = words[place];
+        kept += usize::from(word.number() != words[kept].number());
+        words[kept] = word;
+    }
+    ids.truncate((kept + 1) * size_of::<W>());
 }
 
 /// The ids of the set `ids` that are not in the set `known`. Drops the part of `known` that is below the last of
