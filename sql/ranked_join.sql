@@ -1,7 +1,7 @@
 -- The rows of the best {top} matches, best first. The join brings the rank; the IN lets the primary key skip the rest.
 WITH hits AS (
     SELECT hit.id AS id, hit.rank AS rank, hit.score AS score
-    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, shardNum(), 0, 0, {top:UInt32})) AS hit)
+    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, shardNum(), toDateTime(0), toDateTime(0), {top:UInt32})) AS hit)
 )
 SELECT e.id, e.category, hits.rank, hits.score
 FROM events AS e

@@ -2,7 +2,7 @@
 -- Each place takes the best match that is left and allowed. The page ends early if none is.
 WITH hits AS (
     SELECT hit.id AS id, hit.rank AS rank, hit.score AS score
-    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, shardNum(), 0, 0, {top:UInt32})) AS hit)
+    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, shardNum(), toDateTime(0), toDateTime(0), {top:UInt32})) AS hit)
 ),
 candidates AS (
     SELECT arraySort(groupArray((hits.rank, e.id, e.category))) AS matches

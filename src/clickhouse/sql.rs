@@ -9,6 +9,9 @@ pub(crate) const PROGRAM: &str = "clickwit-udf";
 /// ClickHouse waits this many seconds longer than we do, so that our message is the one that the user sees.
 const MARGIN: u64 = 10;
 const POOL_SIZE: u32 = 64;
+/// Up to 25.8 an argument is sent in its own type, not in the one that the XML declares.
+pub(crate) const ALL_SHARDS: &str = "toUInt32(0)";
+pub(crate) const ALL_TIME: &str = "toDateTime(0), toDateTime(0)";
 
 pub(crate) struct Function {
     pub(crate) name: String,
@@ -62,9 +65,9 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
     // A window is of whole seconds. Rounding its end up keeps every match.
     let window = "toDateTime(since), toDateTime(until) + (until > toDateTime(until))";
     Ok([
-        function("", format!("{row}, q"), own_ids(source, "0, 0")),
+        function("", format!("{row}, q"), own_ids(source, ALL_TIME)),
         function("_between", format!("{row}, q, since, until"), own_ids(source, window)),
-        function("_all", "x, q".into(), is_match(source, "0", "0, 0")),
+        function("_all", "x, q".into(), is_match(source, ALL_SHARDS, ALL_TIME)),
     ])
 }
 
@@ -80,7 +83,7 @@ fn is_match(source: &Source, shard: &str, window: &str) -> String {
 /// The guard is added to the match, since as a term of its own ClickHouse may move the two apart. That hides the
 /// match from the primary index, so the hint repeats it.
 fn own_ids(source: &Source, window: &str) -> String {
-    let shard = if matches!(source.layout(), Layout::Everywhere) { "0" } else { "shardNum()" };
+    let shard = if matches!(source.layout(), Layout::Everywhere) { ALL_SHARDS } else { "shardNum()" };
     let is_match = is_match(source, shard, window);
     let Some((placement, value)) = source.placement.as_ref().zip(placed_by(source)) else { return is_match };
     let message = literal(&format!(

@@ -89,11 +89,12 @@ impl Nodes<'_> {
 
     fn program(&self, report: &Report, config: &Config, source: &Source, query: Option<&str>) -> Result<String> {
         // An empty window is answered without the engine.
-        let window = if query.is_some() || takes_probe(report, config, source) { "0, 0" } else { "1, 1" };
+        let time = if query.is_some() || takes_probe(report, config, source) { 0 } else { 1 };
         // Asking as the last shard shows a node whose configuration has fewer.
         let (function, query, shard) =
             (sql::ids_function(source), literal(query.unwrap_or(PROBE)), source.weights.len());
-        let ids = format!("{function}(materialize({query}), {shard}, {window})");
+        let ids =
+            format!("{function}(materialize({query}), toUInt32({shard}), toDateTime({time}), toDateTime({time}))");
         let wanted = format!("Array({})", source.id_type());
         // The type alone would be known without a call.
         for (node, gives) in self.ask(&format!("if(length({ids}) < 1e18, toTypeName({ids}), '')"), "system.one")? {

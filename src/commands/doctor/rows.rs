@@ -124,10 +124,11 @@ impl Rows<'_> {
             return report.note("search", &format!("to test the nodes' own configurations too, {advice}"));
         };
         let (function, id) = (sql::ids_function(self.source), identifier(&self.source.id_column));
-        let ids = |shard: &str| format!("(SELECT arrayJoin({function}({}, {shard}, 0, 0)))", literal(query));
+        let ids =
+            |shard: &str| format!("(SELECT arrayJoin({function}({}, {shard}, {})))", literal(query), sql::ALL_TIME);
         let count = |condition: &str| {
             let table = self.table.definition.sql_name();
-            let matching = format!("SELECT count() FROM {table} WHERE {id} IN {}", ids("0"));
+            let matching = format!("SELECT count() FROM {table} WHERE {id} IN {}", ids(sql::ALL_SHARDS));
             self.nodes.server.one::<u64>(&format!("{matching} AND {condition} {STRICT}"))
         };
         let counts = count("1").and_then(|found| Ok((found, count(&format!("{id} NOT IN {}", ids("shardNum()")))?)));
