@@ -71,8 +71,9 @@ class Call:
         was_killed = code == -signal.SIGKILL and self.fault.startswith("kill")
         if rows == right and not (code == 0 and message):
             return "exact"
-        # Native's first byte is its first step.
-        if was_killed and not output and (self.form == "RowBinary" or (self.form, self.fault) == ("Native", "kill 1")):
+        # Native writes its first byte before it does anything else.
+        may_be_silent = self.form == "RowBinary" or (self.form == "Native" and self.fault in ("kill 1", "kill 1 write"))
+        if was_killed and not output and may_be_silent:
             return "killed before the first byte"
         if rows is None and was_killed:
             return "killed"

@@ -1,7 +1,8 @@
 // Faults for one clickwit process, between it and libc. It is loaded with LD_PRELOAD, and reads:
 //
 //   FAULT_HOME   the host's folder, with `cache/`, `weather` (the struct below) and `struck` (a line per fault)
-//   FAULT        "kill N", "stop N" or "full N": what happens at step N, counted from 1
+//   FAULT        "kill N", "stop N" or "full N": what happens at step N, counted from 1. With a third word, as in
+//                "kill 2 rename", only that operation counts.
 //
 // A step is an operation on the cache's files or a write to stdout.
 
@@ -34,7 +35,7 @@ static const volatile struct {
     int64_t disk_is_full;
 } *weather;
 
-static char cache[PATH_MAX], fault[8];
+static char cache[PATH_MAX], fault[8], counted[16];
 static int struck;
 static long fatal_step;
 static atomic_long steps;
@@ -47,7 +48,7 @@ __attribute__((constructor)) static void begin(void) {
     weather = mmap(NULL, sizeof *weather, PROT_READ, MAP_SHARED, openat(folder, "weather", O_RDONLY | O_CLOEXEC), 0);
     if (struck < 0 || weather == MAP_FAILED) abort();
     snprintf(cache, sizeof cache, "%s/cache/", home);
-    if (getenv("FAULT")) sscanf(getenv("FAULT"), "%7s %ld", fault, &fatal_step);
+    if (getenv("FAULT")) sscanf(getenv("FAULT"), "%7s %ld %15s", fault, &fatal_step, counted);
 }
 
 static bool is_ours(const char *path) {
@@ -60,14 +61,14 @@ static bool is_our_file(int fd) {
     return fd > 2 && readlink(link, path, sizeof path - 1) > 0 && is_ours(path);
 }
 
-// Counts a step if `counts`, and passes that on.
-static bool step(bool counts, const char *operation) {
-    if (counts && ++steps == fatal_step && strcmp(fault, "full")) {
+// Takes a step if `is_step`, and passes that on.
+static bool step(bool is_step, const char *operation) {
+    if (is_step && (!counted[0] || !strcmp(counted, operation)) && ++steps == fatal_step && strcmp(fault, "full")) {
         dprintf(struck, "%s %s\n", fault, operation);
         // Sent to this thread, so that it cannot run on while the others are brought to a halt.
         raise(strcmp(fault, "kill") ? SIGSTOP : SIGKILL);
     }
-    return counts;
+    return is_step;
 }
 
 static bool is_full(const char *operation) {

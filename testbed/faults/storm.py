@@ -30,6 +30,8 @@ EVENTS = [
     *["disk full", "clock set back", "clock set forward", "clock set right"] * 2,
     *["cache deleted", "bridge killed", "bridge killed at a step", "bridge stopped", "bridge drained"],
 ]
+OPERATIONS = ["open", "lock", "truncate", "pwrite", "mmap", "rename", "unlock", "opendir", "unlink", "sendfile"]
+OPERATIONS += ["write"] * 4
 TIMES = [0, *range(START, START + HOURS * HOUR + 1, HOUR), START + HOUR // 2, START + 4 * HOUR + 1]
 RANKED = [
     Call("RowBinary", query, since=since, source=source, top=top)
@@ -87,7 +89,9 @@ class Storm(ExitStack):
         if kind == "bulk":
             return Call("RowBinary", rng.choices([*BULK], [1, 6, 10])[0])
         since, until = rng.choices(TIMES, k=2) if kind == "window" else (0, 0)
-        since, until = (until, since) if since > until > 0 else (since, until)
+        # From a `since` to today are hundreds of slices, which is costly and therefore rare.
+        if since > until and (until or rng.random() < 0.98):
+            since, until = until, since
         return Call("RowBinary", rng.choice([*WORDS]), 0, since, until, rng.choice(["events", "events", "names"]))
 
     def right(self, call: Call) -> Sequence[object]:
@@ -101,11 +105,9 @@ class Storm(ExitStack):
             self.strike(EVENTS[number // EVENT_GAP % len(EVENTS)], random.Random(f"{self.seed} event {number}"))
         call = replace(self.question(number), shard=rng.randint(0, SHARDS))
         right, host = self.right(call), rng.choice(self.hosts)
-        [fault] = rng.choices(["", "kill", "stop", "full", "slow reader", "reader leaves"], [66, 14, 8, 5, 5, 2])
-        # A hit has under ten steps, a fill some thirty, and a fill of many slices over a hundred.
-        step = rng.randint(1, rng.choice([10, 35, 35, 120]))
+        [fault] = rng.choices(["", "kill", "stop", "full", "slow reader", "reader leaves"], [55, 22, 11, 5, 5, 2])
         call = replace(call, form=rng.choice([*FORMS]), max_age=rng.choice(["0s", *[""] * 15]))
-        call = replace(call, fault=f"{fault} {step}" if fault in ("kill", "stop", "full") else "")
+        call = replace(call, fault=f"{fault} {any_step(rng)}" if fault in ("kill", "stop", "full") else "")
         process = call.begin(host)
         try:
             outcome = self.attend(call, host, process, right, fault, rng)
@@ -169,7 +171,7 @@ class Storm(ExitStack):
             machine.shift_clock(0)
             machine.set("bridge", urls=[])
             self.engine.serve(machine)
-            call = Call("RowBinary", "half", since=1)
+            call = Call("RowBinary", "half", since=1, until=START + HOUR)
             if call.judge(machine, call.begin(machine), self.right(call)) != "exact":
                 self.wrong.append(f"{machine.root.name} does not recover")
             self.wrong += [f"{machine.root.name}: {litter}" for litter in machine.litter()]
@@ -178,6 +180,11 @@ class Storm(ExitStack):
         """The faults that struck, by kind."""
         in_processes = sum((machine.struck() for machine in self.machines), Counter[str]())
         return in_processes + self.events + self.engine.struck + self.proxy.struck
+
+
+def any_step(rng: random.Random) -> str:
+    """Mostly one of an operation's first few. Only a fill of many slices gets to the later ones."""
+    return f"{1 + int(rng.expovariate(0.7))} {rng.choice(OPERATIONS)}"
 
 
 def trouble(post: Post, how: str, rng: random.Random) -> None:
@@ -192,7 +199,7 @@ def trouble(post: Post, how: str, rng: random.Random) -> None:
         process.terminate()
         process.wait(120)
     if how == "killed at a step":
-        post.restart(f"kill {rng.randint(1, 60)}")
+        post.restart(f"kill {any_step(rng)}")
         with suppress(subprocess.TimeoutExpired):
             post.bridge.process.wait(1)
     post.restart()
