@@ -48,6 +48,19 @@ def test_the_first_caller_streams_while_the_bridge_fills(ready, bridges, new_hos
     assert head and finish(first, head) == own(2)
 
 
+def test_a_large_answer_is_whole_from_a_bridges_fill_and_from_its_hit(ready, bridges, new_host):
+    ready.answer("many", (n * 7919 % 1_000_003 for n in range(1_000_003)))
+    bridge = bridges()
+    with ready.faults.hold():
+        first = bridge.caller(new_host()).begin(request("many", 2))
+        head = os.read(first.stdout.fileno(), 9)
+    assert finish(first, head) == own(2, 1_000_003)
+    host = bridge.caller(new_host())
+    for shard in (2, 2, 0, 0):
+        assert host.ids("many", shard) == own(shard, 1_000_003)
+    assert (host.stats()["hits"], host.log()) == (2, [])
+
+
 def test_an_unread_spawn_for_shard_0_pulls_one_id(ready, bridges, new_host):
     bridge = bridges()
     host = bridge.caller(new_host())

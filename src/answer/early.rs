@@ -1,5 +1,6 @@
 //! The ids that a filler's own reader gets before the answer is whole.
 
+use std::borrow::Cow;
 use std::sync::Mutex;
 
 use anyhow::Result;
@@ -8,8 +9,8 @@ use super::Output;
 use crate::id::set;
 use crate::rows::{Rows, Shape};
 
-/// The most bytes that wait for a slow reader.
-const MAX_PENDING: usize = 2 << 20;
+/// The most bytes that wait for the reader. A fill that brings more between two rounds is soon over anyway.
+const MAX_PENDING: usize = 256 << 10;
 /// The most bytes offered for shard 0, since remembering every shard's ids would take too much memory.
 const MAX_FOR_ALL: usize = 8 << 20;
 
@@ -57,7 +58,7 @@ impl Sent {
     pub(super) fn send_new(&mut self, mut ids: Vec<u8>, out: &mut dyn Output) -> Result<()> {
         let id_type = self.shape.id_type;
         set::sort(id_type, &mut ids);
-        let new = set::subtract(id_type, &ids, &mut &self.ids[..]);
+        let new = set::subtract(id_type, &ids, &mut &self.ids[..]).into_owned();
         if new.is_empty() {
             return Ok(());
         }
@@ -72,7 +73,10 @@ impl Sent {
         }
         let mut sent = &self.ids[..];
         section.chunks(self.shape, 1 << 16).try_for_each(|rows| {
-            out.rows(&Rows::new(self.shape, set::subtract(self.shape.id_type, &rows.bytes, &mut sent)))
+            match set::subtract(self.shape.id_type, &rows.bytes, &mut sent) {
+                Cow::Borrowed(_) => out.rows(&rows),
+                Cow::Owned(new) => out.rows(&Rows::new(self.shape, new)),
+            }
         })
     }
 }

@@ -7,6 +7,7 @@ mod deal;
 mod early;
 mod obtain;
 mod plan;
+mod relay;
 mod search;
 mod sorter;
 

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use super::plan::Want;
 use super::{Answer, Call};
 use crate::bridge::Busy;
-use crate::cache::{Draft, Entry, Outcome, Size, Stamp, Summary, Turn};
+use crate::cache::{Draft, Entry, Outcome, Stamp, Summary, Turn};
 use crate::log;
 
 /// A caller whom this many fillers have left nothing stops waiting for others. On a full disk they would
@@ -23,8 +23,8 @@ pub(super) struct Claim<'a> {
 }
 
 impl Claim<'_> {
-    pub(super) fn write(&self, section: usize, rows: &[u8], count: u64) -> Result<Size> {
-        self.draft.as_ref().expect("a claim is written before it is published").write(section, rows, count)
+    pub(super) fn draft(&self) -> &Draft {
+        self.draft.as_ref().expect("a claim is written before it is published")
     }
 
     pub(super) fn is_open(&self) -> bool {

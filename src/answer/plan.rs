@@ -3,21 +3,18 @@
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::obtain::Claim;
 use super::sorter::Sorter;
 use super::{Answer, Call};
-use crate::bridge::{Extent, Unreachable};
+use crate::bridge::Extent;
 use crate::cache::{Key, Part, Size, Stamp, Summary};
 use crate::config::Layout;
-use crate::log;
 use crate::request::Question;
 use crate::window::Window;
 
-/// A window that would have more slices than this is cut into slices of twice, four times... the length.
-const MAX_SLICES: u32 = 1024;
 /// So many more files fit the table that a process starts with.
 const FEW_FILES: usize = 48;
 
@@ -44,11 +41,11 @@ impl Call {
         }
     }
 
-    fn local_plan(&self) -> Plan {
+    pub(super) fn local_plan(&self) -> Plan {
         let (Question { window, top, .. }, shard) = (&self.request.question, self.request.shard);
         let now = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as u32;
         let (windows, step) = match self.source.time_slice {
-            Some(step) if top.is_none() => slices(*window, step, now),
+            Some(step) if top.is_none() => window.slices(step, now),
             _ => (vec![*window], None),
         };
         let layout = self.source.layout();
@@ -96,7 +93,7 @@ impl Call {
         self.follow(&self.plan())
     }
 
-    fn follow(&self, plan: &Plan) -> Result<Answer> {
+    pub(super) fn follow(&self, plan: &Plan) -> Result<Answer> {
         let mut answers = self.obtain(std::slice::from_ref(&plan.want), |claims| match plan.want.key.part {
             Part::Relayed(_) => self.relay(&mut claims[0]),
             Part::Union(_) => self.join(plan, &mut claims[0]),
@@ -123,65 +120,8 @@ impl Call {
             }
             piece.rows.iter().try_for_each(|rows| sorter.extend(0, &rows.bytes))?;
         }
-        sorter.finish(|section, ids, count| claim.write(section, ids, count))?;
+        sorter.finish(|section, ids, count| claim.draft().write(section, ids, count))?;
         self.publish(claim, Summary { whole, ..Summary::default() }, stamp)
-    }
-
-    /// Fills `claim` from a bridge or, with none left, from the engine.
-    fn relay(&self, claim: &mut Claim) -> Result<()> {
-        self.count(|counts| counts.misses += 1);
-        let bridges = self.host.bridges.as_ref().expect("only a host with bridges relays");
-        let (shape, mut rows) = (self.shape(), Vec::new());
-        let sorter = Sorter::new(&self.host.cache, &self.source, 1);
-        let mut take = |bytes: Option<&[u8]>| {
-            match bytes {
-                Some(bytes) if shape.ranked => rows.extend_from_slice(bytes),
-                Some(bytes) => sorter.extend(0, bytes).map(|()| self.early.offer(bytes))?,
-                // Another bridge starts over. Ids sort themselves out, but ranks would come twice.
-                None => rows.clear(),
-            }
-            Ok(())
-        };
-        let (summary, stamp) = match bridges.ask(&self.source, &self.request, Extent::All, self.deadline, &mut take) {
-            Err(error) if error.is::<Unreachable>() => {
-                let answer = self.without_bridges(&error, || self.follow(&self.local_plan()))?;
-                take(None)?;
-                answer.rows.iter().try_for_each(|rows| take(Some(&rows.bytes)))?;
-                (answer.summary, answer.stamp)
-            }
-            reply => reply.map(|reply| {
-                self.count(|counts| counts.bytes_fetched += reply.sent.bytes);
-                (Summary { whole: reply.whole, ..Summary::default() }, reply.stamp())
-            })?,
-        };
-        self.source.check_size(summary.whole.ids)?;
-        if shape.ranked {
-            claim.write(0, &rows, shape.count(&rows).context("a bridge sent part of a row")?)?;
-        } else {
-            sorter.finish(|section, ids, count| claim.write(section, ids, count))?;
-        }
-        self.publish(claim, summary, stamp)
-    }
-
-    fn without_bridges<T>(&self, unreachable: &anyhow::Error, ask_engine: impl FnOnce() -> Result<T>) -> Result<T> {
-        let engine = &self.source.engine;
-        anyhow::ensure!(engine.url.is_some() || engine.path.is_some(), "{unreachable:#}");
-        log::warn(&anyhow::anyhow!("{unreachable:#}; asking the engine instead"));
-        ask_engine().with_context(|| format!("{unreachable:#}; and asking the engine instead failed"))
-    }
-
-    /// Has a bridge search, and takes at most one id from it. `None` if the engine must be asked instead.
-    pub(super) fn peek(&self, extent: Extent) -> Result<Option<Vec<u8>>> {
-        let Some(bridges) = &self.host.bridges else { return Ok(None) };
-        let mut first = Vec::new();
-        let mut take = |bytes: Option<&[u8]>| {
-            first = bytes.unwrap_or_default().to_vec();
-            Ok(())
-        };
-        match bridges.ask(&self.source, &self.request, extent, self.deadline, &mut take) {
-            Err(error) if error.is::<Unreachable>() => self.without_bridges(&error, || Ok(None)),
-            reply => reply.map(|_| Some(first)),
-        }
     }
 
     /// Brings the request's searches up to date and, if `own`, the entry that its shard reads.
@@ -212,55 +152,4 @@ fn make_room_for_files(count: usize) {
     // Once there are threads, Linux waits some milliseconds each time it doubles the table, so it is grown now.
     let far = nix::fcntl::FcntlArg::F_DUPFD_CLOEXEC((count + FEW_FILES) as i32);
     let _ = nix::fcntl::fcntl(std::io::stderr(), far).and_then(nix::unistd::close);
-}
-
-/// `window` cut at the multiples of `step` that lie in it and before `now`, and the step that was used.
-/// Without a `since`, all that lies before the last of them is one piece.
-fn slices(window: Window, mut step: u32, now: u32) -> (Vec<Window>, Option<u32>) {
-    let end = window.end().map_or(now, |until| until.min(now));
-    while window.since != 0 && end.saturating_sub(window.since) / step >= MAX_SLICES {
-        step *= 2;
-    }
-    let last = end - end % step;
-    if window.is_unbounded() || last <= window.since {
-        return (vec![window], None);
-    }
-    let past = Window { until: last, ..window };
-    let mut windows = if window.since == 0 { vec![past] } else { past.cut(step).collect() };
-    windows.extend((last != window.until).then_some(Window { since: last, ..window }));
-    (windows, Some(step))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn slices_tile_their_window() {
-        let mut rng = fastrand::Rng::with_seed(6);
-        for _ in 0..5_000 {
-            let mut time = || if rng.u8(..5) == 0 { 0 } else { rng.u32(..) >> rng.u32(..28) };
-            let (Ok(window), now) = (Window::new(time(), time()), time()) else { continue };
-            let step = (rng.u32(..) >> rng.u32(..32)).max(1);
-            let (windows, used) = slices(window, step, now);
-            assert_eq!((windows[0].since, windows[windows.len() - 1].until), (window.since, window.until));
-            assert!(windows.len() <= MAX_SLICES as usize + 2);
-            for pair in windows.windows(2) {
-                assert_eq!(pair[0].until, pair[1].since);
-                assert!(pair[0].since < pair[0].until && pair[0].until % used.unwrap() == 0);
-            }
-        }
-    }
-
-    #[test]
-    fn a_window_is_whole_slices_and_two_ends() {
-        let cut = |since, until, now| -> Vec<_> {
-            slices(Window { since, until }, 100, now).0.iter().map(|slice| (slice.since, slice.until)).collect()
-        };
-        assert_eq!(cut(150, 420, 999), [(150, 200), (200, 300), (300, 400), (400, 420)]);
-        assert_eq!(cut(200, 400, 999), [(200, 300), (300, 400)]);
-        assert_eq!(cut(150, 0, 320), [(150, 200), (200, 300), (300, 0)]);
-        assert_eq!(cut(0, 420, 999), [(0, 400), (400, 420)]);
-        assert_eq!(cut(0, 0, 999), [(0, 0)]);
-    }
 }

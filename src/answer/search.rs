@@ -123,7 +123,7 @@ impl Call {
         }
         let sizes = Mutex::new(vec![Size::default(); run.len()]);
         sorter.finish(|section, ids, count| {
-            let size = run[section / shards].write(section % shards, ids, count)?;
+            let size = run[section / shards].draft().write(section % shards, ids, count)?;
             let total = &mut sizes.lock().unwrap()[section / shards];
             *total = *total + size;
             Ok(size)
@@ -145,7 +145,8 @@ impl Call {
                 sections[section].1 += 1;
             }
         }
-        let written = sections.iter().enumerate().map(|(section, (rows, count))| claim.write(section, rows, *count));
+        let written =
+            sections.iter().enumerate().map(|(section, (rows, count))| claim.draft().write(section, rows, *count));
         Ok(written.collect::<Result<Vec<_>>>()?[all])
     }
 }

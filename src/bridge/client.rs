@@ -18,7 +18,7 @@ use crate::deadline::Deadline;
 use crate::http::{self, Access, Refusal};
 use crate::log;
 use crate::request::Request;
-use crate::rows::Shape;
+use crate::rows::{Rows, Shape};
 
 /// Six missed beats.
 const SILENCE: Duration = Duration::from_millis(1500);
@@ -26,8 +26,13 @@ const BUSY_PAUSE: Duration = Duration::from_millis(200);
 /// For the routes that have no beats.
 const PLAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Takes whole rows. `None` says that another bridge starts over.
-type Take<'a> = dyn FnMut(Option<&[u8]>) -> Result<()> + 'a;
+pub(crate) enum Arrival<'a> {
+    Rows(&'a Rows),
+    /// The bridge did not finish, so the rows before do not count.
+    Restart,
+}
+
+type Take<'a> = dyn FnMut(Arrival) -> Result<()> + 'a;
 
 pub(crate) struct Bridges {
     urls: Vec<Url>,
@@ -80,10 +85,10 @@ impl Bridges {
                     Err(Trouble::Busy(busy)) => bail!("the bridge {url} stayed busy until the `timeout`: {busy}"),
                     Err(Trouble::Dead(error)) => break dead.push(format!("{url}: {error:#}")),
                 }
-                take(None)?;
+                take(Arrival::Restart)?;
                 std::thread::sleep(BUSY_PAUSE);
             }
-            take(None)?;
+            take(Arrival::Restart)?;
         }
         bail!(Unreachable(dead.join("; ")))
     }
@@ -136,7 +141,7 @@ fn receive(input: &mut impl Read, shape: Shape, take: &mut Take) -> Result<Resul
             Ok(Frame::Rows(rows)) => {
                 let Some(ids) = shape.count(&rows) else { break anyhow!("it sent part of a row") };
                 received = received + Size { ids, bytes: rows.len() as u64 };
-                take(Some(&rows))?;
+                take(Arrival::Rows(&Rows { bytes: rows, count: ids, origin: None }))?;
             }
             Ok(Frame::End(end)) if end.sent == received => return Ok(Ok(end)),
             Ok(Frame::End(end)) => break anyhow!("{} of its {} ids arrived", received.ids, end.sent.ids),
@@ -160,7 +165,11 @@ mod tests {
 
     fn whole_answer(mut input: &[u8]) -> Option<Vec<u8>> {
         let mut rows = Vec::new();
-        let mut take = |bytes: Option<&[u8]>| Ok(std::io::Write::write_all(&mut rows, bytes.unwrap())?);
+        let mut take = |arrival: Arrival| {
+            let Arrival::Rows(more) = arrival else { bail!("one answer has no restart") };
+            rows.extend_from_slice(&more.bytes);
+            Ok(())
+        };
         let outcome = receive(&mut input, Shape { id_type: IdType::UInt32, ranked: false }, &mut take);
         matches!(outcome, Ok(Ok(_))).then_some(rows)
     }

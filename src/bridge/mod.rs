@@ -13,7 +13,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub(crate) use self::client::Bridges;
+pub(crate) use self::client::{Arrival, Bridges};
 use crate::config::Source;
 use crate::request::Request;
 use crate::sharding::Placement;

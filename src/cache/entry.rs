@@ -25,8 +25,8 @@ use super::Key;
 use crate::rows::Rows;
 
 const MAGIC: [u8; 8] = *b"clickwit";
-/// A checksum is the sum of its blocks' hashes, so that threads can share the work.
-const BLOCK: usize = 1 << 20;
+/// A checksum is the sum of its blocks' hashes, so that it can be made as they arrive.
+pub(super) const BLOCK: usize = 1 << 20;
 
 /// When an answer was last known to be right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +133,12 @@ impl Footer {
 }
 
 pub(super) fn checksum(bytes: &[u8]) -> u64 {
-    let hash = |(place, block)| XxHash3_64::oneshot_with_seed(place as u64, block);
+    checksum_from(0, bytes)
+}
+
+/// The part of a checksum for `bytes`, which begin at the block `first`.
+pub(super) fn checksum_from(first: usize, bytes: &[u8]) -> u64 {
+    let hash = |(place, block)| XxHash3_64::oneshot_with_seed((first + place) as u64, block);
     bytes.chunks(BLOCK).enumerate().map(hash).fold(0, u64::wrapping_add)
 }
 
@@ -152,8 +157,6 @@ pub(crate) struct Entry {
     map: Bytes,
     contents: Contents,
     stamp: Stamp,
-    /// This process wrote it, and has just computed its checksums.
-    pub(super) is_own: bool,
 }
 
 impl Entry {
@@ -163,7 +166,7 @@ impl Entry {
         // copied out once. If something else cuts it meanwhile, SIGBUS ends this process, and so fails its query.
         let map = Bytes::from_owner(unsafe { memmap2::Mmap::map(&*file) }?);
         match Footer::decode(&map)? {
-            (Footer::Whole(contents), stamp) => Ok(Self { file, map, contents, stamp, is_own: false }),
+            (Footer::Whole(contents), stamp) => Ok(Self { file, map, contents, stamp }),
             (Footer::Failed(message), _) => bail!(Failed(message)),
         }
     }
@@ -190,7 +193,7 @@ impl Entry {
         let rows = |&Section { offset, size, checksum: expected }| {
             let range = offset as usize..offset.saturating_add(size.bytes) as usize;
             let bytes = self.map.get(range).context("a section is cut short")?;
-            ensure!(self.is_own || checksum(bytes) == expected, "a section's checksum is wrong");
+            ensure!(checksum(bytes) == expected, "a section's checksum is wrong");
             Ok(Rows { bytes: self.map.slice_ref(bytes), count: size.ids, origin: Some((self.file.clone(), offset)) })
         };
         self.contents.sections.get(sections).context("a section is missing")?.iter().map(rows).collect()

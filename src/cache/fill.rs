@@ -55,9 +55,9 @@ impl Cache {
         let wait = |file, path| Turn::Wait(Waiter { file, path, entry: self.entries_dir().join(key.file_name()) });
         match file.try_lock() {
             Ok(()) if is_named(&file, &path) => {
-                // A filler that died may have left rows in it.
-                file.set_len(0)?;
                 let scratch = Scratch::on_disk(file.clone());
+                // A filler that died may have left rows in it.
+                scratch.rewind()?;
                 Ok(Turn::Fill(self.draft(key, scratch, Some(keep_alive(Lock { file, path })))))
             }
             // Its filler finished between our opening and our locking it.
@@ -124,7 +124,7 @@ impl Drop for Lock {
 pub(crate) struct Draft {
     cache: Cache,
     key: Key,
-    scratch: Scratch,
+    pub(super) scratch: Scratch,
     sections: Mutex<Vec<Section>>,
     lock: Option<Arc<Lock>>,
 }
@@ -133,12 +133,15 @@ impl Draft {
     /// Writes the section at `place`, from any thread. Each must be written once, the empty ones too.
     pub(crate) fn write(&self, place: usize, rows: &[u8], count: u64) -> Result<Size> {
         let size = Size { ids: count, bytes: rows.len() as u64 };
-        let section = Section { offset: self.scratch.append(rows)?, size, checksum: entry::checksum(rows) };
+        self.record(place, Section { offset: self.scratch.append(rows)?, size, checksum: entry::checksum(rows) });
+        Ok(size)
+    }
+
+    pub(super) fn record(&self, place: usize, section: Section) {
         let mut sections = self.sections.lock().unwrap();
         let len = sections.len().max(place + 1);
         sections.resize(len, Section::default());
         sections[place] = section;
-        Ok(size)
     }
 
     /// Ends the file and hands it to the waiters and to the cache. Unless `used`, it is as recently used as the
@@ -147,8 +150,7 @@ impl Draft {
         let contents = Contents { key: self.key.clone(), summary, sections: self.sections.into_inner().unwrap() };
         self.scratch.append(&Footer::Whole(contents).encode(stamp))?;
         let (file, on_disk) = self.scratch.file();
-        let mut entry = Entry::read(file.clone()).context("the new entry was damaged")?;
-        entry.is_own = true;
+        let entry = Entry::read(file.clone()).context("the new entry was damaged")?;
         if let Some(lock) = self.lock.filter(|_| on_disk)
             && let Err(error) = self.cache.admit(&lock, &self.key, used)
         {
@@ -160,7 +162,8 @@ impl Draft {
     /// Hands `message` to the waiters.
     pub(crate) fn fail(self, message: &str) {
         // If it cannot be written they search for themselves, and meet the failure there.
-        let _ = self.scratch.append(&Footer::Failed(message.to_owned()).encode(Stamp::now()));
+        let footer = Footer::Failed(message.to_owned()).encode(Stamp::now());
+        let _ = self.scratch.rewind().and_then(|_| self.scratch.append(&footer));
     }
 }
 

@@ -11,6 +11,7 @@
 mod entry;
 mod eviction;
 mod fill;
+mod inflow;
 mod ledger;
 mod scratch;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::entry::{Entry, Size, Stamp, Summary};
 pub(crate) use self::fill::{Draft, Outcome, Turn};
+pub(crate) use self::inflow::Inflow;
 pub(crate) use self::ledger::Counts;
 pub(crate) use self::scratch::Scratch;
 use crate::log;

@@ -27,10 +27,28 @@ impl Scratch {
     }
 
     /// Appends `bytes`, from any thread, and gives their offset.
-    ///
-    /// The offset is odd. A pipe takes a file in whole pages, and so it is never left at the end of a row.
     pub(crate) fn append(&self, bytes: &[u8]) -> io::Result<u64> {
-        let offset = self.end.fetch_add((bytes.len() as u64 + 1).next_multiple_of(2), Ordering::Relaxed) + 1;
+        let offset = self.reserve(bytes.len() as u64);
+        self.write_at(bytes, offset).map(|()| offset)
+    }
+
+    /// The offset is odd. A pipe takes a file in whole pages, and so it is never left at the end of a row.
+    pub(super) fn reserve(&self, len: u64) -> u64 {
+        self.end.fetch_add((len + 1).next_multiple_of(2), Ordering::Relaxed) + 1
+    }
+
+    /// Empties the file, and gives the offset that will be reserved next.
+    pub(super) fn rewind(&self) -> io::Result<u64> {
+        let (file, _) = self.file();
+        // Once a file has been cut to nothing, ext4 starts writing it to disk when it is closed.
+        if file.metadata()?.len() > 0 {
+            file.set_len(1)?;
+        }
+        self.end.store(0, Ordering::Relaxed);
+        Ok(1)
+    }
+
+    pub(super) fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let written = self.file.read().unwrap().0.write_all_at(bytes, offset);
         if let Err(error) = written {
             let mut file = self.file.write().unwrap();
@@ -40,7 +58,7 @@ impl Scratch {
             }
             file.0.write_all_at(bytes, offset)?;
         }
-        Ok(offset)
+        Ok(())
     }
 
     /// Adds the `len` bytes at `offset` to `out`.

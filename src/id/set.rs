@@ -2,6 +2,8 @@
 //!
 //! Ids of a fixed width sort as unsigned little-endian numbers, and Strings by their text.
 
+use std::borrow::Cow;
+
 use super::radix::{self, Word};
 use super::{IdType, text_of};
 
@@ -59,9 +61,33 @@ fn sort_words<W: Word>(ids: &mut Vec<u8>) {
     ids.truncate((kept + 1) * size_of::<W>());
 }
 
-/// The ids of the set `ids` that are not in the set `known`. Drops the part of `known` that is below the last of
+/// Tells whether ids that come in pieces are already a set.
+#[derive(Default)]
+pub(crate) struct Order {
+    last: Vec<u8>,
+    is_broken: bool,
+}
+
+impl Order {
+    pub(crate) fn observe(&mut self, id_type: IdType, ids: &[u8]) {
+        with_items!(id_type, |items| {
+            let follows = items(&self.last).zip(items(ids)).all(|(last, first)| last.0 < first.0);
+            self.is_broken |= !follows || !items(ids).is_sorted_by(|a, b| a.0 < b.0);
+            items(ids).last().inspect(|(_, id)| self.last = id.to_vec());
+        });
+    }
+
+    pub(crate) fn is_broken(&self) -> bool {
+        self.is_broken
+    }
+}
+
+/// The ids of the set `ids` that are not in the set `known`. Drops the part of `known` that is not above the last of
 /// `ids`, so that a long set can be passed in pieces.
-pub(crate) fn subtract(id_type: IdType, ids: &[u8], known: &mut &[u8]) -> Vec<u8> {
+pub(crate) fn subtract<'a>(id_type: IdType, ids: &'a [u8], known: &mut &[u8]) -> Cow<'a, [u8]> {
+    if with_items!(id_type, |items| items(known).take(1).zip(items(ids).last()).all(|(least, last)| last.0 < least.0)) {
+        return ids.into();
+    }
     let (mut new, mut passed) = (Vec::with_capacity(ids.len()), 0);
     with_items!(id_type, |items| {
         let mut known = items(known).peekable();
@@ -71,11 +97,13 @@ pub(crate) fn subtract(id_type: IdType, ids: &[u8], known: &mut &[u8]) -> Vec<u8
             }
             if known.peek().is_none_or(|(other, _)| *other != key) {
                 new.extend_from_slice(id);
+            } else {
+                passed += known.next().map_or(0, |(_, same)| same.len());
             }
         }
     });
     *known = &known[passed..];
-    new
+    new.into()
 }
 
 /// The union of two sets that share no id.
@@ -137,6 +165,17 @@ mod tests {
             assert!(left == flat(left_tree.clone()));
 
             let half = id_type.split(&left).take(left_tree.len() / 2).map(<[u8]>::len).sum();
+            let is_broken = |pieces: [&[u8]; 2]| {
+                let mut order = Order::default();
+                pieces.iter().for_each(|piece| order.observe(id_type, piece));
+                order.is_broken()
+            };
+            assert!(!is_broken([&left[..half], &left[half..]]));
+            assert_eq!(
+                [is_broken([&left[half..], &left[..half]]), is_broken([&left, &left])],
+                [half > 0, !left.is_empty()]
+            );
+
             let mut known = &right[..];
             let new = [&left[..half], &left[half..]].map(|piece| subtract(id_type, piece, &mut known)).concat();
             assert!(new == flat(&left_tree - &right_tree));
