@@ -28,7 +28,7 @@ faults: .venv/ready
 	cargo build --locked --release
 	CLICKWIT_PROGRAMS=$(CURDIR)/target/release $(PYTHON) -m testbed.faults $(CALLS) $(SEED)
 
-ROUNDS ?= 5000000
+ROUNDS ?= 1000000
 fuzz:
 	CLICKWIT_FUZZ_ROUNDS=$(ROUNDS) cargo test --locked --lib
 

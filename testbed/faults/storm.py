@@ -19,10 +19,10 @@ from testbed.faults.call import FORMS, Call, Wrong
 from testbed.faults.engine import BULK, HOUR, HOURS, SHARDS, START, WORDS, FlakyEngine, right_ids
 from testbed.faults.machine import Machine, compile_preload
 
-CALLERS = 24
+CALLERS = 32
 CACHE_SIZE = 600_000
 # So many calls in a row ask the same question, as the shards of one query do.
-TWINS = 4
+TWINS = 6
 # What happens to a machine or a bridge, one of them in turn before every so many calls.
 EVENT_GAP = 5
 EVENTS = [
@@ -192,7 +192,7 @@ def trouble(post: Post, how: str, rng: random.Random) -> None:
     if how == "stopped":
         # Callers pass over a bridge that has been silent for 1.5 s.
         process.send_signal(signal.SIGSTOP)
-        time.sleep(rng.choice([0.05, 0.05, 0.2, 2]))
+        time.sleep(2 if rng.random() < 0.1 else rng.expovariate(20))
         process.send_signal(signal.SIGCONT)
         return
     if how == "drained":
@@ -201,5 +201,5 @@ def trouble(post: Post, how: str, rng: random.Random) -> None:
     if how == "killed at a step":
         post.restart(f"kill {any_step(rng)}")
         with suppress(subprocess.TimeoutExpired):
-            post.bridge.process.wait(1)
+            post.bridge.process.wait(0.5)
     post.restart()
