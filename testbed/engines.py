@@ -23,11 +23,11 @@ from typing import Any
 
 from testbed.opensearch import OpenSearch
 from testbed.product import Host
-from testbed.quickwit import StandIn, field, index_config
+from testbed.quickwit import SERVERS, RealQuickwit, StandIn, field, index_config, open_server, unique_name
 from testbed.redis import Redis
 from testbed.relay import Relay, Reply, Request, json_reply
 
-NAMES = ("opensearch", "opensearch-scroll", "redisearch", "quickwit-0.8.2", "quickwit-0.9.0", "tantivy")
+NAMES = ("opensearch", "opensearch-scroll", "redisearch", *(f"quickwit-{name}" for name in SERVERS), "tantivy")
 # The time of a document that has none, since Quickwit takes no such document.
 EPOCH = 1767225600
 Document = Mapping[str, Any]
@@ -95,7 +95,8 @@ class RedisIndex(Index):
 
 
 class QuickwitIndex(Index):
-    def __init__(self, server: StandIn, name: str, id_type: str, lists: set[str]) -> None:
+    def __init__(self, server: StandIn | RealQuickwit, id_type: str, lists: set[str]) -> None:
+        name = unique_name()
         super().__init__(id_type, **server.source(name))
         self.server, self.name = server, name
         kinds = {"id": {"UIn": "u64", "Int": "i64"}.get(id_type[:3], "text"), "user": "u64", "tenant": "text"}
@@ -127,7 +128,7 @@ class Engines:
         self.root = root
         self._running = ExitStack()
         self._numbers = itertools.count()
-        self._quickwits: dict[str, StandIn] = {}
+        self._quickwits: dict[str, StandIn | RealQuickwit] = {}
 
     @cached_property
     def opensearch(self) -> OpenSearch:
@@ -161,9 +162,9 @@ class Engines:
                 index = RedisIndex(self.redis, name, id_type)
             case ["quickwit", release]:
                 if release not in self._quickwits:
-                    self._quickwits[release] = self._running.enter_context(StandIn(release))
+                    self._quickwits[release] = self._running.enter_context(open_server(release))
                 lists = {key for each in documents for key, value in each.items() if isinstance(value, list)}
-                index = QuickwitIndex(self._quickwits[release], name, id_type, lists)
+                index = QuickwitIndex(self._quickwits[release], id_type, lists)
             case ["tantivy"]:
                 index = TantivyIndex(self.root / name, id_type)
             case _:

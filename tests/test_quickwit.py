@@ -1,7 +1,6 @@
 """What is particular to Quickwit. With QUICKWIT_URL set, the tests that inject no fault also run on that server."""
 
 import base64
-import os
 import random
 import uuid
 from array import array
@@ -10,16 +9,15 @@ import pytest
 
 from testbed import certificates
 from testbed.product import Failure
-from testbed.quickwit import RELEASES, RealQuickwit, StandIn, field, index_config
+from testbed.quickwit import RELEASES, SERVERS, StandIn, field, index_config, open_server, unique_name
 
 T = 1767225600
-REAL = os.environ.get("QUICKWIT_URL")
 UUIDS = [str(uuid.UUID(int=random.Random(number).getrandbits(128))) for number in range(600)]
 
 
-@pytest.fixture(params=[*RELEASES, *["real"] * bool(REAL)])
+@pytest.fixture(params=SERVERS)
 def quickwit(request):
-    with RealQuickwit(REAL) if request.param == "real" else StandIn(request.param) as server:
+    with open_server(request.param) as server:
         yield server
 
 
@@ -41,8 +39,8 @@ def foxes(ids):
 
 
 def load(host, server, documents, fields=(), timestamp_field="ts", name=None, **keys):
-    """Makes an index, and a source that reads it. A name of its own keeps it from a real server's other indexes."""
-    name = name or f"clickwit-test-{uuid.uuid4().hex}"
+    """Makes an index, and a source that reads it."""
+    name = name or unique_name()
     server.create_index(index_config(name, fields, timestamp_field))
     server.ingest(name, documents)
     host.source(**server.source(name), **keys)
@@ -128,6 +126,10 @@ def test_ids_too_long_for_a_fast_field_are_not_lost(host, quickwit, kind):
     load(host, quickwit, documents, [field("id", kind)], id_type="String")
     assert host.ids("fox") == ids
 
+    load(host, quickwit, documents[:-1], [field("id", kind, stored=False)])
+    with pytest.raises(Failure, match=r"255 bytes.*`id` needs `stored: true`"):
+        host.ids("fox")
+
 
 @pytest.mark.parametrize("base", [0, 2**53 - 6, 2**62])
 @pytest.mark.parametrize(("kind", "user_type"), [("u64", "UInt64"), ("i64", "Int64"), ("text", "UInt32")])
@@ -205,7 +207,7 @@ def test_an_id_of_the_other_sign_is_out_of_range(host, quickwit, kind, value, id
 
 
 def test_a_pattern_searches_each_index_that_it_matches(host, quickwit):
-    stem = f"clickwit-test-{uuid.uuid4().hex}"
+    stem = unique_name()
     for number, suffix in enumerate(["-a", "-b", "x"]):
         load(host, quickwit, foxes([number, 9]), name=stem + suffix)
     for pattern, ids in [(f"{stem}-*", [0, 1, 9]), (f"{stem}-a,{stem}x", [0, 2, 9]), (f"{stem}*,-{stem}-b", [0, 2, 9])]:

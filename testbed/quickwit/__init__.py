@@ -29,8 +29,25 @@ sendfile, so 100M ids cost nearly no CPU. The index must exist and may be empty.
 The server runs on threads of the calling process. `tests/test_quickwit_standin.py` holds it to what real servers said.
 """
 
+import os
+import uuid
+
 from testbed.quickwit.mapping import field, index_config
 from testbed.quickwit.real import RealQuickwit
 from testbed.quickwit.server import RELEASES, StandIn
 
-__all__ = ["RELEASES", "RealQuickwit", "StandIn", "field", "index_config"]
+__all__ = ["RELEASES", "SERVERS", "RealQuickwit", "StandIn", "field", "index_config", "open_server", "unique_name"]
+
+URL = os.environ.get("QUICKWIT_URL", "")
+# Where the tests that inject no fault run.
+SERVERS = (*RELEASES, "real") if URL else RELEASES
+
+
+def open_server(name: str) -> StandIn | RealQuickwit:
+    """One of `SERVERS`."""
+    return RealQuickwit(URL) if name == "real" else StandIn(name)
+
+
+def unique_name() -> str:
+    """A name for an index that keeps it from a real server's other indexes."""
+    return f"clickwit-test-{uuid.uuid4().hex}"

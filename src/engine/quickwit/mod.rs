@@ -11,7 +11,7 @@ mod splits;
 mod stream;
 mod terms;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 use serde::{Deserialize, Serialize};
@@ -66,14 +66,14 @@ impl<'a> Quickwit<'a> {
     }
 
     fn search_index(&self, scope: &Scope, sink: &Sink) -> Result<()> {
-        // A fast field leaves out text of 255 bytes or more, so such ids are read from the documents.
-        if scope.id.kind == Kind::Text && scope.id.stored && self.settings.id.id_type == IdType::String {
+        if scope.id.kind == Kind::Text && self.settings.id.id_type == IdType::String {
+            let reason = "looking for ids of 255 bytes or more, which a fast field omits";
             if scope.id.is_array {
-                return self.scroll(scope, sink);
+                return self.scroll(scope, sink).context(reason);
             }
             let left_out = scope.lacking(scope.id);
             if self.count(&left_out)? > 0 {
-                self.scroll(&left_out, sink)?;
+                self.scroll(&left_out, sink).context(reason)?;
             }
         }
         self.fast_values(scope, sink)?;
