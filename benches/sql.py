@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from benches import ids
 from benches.report import Report, race, scaled
@@ -14,6 +14,7 @@ from testbed.product import Host
 from testbed.ready import ReadyEngine
 
 SHARDS = 8
+PROGRAM = "'clickwit-udf events --format Native', Native, 'id UInt64'"
 SHIPPED = "SETTINGS check_exit_code = 1, command_read_timeout = 310000"
 
 
@@ -21,7 +22,7 @@ def run(report: Report, root: Path) -> None:
     rows, matches = scaled(10_000_000), scaled(2_000_000)
     with ReadyEngine(root / "engine") as engine:
         # Every fifth row, in no order.
-        engine.serve_file("q", ids.write(root / "ids", matches, f"number * 1000003 % {matches} * 5"))
+        engine.serve_file("q", answer := ids.write(root / "ids", matches, f"number * 1000003 % {matches} * 5"))
         host = engine.serve(Host(root / "host"), SHARDS, sharding_key="cityHash64(id)", ttl="1h")
         with Deployment(root, [1] * SHARDS, [host]) as cluster:
             cluster.table("events", "id UInt64, amount UInt32", "cityHash64(id)")
@@ -41,17 +42,18 @@ def run(report: Report, root: Path) -> None:
             stream = f"{engine.url}/api/v1/events/search/stream?fast_field=id&output_format=click_house_row_binary"
             url = f"(SELECT id FROM url('{stream}&query=q', RowBinary, 'id UInt64'))"
             cat = "executable('cat', RowBinary, 'id UInt64', (SELECT toFixedString(toString(shardNum()), 1)))"
-            call = f"'clickwit-udf events --format Native', Native, 'id UInt64', (SELECT 'q', shardNum()), {SHIPPED}"
-            table_function = partial(count, f"id IN (SELECT id FROM executable({call}))")
             peers = [
                 partial(count, each)
                 for each in (f"id IN (SELECT id FROM {cat})", f"id IN {url}", f"id GLOBAL IN {url}")
             ]
             guarded = partial(count, "search_events(id, 'q')")
 
+            def table_function(query: str = "q") -> None:
+                count(f"id IN (SELECT id FROM executable({PROGRAM}, (SELECT '{query}', shardNum()), {SHIPPED}))")
+
             def miss() -> None:
-                shutil.rmtree(host.cache)
-                table_function()
+                engine.serve_file(query := uuid4().hex, answer)
+                table_function(query)
 
             race(table_function, guarded, *peers, rounds=1)
             cold, hit, function, by_cat, by_url, by_global = race(miss, table_function, guarded, *peers, rounds=15)

@@ -171,7 +171,9 @@ def test_ranked_answers_and_functions_work_through_a_bridge(host, bridges, new_h
     for shard in range(3):
         assert caller.top("word", 20, shard) == host.top("word", 20, shard) != []
         function = (b"1\n" + request("word", shard), "events", ["--function"])
-        assert caller.udf(*function) == host.udf(*function) != b"\0"
+        array = caller.udf(*function)
+        assert sorted(rowbinary.ids(array[1:], "String")) == host.ids("word", shard)
+        assert array[0] == len(host.ids("word", shard))
 
 
 @pytest.mark.parametrize("through_bridge", [False, True])
