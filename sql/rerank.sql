@@ -1,4 +1,5 @@
 -- A page of {size} from the best {top} matches, ordered by the score times a weight that only ClickHouse knows.
+-- On a table that the source does not describe, write toUInt32(0) for shardNum(), or rows are lost.
 WITH hits AS (
     SELECT hit.id AS id, hit.rank AS rank, hit.score AS score
     FROM (SELECT arrayJoin(clickwit_top_events({query:String}, shardNum(), toDateTime(0), toDateTime(0), {top:UInt32})) AS hit)

@@ -1,5 +1,6 @@
 -- A page of {size} from the best {top} matches, in which no category comes three times in a row.
 -- Each place takes the best match that is left and allowed. The page ends early if none is.
+-- On a table that the source does not describe, write toUInt32(0) for shardNum(), or rows are lost.
 WITH hits AS (
     SELECT hit.id AS id, hit.rank AS rank, hit.score AS score
     FROM (SELECT arrayJoin(clickwit_top_events({query:String}, shardNum(), toDateTime(0), toDateTime(0), {top:UInt32})) AS hit)

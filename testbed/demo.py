@@ -104,8 +104,10 @@ def search(host: Host, cluster: Cluster, query: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file", type=Path, default=os.environ.get("FILE") or None, help="a text to search by line")
-    parser.add_argument("--query", default=os.environ.get("QUERY") or "water OR river")
+    parser.add_argument("--query", default=os.environ.get("QUERY") or None)
     args = parser.parse_args()
+    if args.file and not args.query:
+        sys.exit("Say what to search the file for, as in QUERY='disk OR network'.")
     with tempfile.TemporaryDirectory(prefix="clickwit-demo-") as folder:
         root = Path(folder)
         host = Host(root / "host")
@@ -115,7 +117,7 @@ def main() -> None:
                 print(f"Started {SHARDS} shards of ClickHouse {cluster.query('SELECT version()')}")
                 load(cluster, lines(args.file) if args.file else wordnet(), root / "texts.jsonl")
                 set_up(host, cluster, root / "texts.jsonl")
-                search(host, cluster, args.query)
+                search(host, cluster, args.query or "water OR river")
         except (Failure, OSError, RuntimeError) as error:
             sys.exit(str(error))
 

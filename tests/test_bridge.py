@@ -190,3 +190,14 @@ def test_each_shard_asks_only_its_own_searcher_and_shard_0_gets_the_union(host, 
         quickwit.drop_index("part-3")
         with pytest.raises(Failure, match="part-3"):
             caller.ids("other", 0)
+
+
+def test_searchers_that_disagree_with_the_sharding_key_are_an_error(host):
+    with StandIn() as quickwit:
+        for shard, ids in [(1, [0, 2]), (2, [1, 4])]:
+            quickwit.create_index(index_config(f"part-{shard}"))
+            quickwit.ingest(f"part-{shard}", [{"id": n, "ts": 1, "body": "word"} for n in ids])
+        host.source(**quickwit.source("part-{shard}"), shard_weights=[1, 1], sharding_key="id")
+        assert host.ids("word", 1) == [0, 2]
+        with pytest.raises(Failure, match="searcher 2 has a match that `sharding_key` places on shard 1"):
+            host.ids("word", 2)

@@ -280,6 +280,29 @@ def test_an_id_that_cannot_be_read_exactly_is_an_error(host, create, mapping, ca
         host.ids("fox")
 
 
+def test_matches_in_an_index_without_the_time_field_are_an_error_in_a_window(host, create):
+    host.source(time_field="ts")
+    create("a", [{"id": 1, "body": "fox dog", "ts": 5000}], FIELDS | {"ts": "date"})
+    other = create("b", foxes([2]))
+    assert (host.ids("fox"), host.ids("dog", since=1)) == ([1, 2], [1])
+    with pytest.raises(Failure, match=f"the time field `ts` is not mapped where 1 matches lie, as in `{other}`"):
+        host.ids("fox", since=1)
+
+
+def test_a_keyword_that_drops_or_changes_ids_is_an_error(host, create):
+    host.source(id_type="String")
+    documents = [{"id": "Short", "body": "fox dog"}, {"id": "far too long", "body": "fox"}]
+    create("a", documents, FIELDS | {"id": {"type": "keyword", "ignore_above": 8}})
+    assert host.ids("dog") == ["Short"]
+    with pytest.raises(Failure, match="1 matches have no `id`, perhaps for its `ignore_above` of 8"):
+        host.ids("fox")
+    host.source(filter="_exists_:id")
+    assert host.ids("fox") == ["Short"]
+    create("b", documents, FIELDS | {"id": {"type": "keyword", "normalizer": "lowercase"}})
+    with pytest.raises(Failure, match="the id field `id` has a `normalizer`"):
+        host.ids("dog")
+
+
 def test_bad_syntax_is_reported_in_the_words_of_the_server(host, relay):
     with pytest.raises(Failure, match=r"Failed to parse query \[fox AND\]"):
         host.ids("fox AND")

@@ -41,7 +41,7 @@ def test_files_as_people_save_them(host, saved):
         (b'{"id":4,"text":"cut', "one JSON object per line"),
         (b"[4]", "one JSON object per line"),
         (b'{"id":-4}', "-4 is out of the range of UInt64"),
-        (b'{"id":4.5}', "`4.5` is no"),
+        (b'{"id":4.5}', "`4.5` is not written as an integer"),
         (b'{"id":4,"text":"\xff"}', "not UTF-8"),
         (b'{"exception":"Code: 241"}', 'ClickHouse broke off the export: "Code: 241'),
     ],
@@ -66,6 +66,12 @@ def test_only_on_request_does_an_empty_input_empty_the_index(host):
     assert host.ids("disk") == FOUND
     host.cli("index", "events", "--allow-empty")
     assert host.ids("disk") == []
+
+
+def test_an_accent_may_be_a_letter_of_its_own_in_a_text_or_a_query(host):
+    spellings = ["caf\u00e9s", "cafe\u0301s"]
+    host.cli("index", "events", stdin="\n".join(json.dumps({"id": n, "text": spellings[n]}) for n in (0, 1)).encode())
+    assert [host.ids(query) for query in (*spellings, "cafe", "cafe\u00a0OR\u00a0caf*")] == [[0, 1], [0, 1], [], [0, 1]]
 
 
 def test_a_keyword_matches_only_as_a_whole(host):

@@ -74,6 +74,8 @@ def test_an_answer_above_max_ids_is_refused_and_not_kept(host, ready):
         ("source.events", {"sharding_key": "lower(id)"}, "Supported are"),
         ("source.events", {"shard_weights": None}, "shard_weights"),
         ("source.events", {"url": "http://user:hunter2@127.0.0.1:1"}, "takes no credentials"),
+        ("source.events", {"ttl": 60}, 'a duration, such as "90s"'),
+        ("cache", {"max_size": "10 gigs"}, 'written as "10 GiB"'),
     ],
 )
 def test_a_faulty_configuration_is_named_in_the_log(host, ready, table, keys, cause):
@@ -94,6 +96,12 @@ def test_a_configuration_may_have_crlf_a_byte_order_mark_and_stray_spaces(host, 
     lines = host.config.read_text().splitlines()
     host.config.write_bytes("\ufeff\r\n".encode() + "".join(f"  {line} \t\r\n\r\n" for line in lines).encode())
     assert host.ids("q", 2) == SECOND
+
+
+def test_a_no_break_space_in_the_configuration_is_named(host, ready):
+    host.config.write_text(host.config.read_text().replace("engine = ", "engine =\u00a0"))
+    with pytest.raises(Failure, match=r"line \d+: .*no-break space"):
+        host.ids("q")
 
 
 def test_a_stdin_that_never_closes_is_refused(host, ready):
@@ -178,6 +186,12 @@ def test_a_function_answers_many_requests_and_follows_the_configuration(host, re
     host.source(shard_weights=[1, 1])
     assert ask(request("q", 2)) == [list(range(1, 3000, 2))]
     assert caller.communicate() == (b"", b"") and caller.returncode == 0
+
+
+def test_the_fingerprint_in_sql_of_the_first_release_is_taken(host, ready):
+    host.source(sharding_key="cityHash64(id)")
+    stdin = b"1\n" + request("q", 2) + struct.pack("<I", 2732530352)
+    assert host.udf(stdin, args=["--function", "--guarded"]).endswith(host.udf(request("q", 2))[-8:])
 
 
 @pytest.mark.parametrize("stdin", [request("q"), b"2\n" + request("q"), b"1\n" + string("q") + struct.pack("<I", 1)])

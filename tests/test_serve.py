@@ -165,6 +165,7 @@ def test_the_stream_serves_other_types_and_fields_by_the_index_name(host, bridge
         (STREAM + "q&partition_by_field=id", 400, "not supported"),
         (STREAM + "q&shard=4", 400, "shard 4 asked"),
         (STREAM + "q&start_timestamp=9&end_timestamp=8", 400, "is after"),
+        (STREAM + "q&start_timestamp=1798231036000", 400, "start_timestamp: number too large"),
         (STREAM + "q&output_format=json", 400, "json"),
         (STREAM + "(q", 400, "parse"),
     ],

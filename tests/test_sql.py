@@ -162,7 +162,7 @@ def test_tables_sharded_by_another_column_or_at_random(cluster):
         (f"toDateTime({T0 + 10})", f"toDateTime({T0 + 40})", 3),
         (f"{T0 + 10}", f"toInt64({T0 + 41})", 4),
         (f"toDateTime64({T0 + 10}.5, 3)", f"toDateTime64({T0 + 40}.25, 6, 'Asia/Tokyo')", 4),
-        ("toDate('2026-01-01')", "toDate32('2026-01-02')", MATCHES),
+        ("toDateTime('2026-01-01 00:00:00')", "4294967295", MATCHES),
         ("0", f"toDateTime({T0 + 1}, 'UTC')", 1),
     ],
 )
@@ -170,6 +170,53 @@ def test_a_window_may_be_of_any_type_of_time(cluster, since, until, expected):
     request = f"toLowCardinality(toNullable('error')), toNullable(shardNum()), {since}, {until}"
     for condition in (f"id IN {table_function(request)}", f"search_events_between(id, 'error', {since}, {until})"):
         assert int(cluster.query(f"SELECT count() FROM events WHERE {condition}", session_timezone="UTC")) == expected
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "cause"),
+    [
+        ("toDate('2026-01-01')", "0", "a date has no time zone"),
+        ("0", "toNullable(toDate32('2149-06-06'))", "a date has no time zone"),
+        ("toDateTime64('1969-12-31 00:00:00', 3)", "0", "from 1970 to 2106|not between 0 and"),
+        ("1", "toDateTime64('2110-01-01 00:00:00', 0)", "from 1970 to 2106|not between 0 and"),
+        (f"{T0}000", f"{T0 + 40}000", "from 1970 to 2106|not between 0 and"),
+        ("-1", "0", "from 1970 to 2106|not between 0 and"),
+    ],
+)
+def test_a_bound_that_could_be_misread_is_refused(cluster, since, until, cause):
+    request = f"'error', shardNum(), {since}, {until}"
+    for condition in (f"id IN {table_function(request)}", f"search_events_between(id, 'error', {since}, {until})"):
+        with pytest.raises(RuntimeError) as error:
+            cluster.query(f"SELECT count() FROM events WHERE {condition}")
+        # The error goes on to quote the SQL, which holds every message.
+        assert re.search(cause, str(error.value)[:400])
+
+
+def test_a_function_takes_a_bound_as_text(cluster):
+    window = "'2026-01-01 00:00:10', '2026-01-01 00:00:40'"
+    sql = f"SELECT count() FROM events WHERE search_events_between(id, 'error', {window})"
+    assert int(cluster.query(sql, session_timezone="UTC")) == 3
+
+
+@pytest.mark.parametrize("change", [{"shard_weights": [1, 1, 1]}, {"sharding_key": "id"}, {"id_type": "UInt32"}])
+def test_a_function_refuses_a_source_that_changed_after_it_was_made(cluster, change):
+    host = cluster.hosts[0]
+    host.source("changed", **host.tables["source.events"])
+    cluster.install("changed")
+    host.source("changed", **change)
+    with pytest.raises(RuntimeError, match="made for another key, weights or id type"):
+        cluster.query("SELECT count() FROM events WHERE search_changed(id, 'error')")
+
+
+@pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN", "GLOBAL JOIN"])
+def test_a_join_on_the_id_works_as_the_guards_message_says(cluster, join):
+    joined = f"a {join} (SELECT number AS id FROM numbers({ROWS})) b ON a.id = b.id"
+    assert int(cluster.query(f"SELECT count() FROM events {joined} PREWHERE search_events(a.id, 'error')")) == MATCHES
+    assert (
+        int(cluster.query(f"SELECT count() FROM (SELECT id FROM events WHERE {FORMS['function']}) {joined}")) == MATCHES
+    )
+    with pytest.raises(RuntimeError, match="In a join, search in PREWHERE or a subquery"):
+        cluster.query(f"SELECT count() FROM events {joined} WHERE search_events(a.id, 'error')")
 
 
 @pytest.mark.parametrize("text", ["it's", 'say "hi"', "tab\tnew\nline", "a&b=c#d%20+", "back\\slash", "ошибка 错误 🔥"])

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::early::Early;
 use super::sorter::Sorter;
+use crate::cache::Part;
 use crate::config::{Layout, Source};
 use crate::engine::{Batch, Search};
 
@@ -15,14 +16,16 @@ pub(super) struct Dealer<'a> {
     /// The shard whose reader takes ids early.
     shard: u32,
     early: &'a Early,
+    part: Part,
 }
 
 impl<'a> Dealer<'a> {
-    pub(super) fn new(source: &'a Source, search: &'a Search, shard: u32, early: &'a Early) -> Self {
-        Self { source, search, shard, early }
+    pub(super) fn new(source: &'a Source, search: &'a Search, shard: u32, early: &'a Early, part: Part) -> Self {
+        Self { source, search, shard, early, part }
     }
 
     pub(super) fn deal(&self, batch: &Batch, sorter: &Sorter) -> Result<()> {
+        self.check_searcher(batch)?;
         let shards = self.source.sections();
         let is_own = |section: usize| self.shard == 0 || shards == 1 || section % shards == self.shard as usize - 1;
         let tap = |section, ids: &[u8]| {
@@ -56,6 +59,18 @@ impl<'a> Dealer<'a> {
             }
         }
         sorter.scatter(&ids, &sections, tap)
+    }
+
+    /// Searchers in the wrong order would give each shard ids that it has no rows for, and the guard sees only rows.
+    fn check_searcher(&self, batch: &Batch) -> Result<()> {
+        let (Part::Searcher(searcher), Some(placement)) = (self.part, &self.source.placement) else { return Ok(()) };
+        let mut places = Vec::new();
+        placement
+            .place(if self.source.engine.sharding_field.is_some() { &batch.keys } else { &batch.ids }, &mut places);
+        match places.into_iter().map(|place| place + 1).find(|&shard| shard != searcher) {
+            Some(shard) => bail!("searcher {searcher} has a match that `sharding_key` places on shard {shard}"),
+            None => Ok(()),
+        }
     }
 
     /// The slice that holds `time`. `None` for the time of a document that matched by another of its times.

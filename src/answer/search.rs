@@ -116,7 +116,7 @@ impl Call {
     fn collect(&self, engine: &dyn Engine, search: &Search, run: &[Claim]) -> Result<Vec<Size>> {
         let shards = self.source.sections();
         let sorter = Sorter::new(&self.host.cache, &self.source, run.len() * shards);
-        let dealer = Dealer::new(&self.source, search, self.request.shard, &self.early);
+        let dealer = Dealer::new(&self.source, search, self.request.shard, &self.early, run[0].want.key.part);
         let is_empty = search.window.until != 0 && search.window.since == search.window.until;
         if !is_empty {
             engine.search(search, &|batch| dealer.deal(batch, &sorter))?;

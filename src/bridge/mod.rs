@@ -62,6 +62,8 @@ impl Terms {
             ("{shard}", json!(engine.is_per_shard())),
             ("filter", json!(engine.filter)),
             ("time_field", json!(engine.time_field)),
+            ("key_prefix", json!(engine.key_prefix)),
+            ("global_scores", json!(engine.global_scores.then_some(true))),
         ];
         Self {
             name: source.name.clone(),

@@ -105,16 +105,15 @@ impl<'a> Cell<'a> {
     fn plain(type_name: &str, input: &mut &'a [u8]) -> Result<Self> {
         let (base, arguments) = type_name.split_once('(').unwrap_or((type_name, ""));
         let bits = base.trim_start_matches('U').strip_prefix("Int").and_then(|bits| bits.parse::<usize>().ok());
-        let (width, signed, unit, per_unit) = match (base, bits, arguments.bytes().next()) {
+        let (width, signed, per_unit) = match (base, bits, arguments.bytes().next()) {
             ("String", ..) => return string(input).map(Self::Text),
-            (_, Some(bits @ (8 | 16 | 32 | 64 | 128 | 256)), _) => (bits / 8, base.starts_with('I'), 1, 1),
-            ("Date", ..) => (2, false, 86_400, 1),
-            ("Date32", ..) => (4, true, 86_400, 1),
-            ("DateTime", ..) => (4, false, 1, 1),
-            ("DateTime64", _, Some(digit @ b'0'..=b'9')) => (8, true, 1, 10_i128.pow((digit - b'0').into())),
+            (_, Some(bits @ (8 | 16 | 32 | 64 | 128 | 256)), _) => (bits / 8, base.starts_with('I'), 1),
+            ("Date" | "Date32", ..) => bail!("a date has no time zone: give since and until as DateTime"),
+            ("DateTime", ..) => (4, false, 1),
+            ("DateTime64", _, Some(digit @ b'0'..=b'9')) => (8, true, 10_i128.pow((digit - b'0').into())),
             _ => bail!("the request has a column of type {type_name:.60}: {FORM}"),
         };
-        Ok(Self::Number { ticks: integer(take(input, width)?, signed).saturating_mul(unit), per_unit })
+        Ok(Self::Number { ticks: integer(take(input, width)?, signed), per_unit })
     }
 
     fn number(self, name: &str, round_up: bool) -> Result<u32> {

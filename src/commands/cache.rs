@@ -154,7 +154,9 @@ fn list(config: &Config, source: Option<&str>) -> Result<Vec<Vec<Cell>>> {
             Cell::age("unused_seconds", stored.last_use),
         ])
     });
-    Ok(rows.collect())
+    let rows: Vec<_> = rows.collect();
+    source.filter(|_| rows.is_empty()).map(|name| config.source(name)).transpose()?;
+    Ok(rows)
 }
 
 /// Gives a row for each cache, and the number of bridges that failed.

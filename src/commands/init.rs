@@ -105,7 +105,9 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
 fn keys(args: &Args, table: &Table) -> Result<toml_edit::Table> {
     let mut keys = toml_edit::Table::new();
     let path = args.path.as_ref().map(std::path::absolute).transpose()?.map(|path| path.display().to_string());
-    let id_column = args.id_column.as_ref().unwrap_or(&args.id_field);
+    // These name a document's own key in an engine, and so no column.
+    let named = args.id_column.clone().or(matches!(&*args.id_field, "_id" | "__key").then(|| "id".into()));
+    let id_column = named.as_ref().unwrap_or(&args.id_field);
     let id_type = table.column_type(id_column).context("the id column (`--id-column`)")?;
     for (key, text) in [
         ("engine", Some(args.engine.to_string())),
@@ -114,7 +116,7 @@ fn keys(args: &Args, table: &Table) -> Result<toml_edit::Table> {
         ("path", path),
         ("table", Some(table.definition.full_name())),
         ("id_field", Some(args.id_field.clone())),
-        ("id_column", args.id_column.clone()),
+        ("id_column", named.clone()),
         ("id_type", Some(id_type.to_string())),
     ] {
         keys.extend(text.map(|text| (key, text)));

@@ -15,7 +15,9 @@ use crate::rows::{Rows, Shape};
 /// Print the ids that match a query, one to a line, as ClickHouse's TabSeparated does
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// A source of the configuration
     source: String,
+    /// In the engine's own syntax
     #[arg(allow_hyphen_values = true)]
     query: String,
     /// Only this shard's ids, counted from 1

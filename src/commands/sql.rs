@@ -11,6 +11,7 @@ use crate::config::Config;
 /// Print a source's SQL functions, or the XML of the executable functions that they call
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// A source of the configuration
     source: String,
     /// Print the XML, for a file named *_function.xml beside ClickHouse's configuration
     #[arg(long)]

@@ -1,6 +1,6 @@
 //! Times as people type them.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -31,6 +31,11 @@ impl WindowArgs {
 fn seconds(text: &str, now: Timestamp, round_up: bool) -> Result<u32> {
     let age = text.trim_start_matches("now").trim_start().trim_start_matches('-').trim_end_matches("ago").trim();
     let time = if let Ok(seconds) = text.parse() {
+        // 20260131, 2026, and 24 without its h.
+        ensure!(
+            seconds == 0 || seconds >= 100_000_000,
+            "as Unix seconds it is in 1973 or earlier: write 24h or 2026-01-31"
+        );
         Timestamp::from_second(seconds)?
     } else if text == "now" {
         now
@@ -52,10 +57,11 @@ mod tests {
     fn times_are_read_as_people_type_them() {
         let read = |text| seconds(text, Timestamp::from_second(100_000).unwrap(), true).ok();
         for (texts, expected) in [
-            (&["now", "100000", "1970-01-02 03:46:40", "1970-01-02T04:46:39.5+01:00"][..], Some(100_000)),
+            (&["now", "1970-01-02 03:46:40", "1970-01-02T04:46:39.5+01:00"][..], Some(100_000)),
             (&["1h", "-1h", "now-1h", "now - 60m", "1 hour ago"], Some(96_400)),
             (&["1970-01-02"], Some(86_400)),
-            (&["", "-5", "2d", "yesterday", "2200-01-01"], None),
+            (&["1767225600"], Some(1_767_225_600)),
+            (&["", "24", "20260131", "-5", "2d", "yesterday", "2200-01-01"], None),
         ] {
             assert!(texts.iter().all(|text| read(text) == expected), "{texts:?}");
         }

@@ -42,6 +42,9 @@ pub(super) struct Args {
     /// With --function: take K from a fifth field of each request
     #[arg(long, requires = "function", conflicts_with = "top")]
     ranked: bool,
+    /// With --function: refuse a request whose fifth field is not the fingerprint of the source's placement
+    #[arg(long, requires = "function", conflicts_with = "ranked")]
+    guarded: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -90,7 +93,7 @@ impl Udf {
         };
         let input = self.pipe.read_input(MAX_INPUT)?;
         ensure!(input.len() < MAX_INPUT, "the request is too long: the limit of a query is {} KiB", MAX_QUERY >> 10);
-        self.answer(parse(&input)?, self.args.top)
+        self.answer(parse(&input)?, self.args.top, None)
     }
 
     fn answer_chunks(&mut self) -> Result<()> {
@@ -99,7 +102,8 @@ impl Udf {
             for _ in 0..rows {
                 let row = input::function_row(&mut stdin)?;
                 let top = if self.args.ranked { Some(input::word(&mut stdin)?) } else { self.args.top };
-                self.answer(row, top)?;
+                let fingerprint = self.args.guarded.then(|| input::word(&mut stdin)).transpose()?;
+                self.answer(row, top, fingerprint)?;
                 self.request = None;
             }
         }
@@ -107,11 +111,17 @@ impl Udf {
     }
 
     /// The configuration is read for each request, so that a pooled process follows its changes.
-    fn answer(&mut self, Row { query, shard, window }: Row, top: Option<u32>) -> Result<()> {
+    fn answer(&mut self, Row { query, shard, window }: Row, top: Option<u32>, fingerprint: Option<u32>) -> Result<()> {
         let config = super::enter(&Config::default_path())?;
         let source = Arc::new(config.source(&self.args.source)?);
         let question = Question { query, fields: Vec::new(), window, top };
         let request = self.request.insert(Request::new(&source, question, shard, self.args.max_age));
+        ensure!(
+            fingerprint.is_none_or(|theirs| theirs == source.fingerprint()),
+            "the SQL functions were made for another key, weights or id type than this host's source `{}` has: \
+             `clickwit doctor` shows which is right, and `clickwit install` makes them anew",
+            source.name
+        );
         let deadline = Deadline::after(source.timeout);
         let call = Call::new(Host::new(&config), source, request.clone(), deadline);
         let pipe = &mut self.pipe;

@@ -21,7 +21,9 @@ use crate::request::{Question, Request};
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
 pub(super) struct Args {
+    /// A source of the configuration
     source: String,
+    /// In the engine's own syntax, exactly as SQL will ask it
     #[arg(value_name = "QUERY", group = "what")]
     queries: Vec<String>,
     /// Take queries from a file, one to a line; - is stdin

@@ -96,7 +96,14 @@ fn locate(error: &toml::de::Error, text: &str, path: &Path) -> anyhow::Error {
     let before = &text[..text.floor_char_boundary(error.span().map_or(0, |span| span.start))];
     let line = before.rsplit('\n').next().unwrap_or_default();
     let key = line.split_once('=').map(|(key, _)| format!("`{}`: ", key.trim())).unwrap_or_default();
-    anyhow!("{}, line {}: {key}{}", path.display(), before.split('\n').count(), error.message())
+    let rest = text[before.len()..].lines().next().unwrap_or_default();
+    let hint = match error.message() {
+        _ if line.contains('\u{a0}') || rest.contains('\u{a0}') => "; the line has a no-break space",
+        message if message.contains("a duration") => r#", such as "90s" or "1h""#,
+        _ if key.contains("max_size") => r#"; a size is written as "10 GiB""#,
+        _ => "",
+    };
+    anyhow!("{}, line {}: {key}{}{hint}", path.display(), before.split('\n').count(), error.message())
 }
 
 fn beside(config: &Path, path: &Path) -> PathBuf {

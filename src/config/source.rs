@@ -91,6 +91,13 @@ impl Source {
         twox_hash::XxHash3_64::oneshot(&serde_json::to_vec(&settings).expect("settings are plain data"))
     }
 
+    /// A hash of all that decides which ids a shard gets. Installed SQL holds it, so it may never be made otherwise.
+    pub(crate) fn fingerprint(&self) -> u32 {
+        let (key, key_type) = (self.placement.as_ref().map(Placement::key), self.engine.sharding_field.as_ref());
+        let parts = (self.id_type(), key, key_type.map(|field| field.id_type), &self.weights);
+        twox_hash::XxHash32::oneshot(0, &serde_json::to_vec(&parts).expect("settings are plain data"))
+    }
+
     pub(crate) fn check_size(&self, ids: u64) -> Result<()> {
         ensure!(ids <= self.max_ids, "the answer has more than {} ids (the source's `max_ids`)", self.max_ids);
         Ok(())

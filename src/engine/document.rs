@@ -66,6 +66,16 @@ pub(super) enum Role {
     Time,
 }
 
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Id => "id field",
+            Self::Key => "sharding field",
+            Self::Time => "time field",
+        })
+    }
+}
+
 /// One value serves all the matches of a page, so that a match costs no allocation.
 #[derive(Default)]
 pub(super) struct Document<'a> {

@@ -117,6 +117,10 @@ def test_the_bridges(site, tmp_path):
         bridge.caller(site.host)
         faults, _, report = doctor(site)
         assert faults == "" and f"{bridge.url}/ reaches Quickwit 0.9.0" in report
+        assert [doctor(site, "--local", f"--query={query}")[1] for query in ("disk", "x")] == [
+            "",
+            "query: it has no match",
+        ]
         host.source(filter="net")
         assert re.match("bridge: .*disagree on `filter`", doctor(site)[0])
     assert doctor(site)[0].startswith(f"bridge: {bridge.url}")
@@ -151,9 +155,24 @@ def test_the_function_the_program_and_the_xml(site):
 
 def test_another_node_has_another_configuration(site):
     site.hosts[1].source(shard_weights=[2, 1])
-    assert re.fullmatch(r"search: \d+ of 30 matching rows are lost", doctor(site, "--query=disk")[0])
-    site.hosts[1].source(index="evnts")
+    assert re.match(f"program: .*:{port(site, 1)}.*made for another key", doctor(site)[0])
+    site.hosts[1].source(shard_weights=[1, 2], index="evnts")
     assert re.match(f"program: .*:{port(site, 1)}.*evnts", doctor(site)[0])
+
+
+def test_the_engines_sharding_field_disagrees_with_the_rows(site):
+    site.table("user")
+    site.cluster.query("INSERT INTO events SELECT number, number % 5 FROM numbers(60)", insert_distributed_sync=1)
+    site.source(sharding_key="user", sharding_field={"name": "user", "type": "Int32"})
+    site.install(*site.nodes)
+    assert re.fullmatch(r"search: \d+ of 30 matching rows are lost", doctor(site, "--query=disk")[0])
+
+
+def test_a_query_is_tried_on_the_engine_without_clickhouse_too(site):
+    assert doctor(site, "--local", "--query=disk")[:2] == ("", "")
+    assert re.fullmatch("query: .*`nope`.*", doctor(site, "--query=nope:1")[0])
+    site.source(filter="mistyped")
+    assert doctor(site, "--local", "--query=disk")[:2] == ("", "query: it has no match")
 
 
 def test_another_node_has_another_key(site):

@@ -38,9 +38,18 @@ def test_the_printed_sql_does_the_same(site):
     site.source()
     for statement in statements(site.install("--pool")):
         site.cluster.everywhere(statement)
-    assert "executable_pool" in (site.cluster.scripts / "clickwit_events_function.xml").read_text()
     assert site.count() == 30
+    for options, is_pooled in [([], True), (["--pool=false"], False)]:
+        site.install(*options)
+        assert ("executable_pool" in (site.cluster.scripts / "clickwit_events_function.xml").read_text()) == is_pooled
     assert "search_events ON CLUSTER `main` AS" in site.install("--cluster=main")
+
+
+def test_a_folder_that_clickhouse_does_not_read_is_told_of(site, tmp_path):
+    site.source()
+    for folder, is_told in [(tmp_path, True), (site.cluster.scripts, False)]:
+        options = [site.folders[0], f"--functions-dir={folder}", f"--user={os.getuid()}", *site.nodes]
+        assert (b"has not loaded the XML" in site.host.run("clickwit", "install", *options).stderr) == is_told
 
 
 def test_a_program_is_replaced_while_it_runs(site):

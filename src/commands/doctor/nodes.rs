@@ -6,14 +6,9 @@ use super::report::Report;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::{self, literal};
 use crate::config::{Config, Source};
-use crate::deadline::Deadline;
-use crate::engine::Search;
-use crate::window::Window;
 
 /// A node that is down must fail a check, whatever the user's profile says.
 pub(super) const STRICT: &str = "SETTINGS skip_unavailable_shards = 0";
-/// A word that every engine takes, and that matches next to nothing.
-const PROBE: &str = "clickwitdoctor";
 
 /// Settings, the value at which each hides an error, and what is then lost.
 const HIDING: [(&str, &str, &str); 7] = [
@@ -49,11 +44,13 @@ impl Nodes<'_> {
         let Some(nodes) = report.need("nodes", mend, self.ask("1", "system.one")) else { return false };
         let names: Vec<String> = nodes.into_iter().map(|(name, _)| name).collect();
         self.warn_of_settings(report);
-        let mend = "run `clickwit install --clickhouse URL` on that node, with the same source as here";
+        let mend = "run `clickwit install` on that node, with its ClickHouse's own `--functions-dir`";
         let has_program = report.check("XML", mend, self.xml(source, &names));
+        let mend = "mend any fault of the source's below, then run `clickwit install --clickhouse URL` for that node";
         report.check("SQL functions", mend, self.functions(config, source, &names));
-        let mend = "run `clickwit install` and `clickwit doctor --local` on that node, and see its log";
-        has_program && report.check("program", mend, self.program(report, config, source, query))
+        let mend = "give that node this source, run `clickwit install` there with its ClickHouse's own \
+                    `--scripts-dir`, and see what `clickwit doctor --local` says there";
+        has_program && report.check("program", mend, self.program(source, query))
     }
 
     /// The statement that made the function `name` on each of `nodes`, all of which must have it.
@@ -87,20 +84,18 @@ impl Nodes<'_> {
         self.server.one(&format!("SELECT formatQuerySingleLine({})", literal(&statement)))
     }
 
-    fn program(&self, report: &Report, config: &Config, source: &Source, query: Option<&str>) -> Result<String> {
+    /// The guarded call fails on a node whose source places ids in another way.
+    fn program(&self, source: &Source, query: Option<&str>) -> Result<String> {
         // An empty window is answered without the engine.
-        let time = if query.is_some() || takes_probe(report, config, source) { 0 } else { 1 };
-        // Asking as the last shard shows a node whose configuration has fewer.
-        let (function, query, shard) =
-            (sql::ids_function(source), literal(query.unwrap_or(PROBE)), source.weights.len());
-        let ids =
-            format!("{function}(materialize({query}), toUInt32({shard}), toDateTime({time}), toDateTime({time}))");
+        let window = if query.is_some() { sql::ALL_TIME } else { "toDateTime(1), toDateTime(1)" };
+        let text = format!("materialize({})", literal(query.unwrap_or_default()));
+        let ids = sql::own_call(source, &text, &format!("toUInt32({})", source.weights.len()), window);
         let wanted = format!("Array({})", source.id_type());
         // The type alone would be known without a call.
         for (node, gives) in self.ask(&format!("if(length({ids}) < 1e18, toTypeName({ids}), '')"), "system.one")? {
-            ensure!(gives == wanted, "{function} on {node} gives {gives}, and not {wanted}");
+            ensure!(gives == wanted, "the XML on {node} gives {gives}, and not {wanted}");
         }
-        Ok("every node answers a search".to_owned())
+        Ok("every node answers, and places ids as this source does".to_owned())
     }
 
     fn warn_of_settings(&self, report: &Report) {
@@ -114,15 +109,4 @@ impl Nodes<'_> {
             }
         }
     }
-}
-
-/// Whether a bare word is a query for this source, which it is not for an index without default fields.
-fn takes_probe(report: &Report, config: &Config, source: &Source) -> bool {
-    let search = Search { query: PROBE, fields: &[], window: Window::default(), step: None };
-    let settings = source.engine.for_shard(1);
-    let probe = || settings.connect(Deadline::after(super::ENGINE_TIMEOUT))?.search(&search, &|_| Ok(()));
-    let Some(Err(error)) = config.bridges.urls.is_empty().then(probe) else { return true };
-    let finding = format!("the nodes' way to the engine is not tested, since a search for a word fails: {error:#}");
-    report.warn("program", &finding, "give a search that works with `--query`");
-    false
 }

@@ -114,14 +114,14 @@ impl Rows<'_> {
         Ok(format!("{} sampled rows lie where the source says", shards.iter().map(|shard| shard.1).sum::<u64>()))
     }
 
-    /// The whole chain at once. Only this shows a node whose configuration has another key or other weights.
+    /// The whole chain at once. Only this shows a sharding field that disagrees with the rows.
     pub(super) fn check_search(&self, report: &Report, query: Option<&str>) {
         if matches!(self.source.layout(), Layout::Everywhere) {
             return;
         }
         let advice = "give `--query` a search that matches many rows";
         let Some(query) = query else {
-            return report.note("search", &format!("to test the nodes' own configurations too, {advice}"));
+            return report.note("search", &format!("to test the engine's ids against the rows too, {advice}"));
         };
         let (function, id) = (sql::ids_function(self.source), identifier(&self.source.id_column));
         let ids =
@@ -132,7 +132,7 @@ impl Rows<'_> {
             self.nodes.server.one::<u64>(&format!("{matching} AND {condition} {STRICT}"))
         };
         let counts = count("1").and_then(|found| Ok((found, count(&format!("{id} NOT IN {}", ids("shardNum()")))?)));
-        let mend = "give every node the same source, and see that the engine's sharding field agrees with the rows";
+        let mend = "see that the engine's sharding field, or each shard's searcher, agrees with the rows";
         match report.need("search", mend, counts) {
             Some((0, _)) => report.warn("search", "it matches no row, and so proves nothing", advice),
             Some((found, 0)) => report.ok("search", &format!("each shard gets the ids of its rows among {found}")),

@@ -12,7 +12,7 @@ use self::files::{Files, XML_MARK};
 use super::owner::SERVICE_USER;
 use crate::clickhouse::server::{Login, Server};
 use crate::clickhouse::sql::{self, PROGRAM, identifier};
-use crate::config::{self, Config};
+use crate::config::{self, Config, Source};
 
 /// The name of a source's XML file has these around it, to match ClickHouse's stock pattern `*_function.*ml`.
 const XML_NAME: (&str, &str) = ("clickwit_", "_function.xml");
@@ -32,9 +32,9 @@ pub(super) struct Args {
     /// The system user that ClickHouse runs as, by name or number
     #[arg(long, default_value = SERVICE_USER)]
     user: String,
-    /// Keep the processes between queries (`executable_pool`)
-    #[arg(long)]
-    pool: bool,
+    /// Keep the processes between queries (`executable_pool`) [default: as installed, or else false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pool: Option<bool>,
     /// Run the SQL on the node with this HTTP address instead of printing it; may be repeated
     #[arg(long, value_name = "URL")]
     clickhouse: Vec<String>,
@@ -66,7 +66,24 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         }
         Ok(())
     };
-    apply(&if args.undo { undo(&args, &config, &files)? } else { install(&args, &config, &files)? })
+    if args.undo {
+        return apply(&undo(&args, &config, &files)?);
+    }
+    let all: Vec<String> = config.source_names().map(str::to_owned).collect();
+    let names = if args.sources.is_empty() { &all } else { &args.sources };
+    ensure!(!names.is_empty(), "{} has no source: `clickwit init` adds one", config.path.display());
+    let sources = names.iter().map(|name| config.source(name)).collect::<Result<Vec<_>>>()?;
+    apply(&install(&args, &config, &sources, &files)?)?;
+    servers.iter().filter(|_| !args.dry_run).try_for_each(|server| warn_if_unseen(server, &sources[0]))
+}
+
+/// It is no error, since another host's turn may be still to come.
+fn warn_if_unseen(server: &Server, source: &Source) -> Result<()> {
+    let name = sql::literal(&sql::ids_function(source));
+    if server.one::<u64>(&format!("SELECT count() FROM system.functions WHERE name = {name}"))? == 0 {
+        eprintln!("{} has not loaded the XML: install on its host, with its own `--functions-dir`", server.url);
+    }
+    Ok(())
 }
 
 /// ClickHouse would notice the files by itself, but only some seconds later.
@@ -77,14 +94,10 @@ fn xml_path(args: &Args, source: &str) -> PathBuf {
 }
 
 /// Gives the SQL that is left to run.
-fn install(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
+fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> Result<Vec<String>> {
     // Whatever can be refused is refused before the first change.
-    let all: Vec<String> = config.source_names().map(str::to_owned).collect();
-    let names = if args.sources.is_empty() { &all } else { &args.sources };
-    ensure!(!names.is_empty(), "{} has no source: `clickwit init` adds one", config.path.display());
-    let sources = names.iter().map(|name| config.source(name)).collect::<Result<Vec<_>>>()?;
     let mut statements = vec![RELOAD.to_owned()];
-    for source in &sources {
+    for source in sources {
         statements.extend(sql::functions(config, source, args.cluster.as_deref())?.map(|function| function.create));
     }
     let account = Account::named(&args.user)?;
@@ -97,8 +110,10 @@ fn install(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
     files.log(config, &account)?;
     files.folder(&args.scripts_dir, &account)?;
     files.put(&args.scripts_dir.join(PROGRAM), &program, 0o755)?;
-    for source in &sources {
-        files.put(&xml_path(args, &source.name), sql::xml(source, args.pool).as_bytes(), 0o644)?;
+    for source in sources {
+        let path = xml_path(args, &source.name);
+        let was_pooled = || std::fs::read_to_string(&path).is_ok_and(|xml| xml.contains(sql::POOLED));
+        files.put(&path, sql::xml(source, args.pool.unwrap_or_else(was_pooled)).as_bytes(), 0o644)?;
     }
     if config.path != Path::new(config::DEFAULT_PATH) {
         eprintln!("ClickHouse must run with {}={}", config::PATH_VARIABLE, config.path.display());

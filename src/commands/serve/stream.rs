@@ -59,7 +59,8 @@ impl Connection {
         query: &str,
         is_head: bool,
     ) -> Result<Response, Rejection> {
-        let parameters: Parameters = serde_urlencoded::from_str(query).map_err(Rejection::bad)?;
+        let pairs = serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(query.as_bytes()));
+        let parameters: Parameters = serde_path_to_error::deserialize(pairs).map_err(Rejection::bad)?;
         if parameters.partition_by_field.is_some() {
             return Err(Rejection::bad("`partition_by_field` is not supported; `shard=N` gives one shard's ids"));
         }

@@ -52,8 +52,8 @@ pub(super) struct Mapping<'a> {
     /// The id comes first.
     pub(super) columns: Vec<Column<'a>>,
     pub(super) indexes: u64,
-    /// The indexes that do not map the id field, while others do.
-    pub(super) without_id: Vec<String>,
+    /// The id and the time, each with the indexes that do not map it while others do.
+    pub(super) unmapped: Vec<(Role, &'a str, Vec<String>)>,
 }
 
 /// The fields that `search` uses, the id first.
@@ -72,19 +72,17 @@ impl<'a> Mapping<'a> {
     /// The time field is always checked, but is a column only `with_time`.
     pub(super) fn new(found: &Capabilities, fields: &[(Role, &'a str)], with_time: bool) -> Result<Self> {
         ensure!(!found.indices.is_empty(), "none of its shards answered");
-        let mut columns = Vec::new();
+        let (mut columns, mut unmapped) = (Vec::new(), Vec::new());
         for &(role, name) in fields {
             let is_read = role != Role::Time || with_time;
-            let column = Column::new(found, role, name, is_read).with_context(|| match role {
-                Role::Id => format!("the id field `{name}`"),
-                Role::Key => format!("the sharding field `{name}`"),
-                Role::Time => format!("the time field `{name}`"),
-            })?;
+            let column = Column::new(found, role, name, is_read).with_context(|| format!("the {role} `{name}`"))?;
+            // An id without a sharding value goes to every shard, and is not lost.
+            let lacking = found.fields.get(name).and_then(|types| types.get(UNMAPPED)).filter(|_| role != Role::Key);
+            unmapped
+                .extend(lacking.filter(|some| !some.indices.is_empty()).map(|some| (role, name, some.indices.clone())));
             columns.extend(is_read.then_some(column));
         }
-        let unmapped = found.fields.get(columns[0].name).and_then(|types| types.get(UNMAPPED));
-        let without_id = unmapped.map(|unmapped| unmapped.indices.clone()).unwrap_or_default();
-        Ok(Self { columns, indexes: found.indices.len() as u64, without_id })
+        Ok(Self { columns, indexes: found.indices.len() as u64, unmapped })
     }
 
     pub(super) fn id(&self) -> &Column<'a> {

@@ -1,13 +1,14 @@
 //! Elasticsearch and OpenSearch: the choice between one page, scripted packing and a scroll, and ranking.
 
 mod context;
+mod gaps;
 mod mapping;
 mod packing;
 mod query;
 mod reply;
 mod scroll;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 use serde::Deserialize;
@@ -103,14 +104,7 @@ impl<'a> Elasticsearch<'a> {
     fn plan(&self, search: &'a Search<'a>) -> Result<Plan<'a>> {
         let query = query::build(self.settings, search)?;
         let mapping = self.mapping(Some(search))?;
-        // A new, empty index under a pattern may lack the field. One with matches would lose their ids.
-        if let [index, ..] = mapping.without_id.as_slice() {
-            let query = query::narrow(&query, json!({"terms": {"_index": mapping.without_id}}));
-            let request = json!({"query": query, "size": 0, "track_total_hits": true});
-            let matches = Reply::<()>::whole(&self.fetch(|| self.search_request(&request))?)?.total()?;
-            let id = &self.settings.id.name;
-            ensure!(matches == 0, "the id field `{id}` is not mapped where {matches} matches lie, as in `{index}`");
-        }
+        self.check_gaps(search, &mapping)?;
         let query = match mapping.id().is_doc_value() {
             true => query::narrow(&query, json!({"exists": {"field": mapping.id().name}})),
             false => query,
@@ -173,6 +167,7 @@ impl Engine for Elasticsearch<'_> {
 
     fn describe(&self) -> Result<Description> {
         let mapping = self.mapping(None)?;
+        self.check_keywords(&mapping)?;
         let release = self.release()?;
         let product = if release.is_opensearch() { "OpenSearch" } else { "Elasticsearch" };
         Ok(Description {

@@ -47,8 +47,7 @@ impl<'a> Redisearch<'a> {
         let (connection, schema) = self.open()?;
         query::check_expansions(self.settings, search, connection.release)?;
         let time = self.settings.time_field_for(search.window)?;
-        let time = time.map(|name| schema.attribute(name, &["NUMERIC"]).context(format!("the time field `{name}`")));
-        let time = time.transpose()?;
+        let time = time.map(|name| schema.time(name)).transpose()?;
         let mut columns = schema.columns(self.settings, connection.release)?;
         let reads_time = search.step.is_some() || connection.release.is_first_generation();
         columns.extend(time.filter(|_| reads_time).map(|time| schema.column(Role::Time, time)));
@@ -98,6 +97,7 @@ impl Engine for Redisearch<'_> {
     fn describe(&self) -> Result<Description> {
         use IdType::{Int32, Int64, String, UInt32, UInt64, Uuid};
         let (connection, schema) = self.open()?;
+        self.settings.time_field.as_ref().map(|name| schema.time(name)).transpose()?;
         let id_mapping = schema.columns(self.settings, connection.release)?.swap_remove(0).kind;
         let mut id_types = vec![UInt64, Int64, UInt32, Int32];
         if id_mapping != "NUMERIC" {

@@ -71,6 +71,10 @@ impl Schema {
         Ok(found)
     }
 
+    pub(super) fn time(&self, name: &str) -> Result<&Attribute> {
+        self.attribute(name, &["NUMERIC"]).with_context(|| format!("the time field `{name}`"))
+    }
+
     /// The id, and the sharding field if there is one.
     pub(super) fn columns(&self, settings: &Settings, release: Release) -> Result<Vec<Column>> {
         let prefix = settings.key_prefix.as_deref().unwrap_or_default();
@@ -78,16 +82,13 @@ impl Schema {
             if name == KEY {
                 return Ok(Column { prefix: prefix.to_owned(), ..Column::plain(role, KEY) });
             }
-            let attribute = self.attribute(name, &["TAG", "NUMERIC", "TEXT"])?;
+            let attribute = self.attribute(name, &["TAG", "NUMERIC", "TEXT"]);
+            let attribute = attribute.with_context(|| format!("the {role} `{name}`"))?;
             let is_double = attribute.kind == "NUMERIC" && !release.is_first_generation();
             Ok(Column { is_double, ..self.column(role, attribute) })
         };
-        let id = &settings.id.name;
-        let mut columns = vec![column(Role::Id, id).with_context(|| format!("the id field `{id}`"))?];
-        if let Some(name) = settings.sharding_field.as_ref().map(|field| &field.name) {
-            columns.push(column(Role::Key, name).with_context(|| format!("the sharding field `{name}`"))?);
-        }
-        Ok(columns)
+        let key = settings.sharding_field.as_ref().map(|field| column(Role::Key, &field.name));
+        [column(Role::Id, &settings.id.name)].into_iter().chain(key).collect()
     }
 
     pub(super) fn column(&self, role: Role, attribute: &Attribute) -> Column {

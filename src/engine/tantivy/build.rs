@@ -13,7 +13,7 @@ use tantivy::{Index, TantivyDocument};
 use super::column::{Cell, Columns, Kind, WORDS, words};
 use super::file;
 use crate::engine::Settings;
-use crate::id::{self, IdType};
+use crate::id;
 
 const MAX_COLUMNS: usize = 1000;
 const WRITER_MEMORY: usize = 256 << 20;
@@ -121,8 +121,8 @@ impl<'a> Builder<'a> {
         let field = |what: &str| format!("the {what} `{name}`");
         for typed in self.settings.sharding_field.iter().chain([&self.settings.id]).filter(|typed| typed.name == name) {
             // Such a number may have been rounded, so it is no String id either.
-            let id_type = if value.is_f64() { IdType::Int64 } else { typed.id_type };
-            id_type.encode(id::Value::Text(text), &mut Vec::new()).with_context(|| field("field"))?;
+            ensure!(!value.is_f64(), "{}: `{text:.80}` is not written as an integer of 64 bits", field("field"));
+            typed.id_type.encode(id::Value::Text(text), &mut Vec::new()).with_context(|| field("field"))?;
         }
         match self.given.get(name) {
             Some(Kind::Time) => {

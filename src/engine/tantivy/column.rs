@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tantivy::Term;
 use tantivy::schema::{self, FAST, Field, INDEXED, IndexRecordOption, STRING, Schema, TextFieldIndexing, TextOptions};
 use tantivy::tokenizer::{LowerCaser, SimpleTokenizer, TextAnalyzer};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::id::IdType;
 
@@ -70,7 +71,9 @@ impl Kind {
             Self::Float => Cell::Float(text.parse().ok()?),
             Self::Time => Cell::Signed(time(text)?.as_microsecond()),
             Self::Uuid => Cell::Text(text.parse::<uuid::Uuid>().ok()?.to_string()),
-            Self::Keyword | Self::Text => Cell::Text(text.to_owned()),
+            Self::Keyword => Cell::Text(text.to_owned()),
+            // An accent that stood alone would end its word.
+            Self::Text => Cell::Text(text.nfc().collect()),
         })
     }
 }

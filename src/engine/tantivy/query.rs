@@ -13,6 +13,7 @@ use tantivy::query::{
 use tantivy::query_grammar::{Delimiter, UserInputAst, UserInputBound, UserInputLeaf, UserInputLiteral, parse_query};
 use tantivy::schema::IndexRecordOption;
 use tantivy::tokenizer::MAX_TOKEN_LEN;
+use unicode_normalization::UnicodeNormalization;
 
 use super::column::{Column, Columns, Kind, words};
 use super::steady::steady;
@@ -29,7 +30,9 @@ pub(super) fn parse(text: &str, columns: &Columns, fields: &[String]) -> Result<
         _ => fields.iter().map(|name| columns.get(name)).collect::<Result<_>>()?,
     };
     let unreadable = || anyhow!("cannot read `{text:.200}`: put text with any of ( ) [ ] {{ }} : ^ ' in double quotes");
-    let translate = || Translator { columns, bare }.tree(&parse_query(text).map_err(|_| unreadable())?, 0);
+    // The grammar neither takes a no-break space as a space nor as part of a word.
+    let spaced = text.replace('\u{a0}', " ");
+    let translate = || Translator { columns, bare }.tree(&parse_query(&spaced).map_err(|_| unreadable())?, 0);
     // The grammar recurses without a limit, so it gets a stack for the deepest tree that this text could be.
     let levels = text.matches('(').count() + text.matches("NOT").count();
     let thread = std::thread::Builder::new().stack_size((2 << 20) + levels * (32 << 10));
@@ -140,7 +143,9 @@ fn phrase(column: Column, literal: &UserInputLiteral) -> Result<Part> {
 fn pieces(column: Column, text: &str) -> Result<Vec<String>> {
     let mut pieces = Vec::new();
     match column.kind {
-        Kind::Text => words().token_stream(text).process(&mut |word| pieces.push(word.text.clone())),
+        Kind::Text => {
+            words().token_stream(&text.nfc().collect::<String>()).process(&mut |word| pieces.push(word.text.clone()))
+        }
         _ => pieces.push(text.to_owned()),
     }
     ensure!(pieces.iter().all(|piece| piece.len() <= MAX_TOKEN_LEN), "no word above {MAX_TOKEN_LEN} bytes is indexed");

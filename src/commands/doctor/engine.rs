@@ -1,0 +1,101 @@
+//! Checks of the engine, or of the bridges that stand between it and this host.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::report::Report;
+use crate::bridge::{Bridges, Extent};
+use crate::config::{Config, Source};
+use crate::deadline::Deadline;
+use crate::engine::{Search, Settings};
+use crate::request::{Question, Request};
+use crate::window::Window;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// A word that matches next to nothing.
+const PROBE: &str = "clickwitdoctor";
+
+/// Gives a search that works, if it finds one: `query`, or else a word of its own.
+pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query: Option<&'a str>) -> Option<&'a str> {
+    let bridges = Bridges::of(config);
+    let is_up = match &bridges {
+        // With bridges, this host never asks the engine, and need not reach it.
+        Some(bridges) => bridges.urls().iter().fold(false, |is_up, url| {
+            let found = bridges.check(url, source).map(|engine| format!("{url} reaches {engine}"));
+            let mend = "start `clickwit serve` there, with the same source and token as here";
+            report.check("bridge", mend, found.with_context(|| url.to_string())) || is_up
+        }),
+        None => {
+            let mend = "start the engine, or correct the source's address, index, credentials or id";
+            report.check("engine", mend, describe(source))
+        }
+    };
+    let text = query.unwrap_or(PROBE);
+    let found = is_up.then(|| finds_any(bridges.as_ref(), source, text))?;
+    match (query, &found) {
+        (None, Ok(_)) => {}
+        // An index without default fields takes no bare word.
+        (None, Err(error)) => {
+            let advice = "give a search that works with `--query`";
+            report.warn("query", &format!("no search is tested, since one for a word fails: {error:#}"), advice);
+        }
+        (Some(_), Ok(true)) => report.ok("query", "it has matches"),
+        (Some(_), Ok(false)) => {
+            let advice = "check its syntax and field names, and those of the source's `filter`";
+            report.warn("query", "it has no match", advice);
+        }
+        (Some(_), Err(error)) => {
+            report.fault("query", &format!("{error:#}"), "correct the query, the source or the engine")
+        }
+    }
+    found.is_ok().then_some(text)
+}
+
+fn deadline(source: &Source) -> Deadline {
+    Deadline::after(source.timeout.min(TIMEOUT))
+}
+
+/// It passes by this host's cache, which may hold an old answer or be out of order.
+fn finds_any(bridges: Option<&Bridges>, source: &Source, query: &str) -> Result<bool> {
+    let (window, deadline) = (Window::default(), Deadline::after(source.timeout));
+    if let Some(bridges) = bridges {
+        let question = Question { query: query.into(), fields: Vec::new(), window, top: None };
+        let request = Request::new(source, question, 0, Some(Duration::ZERO));
+        return Ok(bridges.ask(source, &request, Extent::First, deadline, &mut |_| Ok(()))?.sent.ids > 0);
+    }
+    let (search, found) = (Search { query, fields: &[], window, step: None }, AtomicBool::new(false));
+    for settings in searchers(source) {
+        settings.connect(deadline)?.search(&search, &|_| {
+            found.store(true, Relaxed);
+            Ok(())
+        })?;
+    }
+    Ok(found.into_inner())
+}
+
+fn searchers(source: &Source) -> impl Iterator<Item = Settings> {
+    let count = if source.engine.is_per_shard() { source.weights.len() as u32 } else { 1 };
+    (1..=count).map(|shard| source.engine.for_shard(shard))
+}
+
+/// What the engine is, if it can deliver the source's ids. With a searcher per shard, each must.
+pub(crate) fn describe(source: &Source) -> Result<String> {
+    let mut found = Vec::new();
+    for settings in searchers(source) {
+        let engine = settings.connect(deadline(source))?.describe()?;
+        let (id, mapping) = (&settings.id, &engine.id_mapping);
+        let fitting: Vec<_> = engine.id_types.iter().map(ToString::to_string).collect();
+        ensure!(
+            engine.id_types.contains(&id.id_type),
+            "the engine holds `{}` as {mapping}, which can be a {} in ClickHouse, but not a {}",
+            id.name,
+            fitting.join(" or "),
+            id.id_type
+        );
+        found.push(format!("{}, with `{}` as {mapping}", engine.version, id.name));
+    }
+    found.dedup();
+    Ok(found.join("; "))
+}
