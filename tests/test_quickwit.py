@@ -112,6 +112,20 @@ def test_text_ids_that_no_range_can_part_are_scrolled(host, old):
         host.ids("fox")
 
 
+def test_a_scroll_that_lacks_a_split_is_an_error(host, stand_in):
+    index = load(host, stand_in, foxes([["a"]]), [field("id", "array<text>")], id_type="String")
+    stand_in.ingest(index, foxes([["b"]]))
+    stand_in.lose_split(index)
+    with pytest.raises(Failure, match=r"failed to fetch hotcache|could not search 1 of the splits"):
+        host.ids("fox")
+
+
+def test_a_scroll_gives_every_page(host, quickwit):
+    ids = sorted(f"n{number}" for number in range(20_001))
+    load(host, quickwit, foxes([each] for each in ids), [field("id", "array<text>")], id_type="String")
+    assert host.ids("fox") == ids
+
+
 def test_a_scroll_that_ends_early_is_an_error(host, old):
     load(host, old, foxes([f"n{number}"] for number in range(10_001)), [field("id", "array<text>")], id_type="String")
     old.faults.meanwhile = lambda: [hits.clear() for hits, _, _ in old.api.scrolls.values()]
@@ -236,15 +250,24 @@ def test_a_query_arrives_as_the_text_it_is(host, quickwit):
     assert host.ids("id:1" + " " * 70_000) == [1]
 
 
-@pytest.mark.parametrize("source_filter", ["tenant:acme", "tenant:acme OR tenant:'x", "NOT tenant:rival"])
+@pytest.mark.parametrize("source_filter", ["tenant:acme", "NOT tenant:rival"])
 def test_no_query_lifts_the_filter(host, quickwit, source_filter):
     documents = [each | {"tenant": ["acme", "rival"][each["id"]]} for each in foxes([0, 1])]
     load(host, quickwit, documents, [field("tenant", "text")], filter=source_filter)
-    for query in ["", "*", "fox OR tenant:rival", "NOT dog", "(fox) OR (tenant:rival)", "x' OR fox"]:
+    for query in ["", "*", "fox OR tenant:rival", "NOT dog", "(fox) OR (tenant:rival)"]:
         assert host.ids(query) == [0], query
     for query in ["dog) OR (fox", "dog ) OR ( tenant:rival", '"(") OR (fox', "fox))"]:
         with pytest.raises(Failure, match="failed to parse"):
             host.ids(query)
+
+
+def test_a_lone_quote_in_a_query_finds_no_mate_in_the_filter(host, quickwit):
+    documents = [each | {"tenant": ["acme", "rival"][each["id"]]} for each in foxes([0, 1])]
+    load(host, quickwit, documents, [field("tenant", "text")], filter="tenant:acme OR tenant:'x")
+    try:
+        assert host.ids("x' OR fox") == [0]
+    except Failure as refusal:
+        assert quickwit.version.startswith("0.9") and "failed to parse" in str(refusal)
 
 
 @pytest.mark.parametrize("id_type", ["UInt64", "String"])

@@ -174,7 +174,10 @@ class Api:
     def elastic_search(self, patterns: str, request: Request) -> Reply:
         body, parameters = request.body, request.parameters
         every = self.plan(patterns, lambda index: from_dsl(body.get("query", {"bool": {}}), index.default_fields), {})
-        if self.old or parameters.get("allow_partial_search_results") == "false":
+        is_strict = parameters.get("allow_partial_search_results") == "false"
+        if is_strict and "scroll" in parameters and not self.old:
+            raise Refusal(400, "a scroll needs allow_partial_search_results")
+        if self.old or is_strict:
             self.refuse_lost(every)
         searches = [(split, query) for split, query in every if not split.lost]
         total, part, ids = self.aggregate(searches, body)

@@ -59,9 +59,11 @@ impl<'a> Quickwit<'a> {
 
     /// A search through the `_elastic` API, the only one that joins a query and its filters as a tree.
     fn elastic(&self, index: &str, parameters: &[(&str, &str)], body: &impl Serialize) -> Result<Vec<u8>> {
+        // Only with `false` is a lost split named, but 0.9 refuses it for a scroll. A partial reply still says so.
+        let may_be_partial = parameters.iter().any(|(name, _)| *name == "scroll");
         self.client.retry(|| {
             let request = self.request(Method::POST, &["_elastic", index, "_search"]).json(body);
-            self.client.bytes(request.query(&[("allow_partial_search_results", "false")]).query(parameters))
+            self.client.bytes(request.query(&[("allow_partial_search_results", may_be_partial)]).query(parameters))
         })
     }
 
