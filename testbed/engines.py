@@ -162,7 +162,8 @@ class Engines:
                 index = RedisIndex(self.redis, name, id_type)
             case ["quickwit", release]:
                 if release not in self._quickwits:
-                    self._quickwits[release] = self._running.enter_context(open_server(release))
+                    self._quickwits[release] = open_server(release)
+                    self._running.callback(self._quickwits[release].stop)
                 lists = {key for each in documents for key, value in each.items() if isinstance(value, list)}
                 index = QuickwitIndex(self._quickwits[release], id_type, lists)
             case ["tantivy"]:

@@ -14,16 +14,7 @@ from testbed import rowbinary, until
 from testbed.product import Failure
 from testbed.quickwit import StandIn, index_config
 from testbed.rowbinary import request
-
-
-def own(shard, count=3000):
-    return list(range(shard - 1, count, 3)) if shard else list(range(count))
-
-
-def finish(caller, head=b""):
-    out, err = caller.communicate(timeout=60)
-    assert (caller.returncode, err) == (0, b"")
-    return sorted(rowbinary.ids(head + out))
+from tests.answers import finish, own
 
 
 def test_hosts_share_one_search_and_each_fetches_its_own_ids_once(ready, bridges, new_host):

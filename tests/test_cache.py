@@ -9,19 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from testbed import rowbinary, until
+from testbed import until
 from testbed.product import Failure
 from testbed.rowbinary import request
-
-
-def own(shard, count=3000):
-    return list(range(shard - 1, count, 3)) if shard else list(range(count))
-
-
-def finish(caller, head=b""):
-    out, err = caller.communicate(timeout=60)
-    assert (caller.returncode, err) == (0, b"")
-    return sorted(rowbinary.ids(head + out))
+from tests.answers import finish, own
 
 
 def waiters(host, shards, query="q"):

@@ -170,7 +170,7 @@ def test_an_entry_that_is_cut_at_any_byte_ahead_of_a_slow_reader_fails_the_query
 
 
 @pytest.mark.parametrize("id_type", ["UInt32", "UInt64"])
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM])
 def test_a_signal_that_can_be_caught_fails_the_query_even_before_the_first_byte(new_machine, begin, number, id_type):
     process = begin(new_machine(id_type=id_type), fault="stop 1")
     until(lambda: is_halted(process))
@@ -180,6 +180,17 @@ def test_a_signal_that_can_be_caught_fails_the_query_even_before_the_first_byte(
     assert CALL.rows(output, id_type) is None
     assert number.name in stderr.decode()
     assert process.returncode != 0
+
+
+@pytest.mark.parametrize(("option", "output"), [("--default-signal", None), ("--ignore-signal", OWN)])
+def test_a_hangup_fails_the_query_unless_it_was_to_be_ignored(ready, host, option, output):
+    host.prefix = ["env", f"{option}=HUP"]
+    with ready.faults.hold() as hold:
+        process = host.begin(rowbinary.request("q", 1))
+        hold.wait()
+        process.send_signal(signal.SIGHUP)
+    stdout, stderr = process.communicate()
+    assert (CALL.rows(stdout, "UInt64"), b"ended by SIGHUP" in stderr) == (output, output is None)
 
 
 @pytest.mark.parametrize(("at_fill", "later", "is_kept"), [(0, 600, True), (0, 7200, False), (7200, 0, False)])

@@ -10,23 +10,28 @@ const STRAY: [u8; 2] = [0xff; 2];
 
 static SPOILS_STDOUT: AtomicBool = AtomicBool::new(false);
 
-const MESSAGES: [(Signal, &str); 6] = [
-    (Signal::SIGBUS, "clickwit: a cache entry was cut short while it was being read (SIGBUS)\n"),
-    (Signal::SIGABRT, "clickwit: aborted, as when memory runs out (SIGABRT)\n"),
-    (Signal::SIGSEGV, "clickwit: crashed (SIGSEGV)\n"),
-    (Signal::SIGTERM, "clickwit: ended by SIGTERM\n"),
-    (Signal::SIGINT, "clickwit: ended by SIGINT\n"),
-    (Signal::SIGQUIT, "clickwit: ended by SIGQUIT\n"),
-];
+/// Those that a person, a limit or a fault ends a process with, and that can be caught.
+const FATAL: [Signal; 14] = {
+    use Signal::*;
+    [
+        SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGQUIT, SIGSEGV, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU,
+        SIGXFSZ,
+    ]
+};
 
 /// `is_row_binary` is for the table function's RowBinary. In the other forms stray bytes could complete an answer.
 pub(crate) fn announce_death(is_row_binary: bool) {
     SPOILS_STDOUT.store(is_row_binary, Ordering::Relaxed);
     let flags = SaFlags::SA_RESETHAND | SaFlags::SA_ONSTACK;
     let action = SigAction::new(SigHandler::Handler(last_word), flags, SigSet::all());
-    for (signal, _) in MESSAGES {
-        // SAFETY: the handler calls only `write` and `raise`, which are safe in one.
-        unsafe { sigaction(signal, &action) }.expect("these signals can be caught");
+    // SAFETY: the handler calls only `write` and `raise`, which are safe in one, and the other action runs no code.
+    let set = |signal, action: &SigAction| unsafe { sigaction(signal, action) }.expect("these signals can be caught");
+    for signal in FATAL {
+        let before = set(signal, &action);
+        // As under `nohup`.
+        if matches!(before.handler(), SigHandler::SigIgn) {
+            set(signal, &before);
+        }
     }
 }
 
@@ -35,8 +40,20 @@ extern "C" fn last_word(number: libc::c_int) {
         // SAFETY: the pointer and the length are those of a live slice.
         unsafe { libc::write(fd, bytes.as_ptr().cast(), bytes.len()) };
     };
-    if let Some(&(signal, message)) = MESSAGES.iter().find(|(signal, _)| *signal as libc::c_int == number) {
-        write(libc::STDERR_FILENO, message.as_bytes());
+    if let Ok(signal) = Signal::try_from(number) {
+        let cause = match signal {
+            Signal::SIGBUS => ": a cache entry was cut short while it was being read\n",
+            Signal::SIGABRT => ", as when memory runs out\n",
+            _ => "\n",
+        };
+        let parts = ["clickwit: ended by ", signal.as_str(), cause];
+        // ClickHouse may give up at the first bytes on stderr, so the line goes out in one piece.
+        let (mut line, mut len) = ([0; 96], 0);
+        for part in parts {
+            line[len..][..part.len()].copy_from_slice(part.as_bytes());
+            len += part.len();
+        }
+        write(libc::STDERR_FILENO, &line[..len]);
         if SPOILS_STDOUT.load(Ordering::Relaxed) {
             write(libc::STDOUT_FILENO, &STRAY);
         }
