@@ -23,8 +23,8 @@ def draw(page: str) -> str:
     rows = ROW.findall(page)
     height = LINE * (len(rows) + 3)
     parts = [
-        f'<rect width="100%" height="100%" fill="white"/><text x="{EVEN}" y="16" text-anchor="middle">'
-        "clickwit's time over the peer's; a black mark is the target</text>"
+        '<rect width="100%" height="100%" fill="white"/><text x="1050" y="16" text-anchor="end">'
+        "clickwit's time over the peer's. A black mark is the target; an orange bar misses it.</text>"
     ]
     for label in ("1/32", "1/8", "1/2", "1", "2", "8"):
         x = place(label.removeprefix("1/"), "/" * ("/" in label))
@@ -33,7 +33,7 @@ def draw(page: str) -> str:
     for line, (case, peer, result, as_fast, target, verdict) in enumerate(rows, 3):
         y, colour = LINE * line, "#2b7bba" if verdict == "met" else "#d95f02"
         label = escape(f"{case}; {peer}".replace("`", ""))
-        parts.append(f'<text x="610" y="{y}" text-anchor="end">{label}</text>')
+        parts.append(f'<text x="540" y="{y}" text-anchor="end">{label}</text>')
         parts.append(f'<path d="M{EVEN} {y - 4}H{place(result, as_fast)}" stroke="{colour}" stroke-width="12"/>')
         parts.append(f'<path d="M{place(target, as_fast)} {y - 13}v18" stroke="black" stroke-width="2"/>')
     head = (

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from benches import chart
 from testbed import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
@@ -32,3 +33,10 @@ def test_the_messages_to_troubleshoot_by_are_the_programs():
     own = (ROOT / "docs/troubleshooting.md").read_text().split("## From clickwit")[1]
     messages = re.findall(r"^\| `(.*?)` \|", own, re.MULTILINE)
     assert len(messages) > 15 and [message for message in messages if message not in source] == []
+
+
+def test_the_chart_shows_every_timed_target_of_its_page():
+    page = chart.PAGE.read_text()
+    timed = re.findall(r"^\|.* m?s \|.*\| at \w+ \S+x \|", page, re.MULTILINE)
+    assert len(chart.ROW.findall(page)) == len(timed) > 20
+    assert chart.CHART.read_text() == chart.draw(page)
