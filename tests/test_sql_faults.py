@@ -67,6 +67,17 @@ def count(cluster, condition, **settings):
     return int(cluster.query(f"SELECT count() FROM events WHERE {condition}", **settings))
 
 
+def assert_fails(cluster, form, cause):
+    """The query fails, and the cause is in the log and, where the form can carry it, in the error."""
+    condition, shows_cause = FORMS[form]
+    host = cluster.hosts[0]
+    logged = len(host.log())
+    with pytest.raises(RuntimeError) as failure:
+        count(cluster, condition)
+    assert not shows_cause or cause in str(failure.value).replace("\\'", "'"), form
+    assert any(cause in record["message"] for record in host.log()[logged:]), form
+
+
 def every_source(host, **keys):
     for name in ("events", "pooled"):
         host.source(name, **keys)
@@ -93,7 +104,6 @@ def read(path):
         (lambda host, engine: engine.faults.fail(500, message="a split is lost"), "a split is lost"),
         (lambda host, engine: engine.faults.drop(), "cut off"),
         (lambda host, engine: every_source(host, max_ids=2000), "more than 2000 ids"),
-        (lambda host, engine: every_source(host, shard_weights=[1, 1]), "shard 3 asked"),
         (lambda host, engine: every_source(host, index="nothing*"), "no index of Quickwit matches"),
         (lambda host, engine: (engine.faults.hold(), every_source(host, timeout="300ms")), "no whole answer within"),
         (lambda host, engine: host.set("cache", tll="1s"), "tll"),
@@ -102,14 +112,17 @@ def read(path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_fault_fails_every_form_and_names_its_cause(cluster, engine, fault, cause):
-    host = cluster.hosts[0]
-    fault(host, engine)
-    for condition, shows_cause in FORMS.values():
-        logged = len(host.log())
-        with pytest.raises(RuntimeError) as failure:
-            count(cluster, condition)
-        assert not shows_cause or cause in str(failure.value).replace("\\'", "'"), condition
-        assert any(cause in record["message"] for record in host.log()[logged:])
+    fault(cluster.hosts[0], engine)
+    for form in FORMS:
+        assert_fails(cluster, form, cause)
+
+
+def test_weights_for_too_few_shards_fail_every_form(cluster):
+    every_source(cluster.hosts[0], shard_weights=[1, 1])
+    for form in FORMS:
+        # A function carries the fingerprint of its source's placement; the table function has only its shard's number.
+        cause = "made for another key, weights or id type" if form in ("function", "pooled") else "shard 3 asked"
+        assert_fails(cluster, form, cause)
 
 
 @pytest.mark.parametrize("id_type", ["UInt32", "UUID", "String"])
