@@ -10,12 +10,14 @@ mod commands;
 mod config;
 mod deadline;
 mod engine;
+mod follow;
 #[cfg(test)]
 mod fuzz;
 mod http;
 mod id;
 mod log;
 mod parallel;
+mod query;
 mod request;
 mod rows;
 mod secret;

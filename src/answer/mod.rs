@@ -123,7 +123,13 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(host: Arc<Host>, source: Arc<Source>, request: Request, deadline: Deadline) -> Arc<Self> {
-        let (definition, started) = (source.definition(), SystemTime::now());
+        let _ = (
+            crate::query::canonical,
+            <dyn crate::engine::Engine>::complete_until,
+            source.max_lag,
+            source.identity().is_first_release,
+        );
+        let (definition, started) = (source.identity().definition, SystemTime::now());
         let (early, is_filling, counts) = Default::default();
         Arc::new(Self { host, source, request, definition, deadline, started, early, is_filling, counts })
     }

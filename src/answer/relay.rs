@@ -51,8 +51,7 @@ impl Call {
     }
 
     fn without_bridges<T>(&self, unreachable: &anyhow::Error, ask_engine: impl FnOnce() -> Result<T>) -> Result<T> {
-        let engine = &self.source.engine;
-        ensure!(engine.url.is_some() || engine.path.is_some(), "{unreachable:#}");
+        ensure!(self.source.engine.is_reachable(), "{unreachable:#}");
         log::warn(&anyhow!("{unreachable:#}; asking the engine instead"));
         ask_engine().with_context(|| format!("{unreachable:#}; and asking the engine instead failed"))
     }

@@ -11,12 +11,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub(crate) use self::client::{Arrival, Bridges};
 use crate::config::Source;
 use crate::request::Request;
-use crate::sharding::Placement;
 
 /// A release that changes a message's meaning serves it below another version, beside this one.
 pub(crate) const ROUTES: [&str; 2] = ["clickwit", "v1"];
@@ -50,25 +49,7 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub(crate) fn of(source: &Source) -> Self {
-        let engine = &source.engine;
-        let settings = [
-            ("engine", json!(engine.kind)),
-            ("index", json!(engine.index)),
-            ("id_field", json!(engine.id.name)),
-            ("id_type", json!(engine.id.id_type)),
-            ("sharding_key", json!(source.placement.as_ref().map(Placement::key))),
-            ("sharding_field", json!(engine.sharding_field)),
-            ("shard_weights", json!(source.weights)),
-            ("{shard}", json!(engine.is_per_shard())),
-            ("filter", json!(engine.filter)),
-            ("time_field", json!(engine.time_field)),
-            ("key_prefix", json!(engine.key_prefix)),
-            ("global_scores", json!(engine.global_scores.then_some(true))),
-        ];
-        Self {
-            name: source.name.clone(),
-            settings: settings.into_iter().map(|(key, value)| (key.into(), value)).collect(),
-        }
+        Self { name: source.name.clone(), settings: source.identity().shared }
     }
 
     /// Fails unless these terms, a caller's, are those of the bridge's `source`.

@@ -95,7 +95,7 @@ fn all_ids(source: &Source, window: &str) -> String {
 
 /// The call that gives the ids of `shard`, if that host places them as `source` does.
 pub(crate) fn own_call(source: &Source, query: &str, shard: &str, window: &str) -> String {
-    format!("{}({query}, {shard}, {window}, toUInt32({}))", own_function(source), source.fingerprint())
+    format!("{}({query}, {shard}, {window}, toUInt32({}))", own_function(source), source.identity().fingerprint)
 }
 
 /// The guard is added to the match, since as a term of its own ClickHouse may move the two apart. That hides the

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
 use crate::config::Config;
-use crate::engine::{Builder, Kind};
+use crate::engine::{Builder, EngineName};
 
 /// Build a source's embedded index from JSON Lines, in place of the old one
 #[derive(clap::Args)]
@@ -27,7 +27,12 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let settings = Config::load(config)?.source(&args.source)?.engine;
-    ensure!(settings.kind == Kind::Tantivy, "`{}` searches {}, which keeps its own index", args.source, settings.kind);
+    ensure!(
+        settings.name() == EngineName::Tantivy,
+        "`{}` searches {}, which keeps its own index",
+        args.source,
+        settings.name()
+    );
     let mut builder = Builder::new(&settings, &args.keywords)?;
     for path in &args.files {
         match path.to_str() {

@@ -11,7 +11,7 @@ use super::doctor;
 use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
 use crate::clickhouse::table::Table;
 use crate::config::Config;
-use crate::engine::{self, Kind};
+use crate::engine::{self, EngineName};
 use crate::sharding::Placement;
 
 /// Add a source to the configuration, with the key, weights and id type of a Distributed table
@@ -26,7 +26,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "DATABASE.TABLE")]
     table: String,
     #[arg(long)]
-    engine: Kind,
+    engine: EngineName,
     /// The engine's address
     #[arg(long, required_unless_present = "path", requires = "index")]
     url: Option<String>,
@@ -85,7 +85,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         added.clear();
     }
     let source = Config::parse(&(old + &added), config)?.source(name)?;
-    let is_built = source.engine.path.as_deref().is_none_or(engine::has_index);
+    let is_built = source.engine.path().is_none_or(engine::has_index);
     let engine = is_built.then(|| doctor::describe_engine(&source)).transpose()?;
 
     print!("{section}");

@@ -2,6 +2,8 @@
 
 mod cache;
 mod doctor;
+mod explain;
+mod follow;
 mod index;
 mod init;
 mod install;
@@ -42,6 +44,8 @@ enum Command {
     Warm(warm::Args),
     Cache(cache::Args),
     Serve(serve::Args),
+    Explain(explain::Args),
+    Follow(follow::Args),
     Index(index::Args),
     Init(init::Args),
     Install(install::Args),
@@ -59,6 +63,8 @@ pub fn cli_main() -> ExitCode {
         Command::Warm(args) => warm::run(args, config),
         Command::Cache(args) => cache::run(args, config),
         Command::Serve(args) => serve::run(args, config),
+        Command::Explain(args) => explain::run(args, config),
+        Command::Follow(args) => follow::run(args, config),
         Command::Index(args) => index::run(args, config),
         Command::Init(args) => init::run(args, config),
         Command::Install(args) => install::run(args, config),

@@ -117,7 +117,7 @@ impl Udf {
         let question = Question { query, fields: Vec::new(), window, top };
         let request = self.request.insert(Request::new(&source, question, shard, self.args.max_age));
         ensure!(
-            fingerprint.is_none_or(|theirs| theirs == source.fingerprint()),
+            fingerprint.is_none_or(|theirs| theirs == source.identity().fingerprint),
             "the SQL functions were made for another key, weights or id type than this host's source `{}` has: \
              `clickwit doctor` shows which is right, and `clickwit install` makes them anew",
             source.name

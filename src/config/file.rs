@@ -8,9 +8,11 @@ use bytesize::ByteSize;
 use humantime_serde::Serde;
 use serde::Deserialize;
 
-use crate::engine::{Field, Kind};
+use super::Follow;
+use crate::engine::{EngineName, Field};
 use crate::http::Header;
 use crate::id::IdType;
+use crate::query::{Analysis, Syntax};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -84,7 +86,7 @@ pub(super) struct BridgeTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SourceTable {
-    pub(super) engine: Kind,
+    pub(super) engine: EngineName,
     pub(super) url: Option<String>,
     pub(super) index: Option<String>,
     pub(super) path: Option<PathBuf>,
@@ -96,6 +98,12 @@ pub(super) struct SourceTable {
     pub(super) shard_weights: Option<Vec<u32>>,
     pub(super) table: Option<String>,
     pub(super) filter: Option<String>,
+    #[serde(default)]
+    pub(super) syntax: Syntax,
+    #[serde(default)]
+    pub(super) analysis: BTreeMap<String, Analysis>,
+    pub(super) follow: Option<Follow>,
+    pub(super) max_lag: Option<Serde<Duration>>,
     pub(super) max_ids: Option<u64>,
     pub(super) timeout: Option<Serde<Duration>>,
     pub(super) ttl: Option<Serde<Duration>>,

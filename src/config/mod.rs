@@ -1,6 +1,9 @@
 //! The configuration file, resolved once into values that cannot be invalid.
 
+mod engine;
 mod file;
+mod follow;
+mod identity;
 mod source;
 
 use std::collections::BTreeMap;
@@ -10,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use url::Url;
 
 pub(crate) use self::file::{CacheTable, Limits};
+pub(crate) use self::follow::Follow;
 pub(crate) use self::source::{Layout, Source};
 use crate::cache::Cache;
 use crate::http::{Access, Login};

@@ -1,27 +1,25 @@
 //! Search engines: each turns a search into batches of ids and a proof that they are all.
 //!
-//! An engine knows nothing of shards, caches or ClickHouse.
+//! An engine reads a sharding field if it is asked to, but never decides which shard an id belongs to.
 
 mod batch;
 mod document;
-mod elasticsearch;
-mod quickwit;
+pub(crate) mod elasticsearch;
+pub(crate) mod quickwit;
 mod ranking;
-mod redisearch;
-mod tantivy;
+pub(crate) mod redisearch;
+mod settings;
+pub(crate) mod tantivy;
 
-use std::fmt;
-use std::path::PathBuf;
+use std::time::SystemTime;
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-use url::Url;
+use anyhow::Result;
 
 pub(crate) use self::batch::{Batch, Sink};
 pub(crate) use self::ranking::Ranking;
+pub(crate) use self::settings::*;
 pub(crate) use self::tantivy::{Builder, has_index};
 use crate::deadline::Deadline;
-use crate::http::Access;
 use crate::id::IdType;
 use crate::window::Window;
 
@@ -37,6 +35,12 @@ pub(crate) trait Engine: Sync {
     /// For each window, a number that stays the same only while every answer within that window does.
     /// `None` if this engine cannot tell. One listing serves all windows, and is not retried.
     fn versions(&self, _windows: &[Window]) -> Result<Option<Vec<u64>>> {
+        Ok(None)
+    }
+
+    /// For an index that `clickwit follow` fills: it holds every row that was inserted before this time.
+    /// `None` until the first copy is finished.
+    fn complete_until(&self) -> Result<Option<SystemTime>> {
         Ok(None)
     }
 
@@ -67,93 +71,14 @@ pub(crate) struct Description {
     pub(crate) id_types: Vec<IdType>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Kind {
-    Quickwit,
-    #[serde(alias = "opensearch")]
-    #[value(alias = "opensearch")]
-    Elasticsearch,
-    Redisearch,
-    Tantivy,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// A field of the documents, and the ClickHouse type of its values.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Field {
-    pub(crate) name: String,
-    #[serde(rename = "type")]
-    pub(crate) id_type: IdType,
-}
-
-/// The engine's part of a source. All of it goes into the cache's key, since all of it can change an answer.
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Settings {
-    pub(crate) kind: Kind,
-    /// Absent for tantivy, and on a host that only asks bridges.
-    pub(crate) url: Option<String>,
-    pub(crate) index: String,
-    /// tantivy: the index's folder.
-    pub(crate) path: Option<PathBuf>,
-    pub(crate) access: Access,
-    pub(crate) id: Field,
-    /// If set, each id comes with this field's value, or with none where the document has none.
-    pub(crate) sharding_field: Option<Field>,
-    pub(crate) time_field: Option<String>,
-    pub(crate) filter: Option<String>,
-    /// Elasticsearch: a query that is a JSON object is DSL.
-    pub(crate) allow_dsl: bool,
-    /// Elasticsearch: rank by the term statistics of the whole index (`dfs_query_then_fetch`).
-    pub(crate) global_scores: bool,
-    /// RediSearch: with `id_field = "__key"`, what to remove from a key to leave the id.
-    pub(crate) key_prefix: Option<String>,
-    /// RediSearch 1.x: run prefix queries, although it may cut them short without a sign.
-    pub(crate) allow_prefix_queries: bool,
-}
-
-const SHARD: &str = "{shard}";
-
 impl Settings {
-    /// Whether each ClickHouse shard has a searcher or an index of its own.
-    pub(crate) fn is_per_shard(&self) -> bool {
-        self.index.contains(SHARD) || self.url.as_ref().is_some_and(|url| url.contains(SHARD))
-    }
-
-    /// These settings with `{shard}` filled in.
-    pub(crate) fn for_shard(&self, shard: u32) -> Self {
-        let fill = |text: &String| text.replace(SHARD, &shard.to_string());
-        Self { url: self.url.as_ref().map(fill), index: fill(&self.index), ..self.clone() }
-    }
-
-    pub(crate) fn url(&self) -> Result<Url> {
-        self.url.as_ref().context("the source has no `url`")?.parse().context("`url` is not an address")
-    }
-
-    /// The field that `window` tests, if it has a bound.
-    pub(crate) fn time_field_for(&self, window: Window) -> Result<Option<&str>> {
-        if window.is_unbounded() {
-            return Ok(None);
-        }
-        self.time_field.as_deref().context("`since` and `until` need the source's `time_field`").map(Some)
-    }
-
     /// The engine, for as long as `deadline` allows. It makes no request until it is asked something.
     pub(crate) fn connect(&self, deadline: Deadline) -> Result<Box<dyn Engine + '_>> {
-        match self.kind {
-            Kind::Quickwit => Ok(Box::new(quickwit::Quickwit::new(self, deadline)?)),
-
-            Kind::Elasticsearch => Ok(Box::new(elasticsearch::Elasticsearch::new(self, deadline)?)),
-
-            Kind::Redisearch => Ok(Box::new(redisearch::Redisearch::new(self, deadline))),
-
-            Kind::Tantivy => Ok(Box::new(tantivy::Tantivy { settings: self, deadline })),
-        }
+        Ok(match &self.backend {
+            Backend::Quickwit(endpoint) => Box::new(quickwit::Quickwit::new(self, endpoint, deadline)?),
+            Backend::Elasticsearch(own) => Box::new(elasticsearch::Elasticsearch::new(self, own, deadline)?),
+            Backend::Redisearch(own) => Box::new(redisearch::Redisearch::new(self, own, deadline)),
+            Backend::Tantivy(_) => Box::new(tantivy::Tantivy { settings: self, deadline }),
+        })
     }
 }

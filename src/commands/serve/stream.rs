@@ -97,8 +97,9 @@ impl Connection {
 /// The source of that name or, failing that, the only one on that index. Its id must be `id_field`.
 fn find(config: &Config, index: &str, id_field: &str) -> Result<Source, Rejection> {
     let sources = config.source_names().filter_map(|name| config.source(name).ok());
-    let mut sources: Vec<Source> =
-        sources.filter(|source| source.name == index || source.engine.index == index).collect();
+    let mut sources: Vec<Source> = sources
+        .filter(|source| source.name == index || source.engine.endpoint().is_some_and(|at| at.index == index))
+        .collect();
     let Some(offered) = sources.first().map(|source| source.engine.id.name.clone()) else {
         return Err(Rejection::new(
             StatusCode::NOT_FOUND,

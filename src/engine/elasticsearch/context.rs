@@ -47,7 +47,7 @@ impl<'a> Context<'a> {
             #[serde(rename = "_shards")]
             shards: Option<Shards>,
         }
-        let (client, index, release) = (&engine.client, engine.settings.index.as_str(), engine.release()?);
+        let (client, index, release) = (&engine.client, engine.own.endpoint.index.as_str(), engine.release()?);
         let (kind, path, options): (_, &[&str], &[_]) = match release.is_opensearch() {
             true if release.is_at_least([2, 19]) => {
                 (Kind::OpenSearchPoint, &[index, "_search", "point_in_time"], &[("allow_partial_pit_creation", false)])

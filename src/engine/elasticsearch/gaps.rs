@@ -38,7 +38,7 @@ struct Keyword {
 impl Elasticsearch<'_> {
     pub(super) fn check_gaps(&self, search: &Search, mapping: &Mapping) -> Result<()> {
         let count = |window, filter: Json| {
-            let query = query::narrow(&query::build(self.settings, &Search { window, ..*search })?, filter);
+            let query = query::narrow(&query::build(self.settings, self.own, &Search { window, ..*search })?, filter);
             let request = json!({"query": query, "size": 0, "track_total_hits": true});
             Reply::<()>::whole(&self.fetch(|| self.search_request(&request))?)?.total()
         };
@@ -68,7 +68,7 @@ impl Elasticsearch<'_> {
         {
             let key = self.settings.sharding_field.as_ref().filter(|_| *role == Role::Key);
             let is_text = key.unwrap_or(&self.settings.id).id_type == IdType::String;
-            let path = [&self.settings.index[..], "_mapping", "field", name];
+            let path = [&self.own.endpoint.index[..], "_mapping", "field", name];
             let body = self.fetch(|| self.client.request(Method::GET, &path).query(&EVERY_INDEX));
             let indexes: BTreeMap<String, Index> =
                 reply::parse(&body.with_context(|| format!("reading the mapping of the {role} `{name}`"))?)?;

@@ -16,7 +16,7 @@ use serde_json::{Value as Json, json};
 
 use self::mapping::Mapping;
 use self::reply::Reply;
-use super::{Batch, Description, Engine, Ranking, Search, Settings, Sink};
+use super::{Batch, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::http::Client;
 
@@ -29,6 +29,7 @@ const EVERY_INDEX: [(&str, &str); 2] = [("allow_no_indices", "false"), ("expand_
 
 pub(super) struct Elasticsearch<'a> {
     settings: &'a Settings,
+    own: &'a ElasticsearchSettings,
     client: Client,
 }
 
@@ -64,8 +65,8 @@ impl Release {
 }
 
 impl<'a> Elasticsearch<'a> {
-    pub(super) fn new(settings: &'a Settings, deadline: Deadline) -> Result<Self> {
-        Ok(Self { settings, client: Client::new(&settings.url()?, &settings.access, deadline)? })
+    pub(super) fn new(settings: &'a Settings, own: &'a ElasticsearchSettings, deadline: Deadline) -> Result<Self> {
+        Ok(Self { settings, own, client: Client::new(&own.endpoint.url()?, &own.endpoint.access, deadline)? })
     }
 
     /// The reply to a request that is safe to repeat.
@@ -76,7 +77,7 @@ impl<'a> Elasticsearch<'a> {
     fn search_request(&self, body: &Json) -> RequestBuilder {
         let request = match body.get("pit") {
             Some(_) => self.client.request(Method::POST, &["_search"]),
-            None => self.client.request(Method::POST, &[&self.settings.index, "_search"]).query(&EVERY_INDEX),
+            None => self.client.request(Method::POST, &[&self.own.endpoint.index, "_search"]).query(&EVERY_INDEX),
         };
         request.query(&[("allow_partial_search_results", "false")]).json(body)
     }
@@ -94,15 +95,15 @@ impl<'a> Elasticsearch<'a> {
         let fields = mapping::fields(self.settings, search)?;
         let names = fields.iter().map(|(_, name)| *name).collect::<Vec<_>>().join(",");
         let body = self.fetch(|| {
-            let request = self.client.request(Method::GET, &[&self.settings.index, "_field_caps"]);
+            let request = self.client.request(Method::GET, &[&self.own.endpoint.index, "_field_caps"]);
             request.query(&EVERY_INDEX).query(&[("fields", names.as_str()), ("include_unmapped", "true")])
         })?;
         let mapping = Mapping::new(&reply::parse(&body)?, &fields, search.is_some_and(|search| search.step.is_some()));
-        mapping.with_context(|| format!("the index `{}`", self.settings.index))
+        mapping.with_context(|| format!("the index `{}`", self.own.endpoint.index))
     }
 
     fn plan(&self, search: &'a Search<'a>) -> Result<Plan<'a>> {
-        let query = query::build(self.settings, search)?;
+        let query = query::build(self.settings, self.own, search)?;
         let mapping = self.mapping(Some(search))?;
         self.check_gaps(search, &mapping)?;
         let query = match mapping.id().is_doc_value() {
@@ -134,7 +135,7 @@ impl Engine for Elasticsearch<'_> {
         let size = (ranking.wanted() + usize::from(!breaks_ties)).min(PAGE);
         let fits_a_page = ranking.wanted() <= size;
         let mut request = plan.hits_request(size, [json!("_score")].into_iter().chain(by_id).collect());
-        let search_type = if self.settings.global_scores { "dfs_query_then_fetch" } else { "query_then_fetch" };
+        let search_type = if self.own.global_scores { "dfs_query_then_fetch" } else { "query_then_fetch" };
         // Replicas score differently while they hold different deleted documents, so the same ones are asked.
         let options = [("search_type", search_type), ("preference", "clickwit")];
 

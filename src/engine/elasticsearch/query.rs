@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 
-use crate::engine::{Search, Settings};
+use crate::engine::{ElasticsearchSettings, Search, Settings};
 
-pub(super) fn build(settings: &Settings, search: &Search) -> Result<Json> {
+pub(super) fn build(settings: &Settings, own: &ElasticsearchSettings, search: &Search) -> Result<Json> {
     if is_dsl(search.query) {
-        ensure!(settings.allow_dsl, "the query is JSON, and Query DSL needs `allow_dsl = true` in the source");
+        ensure!(own.allow_dsl, "the query is JSON, and Query DSL needs `allow_dsl = true` in the source");
         ensure!(search.fields.is_empty(), "a Query DSL query names its own fields");
     }
     let mut filters = Vec::new();

@@ -102,7 +102,7 @@ impl Quickwit<'_> {
         while ranking.wanted() > 0 {
             let request = Ranked { query: &query, sort: &sort, size, search_after: &search_after };
             let body =
-                self.elastic(&self.settings.index, &[("_source_includes", &source_includes(scope))], &request)?;
+                self.elastic(&self.endpoint.index, &[("_source_includes", &source_includes(scope))], &request)?;
             let hits = Reply::<()>::read(&body)?.hits.hits;
             let mut places = Vec::with_capacity(hits.len());
             for hit in &hits {

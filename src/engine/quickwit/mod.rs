@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::mapping::{Index, Kind};
 use self::scope::Scope;
-use super::{Description, Engine, Ranking, Search, Settings, Sink};
+use super::{Description, Endpoint, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::http::Client;
 use crate::id::IdType;
@@ -33,12 +33,13 @@ const REQUEST_IN_HITS: u64 = 40;
 
 pub(super) struct Quickwit<'a> {
     settings: &'a Settings,
+    endpoint: &'a Endpoint,
     client: Client,
 }
 
 impl<'a> Quickwit<'a> {
-    pub(super) fn new(settings: &'a Settings, deadline: Deadline) -> Result<Self> {
-        Ok(Self { settings, client: Client::new(&settings.url()?, &settings.access, deadline)? })
+    pub(super) fn new(settings: &'a Settings, endpoint: &'a Endpoint, deadline: Deadline) -> Result<Self> {
+        Ok(Self { settings, endpoint, client: Client::new(&endpoint.url()?, &endpoint.access, deadline)? })
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
@@ -47,7 +48,7 @@ impl<'a> Quickwit<'a> {
 
     /// The indexes that the source names. A search would take a pattern that matches none for an empty answer.
     fn indexes(&self) -> Result<Vec<Index>> {
-        let patterns = &self.settings.index;
+        let patterns = &self.endpoint.index;
         let request = self.request(Method::GET, &["indexes"]).query(&[("index_id_patterns", patterns)]);
         let indexes = Index::read_all(&self.client.bytes(request)?)?;
         for name in patterns.split(',').filter(|name| !name.contains('*') && !name.starts_with('-')) {

@@ -8,7 +8,7 @@ use redis::{Client, Cmd, IntoConnectionInfo, RedisError, TlsCertificates, Value}
 
 use super::page::{get, items, number, text};
 use crate::deadline::Deadline;
-use crate::engine::Settings;
+use crate::engine::Endpoint;
 use crate::http::Login;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -49,10 +49,10 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn open(settings: &Settings, deadline: Deadline) -> Result<Self> {
-        let url = settings.url()?;
+    pub(super) fn open(endpoint: &Endpoint, deadline: Deadline) -> Result<Self> {
+        let url = endpoint.url()?;
         let timeout = deadline.remaining()?.min(CONNECT_TIMEOUT);
-        let inner = client(settings)?.get_connection_with_timeout(timeout).map_err(Fault);
+        let inner = client(endpoint)?.get_connection_with_timeout(timeout).map_err(Fault);
         let inner = inner.with_context(|| format!("cannot connect to {url}"))?;
         let mut connection = Self { inner, deadline, release: Release(0) };
         let greeting = connection.call(redis::cmd("HELLO").arg(3)).with_context(|| format!("greeting {url}"))?;
@@ -79,14 +79,14 @@ impl Connection {
     }
 }
 
-fn client(settings: &Settings) -> Result<Client> {
-    let info = settings.url()?.as_str().into_connection_info()?;
+fn client(endpoint: &Endpoint) -> Result<Client> {
+    let info = endpoint.url()?.as_str().into_connection_info()?;
     let mut redis = info.redis_settings().clone().set_skip_set_lib_name();
-    if let Some(Login::Basic { username, password }) = &settings.access.login {
+    if let Some(Login::Basic { username, password }) = &endpoint.access.login {
         redis = username.iter().fold(redis.set_password(password.read()?), |redis, name| redis.set_username(name));
     }
     let info = info.set_redis_settings(redis);
-    let Some(path) = &settings.access.ca_file else { return Ok(Client::open(info)?) };
+    let Some(path) = &endpoint.access.ca_file else { return Ok(Client::open(info)?) };
     let certificates = TlsCertificates { client_tls: None, root_cert: Some(fs_err::read(path)?) };
     Client::build_with_tls(info, certificates).with_context(|| format!("`ca_file` {}", path.display()))
 }

@@ -13,7 +13,7 @@ use self::page::Row;
 use self::plan::{PAGE, Plan};
 use self::schema::{Column, KEY, Schema};
 use super::document::{Document, Role};
-use super::{Batch, Description, Engine, Ranking, Search, Settings, Sink};
+use super::{Batch, Description, Engine, Ranking, RedisearchSettings, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::http;
 use crate::id::IdType;
@@ -23,17 +23,18 @@ const SECOND: &str = "clickwit_second";
 
 pub(super) struct Redisearch<'a> {
     settings: &'a Settings,
+    own: &'a RedisearchSettings,
     deadline: Deadline,
 }
 
 impl<'a> Redisearch<'a> {
-    pub(super) fn new(settings: &'a Settings, deadline: Deadline) -> Self {
-        Self { settings, deadline }
+    pub(super) fn new(settings: &'a Settings, own: &'a RedisearchSettings, deadline: Deadline) -> Self {
+        Self { settings, own, deadline }
     }
 
     fn open(&self) -> Result<(Connection, Schema)> {
-        let mut connection = Connection::open(self.settings, self.deadline)?;
-        let schema = Schema::fetch(&mut connection, &self.settings.index)?;
+        let mut connection = Connection::open(&self.own.endpoint, self.deadline)?;
+        let schema = Schema::fetch(&mut connection, &self.own.endpoint.index)?;
         Ok((connection, schema))
     }
 
@@ -45,10 +46,10 @@ impl<'a> Redisearch<'a> {
     /// `None` if the user's text has no term but stop words, and so matches nothing.
     fn plan(&self, search: &Search) -> Result<Option<Plan<'_>>> {
         let (connection, schema) = self.open()?;
-        query::check_expansions(self.settings, search, connection.release)?;
+        query::check_expansions(self.settings, self.own, search, connection.release)?;
         let time = self.settings.time_field_for(search.window)?;
         let time = time.map(|name| schema.time(name)).transpose()?;
-        let mut columns = schema.columns(self.settings, connection.release)?;
+        let mut columns = schema.columns(self.settings, self.own, connection.release)?;
         let reads_time = search.step.is_some() || connection.release.is_first_generation();
         columns.extend(time.filter(|_| reads_time).map(|time| schema.column(Role::Time, time)));
         let query = query::build(self.settings, search, &schema, time, connection.release)?;
@@ -98,7 +99,7 @@ impl Engine for Redisearch<'_> {
         use IdType::{Int32, Int64, String, UInt32, UInt64, Uuid};
         let (connection, schema) = self.open()?;
         self.settings.time_field.as_ref().map(|name| schema.time(name)).transpose()?;
-        let id_mapping = schema.columns(self.settings, connection.release)?.swap_remove(0).kind;
+        let id_mapping = schema.columns(self.settings, self.own, connection.release)?.swap_remove(0).kind;
         let mut id_types = vec![UInt64, Int64, UInt32, Int32];
         if id_mapping != "NUMERIC" {
             id_types.splice(..0, [String, Uuid]);

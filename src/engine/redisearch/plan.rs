@@ -32,7 +32,7 @@ pub(super) struct Plan<'a> {
 impl Plan<'_> {
     pub(super) fn request(&self, command: &str, query: &str) -> Cmd {
         let mut request = cmd(command);
-        request.arg(&self.engine.settings.index).arg(query);
+        request.arg(&self.engine.own.endpoint.index).arg(query);
         request
     }
 
@@ -77,7 +77,7 @@ impl Plan<'_> {
             Ok(reply) => reply,
             Err(error) => return self.excuse(error),
         };
-        let index = &self.engine.settings.index;
+        let index = &self.engine.own.endpoint.index;
         loop {
             let (page, cursor) = Page::of_cursor(&reply)?;
             let taken = page.and_then(|page| take(&self.columns, &page.rows));
@@ -93,7 +93,7 @@ impl Plan<'_> {
     /// 1.x ends a cursor as usual when its index is dropped. An index made anew numbers its documents from 1.
     fn check_index_remains(&mut self) -> Result<()> {
         if self.connection.release.is_first_generation() {
-            let now = Schema::fetch(&mut self.connection, &self.engine.settings.index)?;
+            let now = Schema::fetch(&mut self.connection, &self.engine.own.endpoint.index)?;
             ensure!(now.last_document >= self.schema.last_document, "the index was made anew during the search");
         }
         Ok(())
@@ -101,8 +101,8 @@ impl Plan<'_> {
 
     /// The search's own connection may be broken, or past its deadline. If this fails too, the cursor expires.
     fn release(&self, cursor: i64) {
-        if let Ok(mut connection) = Connection::open(self.engine.settings, Deadline::after(RELEASE_TIME)) {
-            let _ = connection.call(cmd("FT.CURSOR").arg("DEL").arg(&self.engine.settings.index).arg(cursor));
+        if let Ok(mut connection) = Connection::open(&self.engine.own.endpoint, Deadline::after(RELEASE_TIME)) {
+            let _ = connection.call(cmd("FT.CURSOR").arg("DEL").arg(&self.engine.own.endpoint.index).arg(cursor));
         }
     }
 

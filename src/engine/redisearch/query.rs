@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::connection::Release;
 use super::schema::{Attribute, Schema};
-use crate::engine::{Search, Settings};
+use crate::engine::{RedisearchSettings, Search, Settings};
 
 /// The user's text, the source's filter and the window, which must all match.
 ///
@@ -42,11 +42,16 @@ pub(super) fn build(
 }
 
 /// Refuses prefixes and fuzzy terms where the server would stop expanding them without a sign.
-pub(super) fn check_expansions(settings: &Settings, search: &Search, release: Release) -> Result<()> {
+pub(super) fn check_expansions(
+    settings: &Settings,
+    own: &RedisearchSettings,
+    search: &Search,
+    release: Release,
+) -> Result<()> {
     let expands = |text: &str| !is_everything(text) && has_unescaped(text, &['*', '%']);
     let is_at_risk = expands(search.query) || settings.filter.as_deref().is_some_and(expands);
     ensure!(
-        !is_at_risk || settings.allow_prefix_queries || release.warns_of_expansions(),
+        !is_at_risk || own.allow_prefix_queries || release.warns_of_expansions(),
         "{release} cuts prefix and fuzzy queries short without a sign: \
          set `allow_prefix_queries = true` in the source to run them anyway"
     );

@@ -6,8 +6,8 @@ use serde_json::value::RawValue;
 
 use super::connection::{Connection, Release};
 use super::page::{Row, find, get, items, number, text};
-use crate::engine::Settings;
 use crate::engine::document::{Document, Role, Scalar};
+use crate::engine::{RedisearchSettings, Settings};
 
 /// The name of a document's Redis key, where a field's name is expected.
 pub(super) const KEY: &str = "__key";
@@ -76,8 +76,13 @@ impl Schema {
     }
 
     /// The id, and the sharding field if there is one.
-    pub(super) fn columns(&self, settings: &Settings, release: Release) -> Result<Vec<Column>> {
-        let prefix = settings.key_prefix.as_deref().unwrap_or_default();
+    pub(super) fn columns(
+        &self,
+        settings: &Settings,
+        own: &RedisearchSettings,
+        release: Release,
+    ) -> Result<Vec<Column>> {
+        let prefix = own.key_prefix.as_deref().unwrap_or_default();
         let column = |role, name: &str| -> Result<Column> {
             if name == KEY {
                 return Ok(Column { prefix: prefix.to_owned(), ..Column::plain(role, KEY) });

@@ -36,7 +36,7 @@ pub(super) struct Tantivy<'a> {
 }
 
 fn folder(settings: &Settings) -> Result<&Path> {
-    settings.path.as_deref().context("the source has no `path`")
+    settings.path().context("the source has no `path`")
 }
 
 pub(crate) fn has_index(folder: &Path) -> bool {

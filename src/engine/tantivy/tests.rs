@@ -113,7 +113,8 @@ fn each_form_of_query_finds_its_documents() {
 #[test]
 fn an_index_of_format_1_keeps_opening() {
     let mut index = sample();
-    index.settings.path = Some(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tantivy/format-1").into());
+    let path = Some(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tantivy/format-1").into());
+    index.settings.backend = crate::engine::Backend::Tantivy(crate::engine::TantivySettings { path });
     assert_eq!(index.engine().describe().unwrap().id_types[0], IdType::UInt64);
     check_queries(&index);
 }

@@ -1,0 +1,12 @@
+//! `clickwit follow`.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+#[derive(clap::Args)]
+pub(super) struct Args {}
+
+pub(super) fn run(_args: Args, _config: &Path) -> Result<()> {
+    bail!("`clickwit follow` is not built yet")
+}

@@ -1,0 +1,1 @@
+//! Copying a ClickHouse table into an engine, and keeping that copy current.
