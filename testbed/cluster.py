@@ -25,7 +25,8 @@ CONFIG = """<clickhouse>
   <user_defined_executable_functions_config>{scripts}/*_function.xml</user_defined_executable_functions_config>
   <remote_servers><main>{shards}</main></remote_servers>{more}
 </clickhouse>"""
-SHARD = "<shard><weight>{}</weight><replica><host>127.0.0.1</host><port>{}</port></replica></shard>"
+SHARD = "<shard><weight>{}</weight>{}</shard>"
+REPLICA = "<replica><host>127.0.0.1</host><port>{}</port></replica>"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -38,31 +39,52 @@ def free_ports(count: int) -> list[int]:
 
 
 class Cluster:
-    """The cluster `main`: a node per weight. `envs` adds to each node's environment, which its scripts inherit.
+    """The cluster `main`: a shard per weight. `envs` adds to each node's environment, which its scripts inherit.
 
-    `more` is further XML for each node's configuration.
+    `more` is further XML for each node's configuration. With several `replicas`, the first replica of every shard
+    comes first, so node N belongs to shard `N % len(weights) + 1`. An insert into a Distributed table writes to each.
     """
 
     def __init__(
-        self, root: Path, weights: list[int], envs: list[dict[str, str]] | None = None, more: str = ""
+        self,
+        root: Path,
+        weights: list[int],
+        envs: list[dict[str, str]] | None = None,
+        more: str = "",
+        replicas: int = 1,
     ) -> None:
         self.scripts = root / "user_scripts"
         self.scripts.mkdir(parents=True, exist_ok=True)
-        ports = free_ports(2 * len(weights))
-        tcp, self.http = ports[::2], ports[1::2]
-        shards = "".join(SHARD.format(*shard) for shard in zip(weights, tcp, strict=True))
-        self.nodes: list[subprocess.Popen[bytes]] = []
-        for n in range(len(weights)):
-            home = root / f"node{n + 1}"
+        count = len(weights) * replicas
+        ports = free_ports(2 * count)
+        self.tcp, self.http = ports[::2], ports[1::2]
+        self._homes = [root / f"node{n + 1}" for n in range(count)]
+        self._envs = envs or [{}] * count
+        shards = "".join(
+            SHARD.format(weight, "".join(map(REPLICA.format, self.tcp[shard :: len(weights)])))
+            for shard, weight in enumerate(weights)
+        )
+        for home, tcp, http in zip(self._homes, self.tcp, self.http, strict=True):
             home.mkdir()
-            config = CONFIG.format(tcp=tcp[n], http=self.http[n], scripts=self.scripts, shards=shards, more=more)
+            config = CONFIG.format(tcp=tcp, http=http, scripts=self.scripts, shards=shards, more=more)
             (home / "config.xml").write_text(config)
-            env = {**os.environ, "AWS_EC2_METADATA_DISABLED": "true", **(envs[n] if envs else {})}
-            self.nodes.append(
-                subprocess.Popen([sys.executable, "-c", NODE], cwd=home, env=env, stdin=subprocess.DEVNULL)
-            )
-        for n in range(len(weights)):
+        self.nodes = [self._spawn(n) for n in range(count)]
+        for n in range(count):
             self._await(n)
+
+    def _spawn(self, node: int) -> subprocess.Popen[bytes]:
+        env = {**os.environ, "AWS_EC2_METADATA_DISABLED": "true", **self._envs[node]}
+        return subprocess.Popen([sys.executable, "-c", NODE], cwd=self._homes[node], env=env, stdin=subprocess.DEVNULL)
+
+    def kill(self, node: int) -> None:
+        self.nodes[node].kill()
+        self.nodes[node].wait()
+
+    def restart(self, node: int) -> None:
+        """Kills the node if it runs, and starts it again on the same data and ports."""
+        self.kill(node)
+        self.nodes[node] = self._spawn(node)
+        self._await(node)
 
     def _await(self, node: int) -> None:
         deadline = time.monotonic() + 60
@@ -88,9 +110,8 @@ class Cluster:
         return [self.query(sql, node) for node in range(len(self.nodes))]
 
     def stop(self) -> None:
-        for node in self.nodes:
-            node.kill()
-            node.wait()
+        for node in range(len(self.nodes)):
+            self.kill(node)
 
     def __enter__(self) -> Self:
         return self

@@ -32,9 +32,10 @@ def examples(page: str) -> list[str]:
 class Deployment(Cluster):
     """`hosts` is one host for all nodes, which then share a cache, or one for each."""
 
-    def __init__(self, root: Path, weights: list[int], hosts: Sequence[Host]) -> None:
+    def __init__(self, root: Path, weights: list[int], hosts: Sequence[Host], replicas: int = 1) -> None:
         self.hosts, self.weights = hosts, weights
-        super().__init__(root, weights, [hosts[node % len(hosts)].env for node in range(len(weights))])
+        envs = [hosts[node % len(hosts)].env for node in range(len(weights) * replicas)]
+        super().__init__(root, weights, envs, replicas=replicas)
         # ClickHouse runs nothing that a symbolic link leads out of `user_scripts`.
         program, installed = hosts[0].programs / "clickwit-udf", self.scripts / "clickwit-udf"
         try:
