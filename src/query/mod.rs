@@ -1,6 +1,14 @@
 //! The query language that is the same for every engine.
 
+#[allow(dead_code)]
+mod analysis;
+#[allow(dead_code)]
+pub(crate) mod words;
+
 use serde::{Deserialize, Serialize};
+
+#[allow(unused_imports)]
+pub(crate) use self::analysis::{Analysis, MARK};
 
 /// The language in which a source's queries are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -10,10 +18,6 @@ pub(crate) enum Syntax {
     #[default]
     Native,
 }
-
-/// How the text of a field is cut into words.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Analysis {}
 
 /// The spelling of `text` that goes into the cache's key and to the engine.
 pub(crate) fn canonical(syntax: Syntax, text: &str) -> anyhow::Result<String> {
