@@ -100,6 +100,15 @@ def test_a_server_with_a_low_bucket_limit_gives_every_id(host, stand_in, id_type
     assert stand_in.searches < 100
 
 
+@pytest.mark.parametrize(("id_type", "kind", "first"), [("UInt64", "u64", 2**64 - 130_000), ("Int64", "i64", -65_000)])
+def test_a_split_too_large_for_a_grpc_message_is_streamed_in_parts(host, old, id_type, kind, first):
+    old.api.message_limit = 1_000_000
+    ids = list(range(first, first + 130_000))
+    load(host, old, foxes(ids), [field("id", kind)], id_type=id_type)
+    assert host.ids("fox") == ids
+    assert ways(old) == {"stream"}
+
+
 def test_text_ids_that_no_range_can_part_are_scrolled(host, old):
     old.api.bucket_limit = 100
     ids = sorted(f"n{number}" for number in range(10_001))

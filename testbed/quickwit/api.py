@@ -62,6 +62,8 @@ class Api:
         self.indexes: dict[str, Index] = {}
         self.ready: dict[str, Path] = {}
         self.bucket_limit = 65_000
+        # In a cluster, a split's part of a stream is one gRPC message of at most this many bytes.
+        self.message_limit = 20 << 20
         self.scrolls: dict[str, tuple[list[hits.Hit], int, int]] = {}
 
     def answer(self, request: Request) -> Reply:
@@ -228,19 +230,21 @@ class Api:
             return Reply(b"", 200, BYTES, 0, chunked=True, aborted=True)
         words, count = array("Q" if types == {"u64"} else "q"), 0
         for split, query in searches:
-            ids, numbers = split.column(path_of_id), query.matches(split)
+            ids, numbers, start = split.column(path_of_id), query.matches(split), len(words)
             if path_of_key is None:
                 words.extend(value for number in numbers for value in ids[number])
                 count = len(words)
-                continue
-            # Only a document's first key counts, and a document without one is left out.
-            keys, frames = split.column(path_of_key), defaultdict[int, list[int]](list)
-            for number in numbers:
-                for key in keys[number][:1]:
-                    frames[key] += ids[number]
-            for key, values in frames.items():
-                words.extend([key, 8 * len(values), *values])
-                count += len(values)
+            else:
+                # Only a document's first key counts, and a document without one is left out.
+                keys, frames = split.column(path_of_key), defaultdict[int, list[int]](list)
+                for number in numbers:
+                    for key in keys[number][:1]:
+                        frames[key] += ids[number]
+                for key, values in frames.items():
+                    words.extend([key, 8 * len(values), *values])
+                    count += len(values)
+            if 8 * (len(words) - start) > self.message_limit:
+                return Reply(words[:start].tobytes(), 200, BYTES, 0, chunked=True, aborted=True)
         if parameters.get("output_format", "csv") == "csv":
             return Reply("".join(f"{word}\n" for word in words).encode(), 200, "text/csv", count, chunked=True)
         return Reply(words.tobytes(), 200, BYTES, count, chunked=True)

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::mapping::Kind;
+use super::mapping::{Column, FieldType};
 
 /// A value of an integer or text field, or a time in Unix seconds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,14 +37,20 @@ impl Range {
         bounds.windows(2).map(|pair| Self([pair[0].clone(), pair[1].clone()])).collect()
     }
 
-    /// The bounds as a query over a field of `kind` takes them.
-    pub(super) fn spelled(&self, kind: Kind) -> [Option<String>; 2] {
+    /// The bounds as a query over a field of `field_type` takes them.
+    pub(super) fn spelled(&self, field_type: FieldType) -> [Option<String>; 2] {
         let spell = |mark| match mark {
-            Mark::Number(second) if kind == Kind::Time => rfc3339(second as i64),
+            Mark::Number(second) if field_type == FieldType::Time => rfc3339(second as i64),
             Mark::Number(number) => number.to_string(),
             Mark::Text(text) => text,
         };
         self.0.clone().map(|bound| bound.map(spell))
+    }
+
+    /// The range as a query's text over the integer field `column`, unless it has no bound.
+    pub(super) fn condition(&self, column: &Column) -> Option<String> {
+        let [start, end] = self.spelled(column.field_type).map(|bound| bound.unwrap_or_else(|| "*".into()));
+        (*self != Self::default()).then(|| format!("{}:[{start} TO {end}}}", column.name))
     }
 }
 
@@ -58,20 +64,21 @@ fn steps(least: i128, greatest: i128, parts: u64) -> impl Iterator<Item = i128> 
     (1..parts).map(move |part| least + ((greatest - least) * part + parts - 1) / parts)
 }
 
-/// Reads the texts, past what they share, as numbers whose digits are the characters seen in them.
+/// Texts at even steps from `least` to `greatest`. After their common prefix, both are read as numbers in a system
+/// whose digits are 0 to 9 and the characters that they contain.
 fn text_steps(least: &str, greatest: &str, parts: u64) -> BTreeSet<Mark> {
-    const PLACES: u32 = 5;
+    const DIGITS: u32 = 5;
     let shared: String = least.chars().zip(greatest.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
     let (least, greatest) = (&least[shared.len()..], &greatest[shared.len()..]);
     let digits: BTreeSet<char> = least.chars().chain(greatest.chars()).chain('0'..='9').collect();
     let digits = Vec::from_iter(digits);
-    let units = || (0..PLACES).rev().map(|place| (digits.len() as i128).pow(place));
+    let units = || (0..DIGITS).rev().map(|power| (digits.len() as i128).pow(power));
     let read = |text: &str| -> i128 {
         text.chars().zip(units()).map(|(digit, unit)| digits.partition_point(|&d| d < digit) as i128 * unit).sum()
     };
     let write = |number: i128| {
-        let places = units().map(|unit| digits[(number / unit).rem_euclid(digits.len() as i128) as usize]);
-        Mark::Text(shared.chars().chain(places).collect())
+        let written = units().map(|unit| digits[(number / unit).rem_euclid(digits.len() as i128) as usize]);
+        Mark::Text(shared.chars().chain(written).collect())
     };
     steps(read(least), read(greatest), parts).map(write).collect()
 }

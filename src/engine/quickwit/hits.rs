@@ -49,7 +49,7 @@ fn need_stored(id: &Column) -> Result<()> {
 }
 
 impl Quickwit<'_> {
-    /// A scroll keeps the splits that it began with, so its first page's count proves it whole.
+    /// A scroll keeps the splits that it began with, so it is whole once it has given as many hits as it first counted.
     pub(super) fn scroll(&self, scope: &Scope, sink: &Sink) -> Result<()> {
         need_stored(scope.id)?;
         let time = scope.time.filter(|_| scope.search.step.is_some());
@@ -104,21 +104,21 @@ impl Quickwit<'_> {
             let body =
                 self.elastic(&self.endpoint.index, &[("_source_includes", &source_includes(scope))], &request)?;
             let hits = Reply::<()>::read(&body)?.hits.hits;
-            let mut places = Vec::with_capacity(hits.len());
+            let mut sort_values = Vec::with_capacity(hits.len());
             for hit in &hits {
                 let [score, tie] = hit.sort[..] else { anyhow::bail!("Quickwit sent a hit without its score") };
                 let score: f32 = score.get().parse().context("Quickwit sent a score that is no number")?;
                 let ids = if sorts_by_id { vec![parse(tie.get().as_bytes())?] } else { stored(hit, Some(scope.id))? };
                 document(ids, hit, scope)?.rank_in(ranking, score)?;
-                places.push((score, tie));
+                sort_values.push((score, tie));
             }
             if hits.len() < size || ranking.wanted() == 0 {
                 break;
             }
-            // Going on from an earlier hit only repeats the rest of the page.
-            match places.iter().rev().find_map(|&(score, tie)| Some([spelling(score)?, tie.to_owned()])) {
-                Some(place) => search_after = place.into(),
-                None => ensure!(size < PAGE, "Quickwit cannot page past {PAGE} hits of the score {}", places[0].0),
+            // The next page starts after the last hit whose score can be sent back exactly. Later hits come again.
+            match sort_values.iter().rev().find_map(|&(score, tie)| Some([spelling(score)?, tie.to_owned()])) {
+                Some(last) => search_after = last.into(),
+                None => ensure!(size < PAGE, "Quickwit cannot page past {PAGE} hits of the score {}", sort_values[0].0),
             }
             size = PAGE;
         }
@@ -138,12 +138,12 @@ struct Ranked<'a> {
 /// then divides by a power of ten, and a result that is one step too low would skip every hit that ties.
 fn spelling(score: f32) -> Option<Box<RawValue>> {
     let score = f64::from(score);
-    let spell = |places: i32| {
-        let scale: f64 = format!("1e{places}").parse().ok()?;
+    let spell = |decimals: i32| {
+        let scale: f64 = format!("1e{decimals}").parse().ok()?;
         let nearest = (score * scale).round();
         let digits =
             [nearest, nearest.next_up(), nearest.next_down()].into_iter().find(|digits| digits / scale == score)?;
-        let text = format!("{digits:.0}e-{places}");
+        let text = format!("{digits:.0}e-{decimals}");
         (digits.fract() == 0.0 && digits.abs() < u64::MAX as f64 && text.parse() == Ok(score)).then_some(text)
     };
     RawValue::from_string((1..=40).find_map(spell)?).ok()

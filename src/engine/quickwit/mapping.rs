@@ -22,7 +22,7 @@ pub(super) struct Index {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum FieldType {
     Unsigned,
     Signed,
     Text,
@@ -38,7 +38,7 @@ pub(super) struct Column {
     pub(super) path: Vec<String>,
     /// Its type in Quickwit's words.
     pub(super) mapping: String,
-    pub(super) kind: Kind,
+    pub(super) field_type: FieldType,
     pub(super) is_array: bool,
     pub(super) stored: bool,
     pub(super) has_nanoseconds: bool,
@@ -112,7 +112,7 @@ impl Index {
     pub(super) fn ids_of_type(&self, Field { name, id_type }: &Field, setting: &str) -> Result<&Column> {
         let column = self.ids(name, setting)?;
         ensure!(
-            *id_type != IdType::Uuid || column.kind == Kind::Text,
+            *id_type != IdType::Uuid || column.field_type == FieldType::Text,
             "the field `{name}` (`{setting}`) is {}, which holds no UUID",
             column.mapping
         );
@@ -138,19 +138,19 @@ fn columns(object: &Mapping, parents: &[String]) -> Vec<Column> {
     let within = |field: &Mapping| {
         let path = [parents, std::slice::from_ref(&field.name)].concat();
         let element = field.r#type.strip_prefix("array<").and_then(|rest| rest.strip_suffix('>'));
-        let kind = match element.unwrap_or(&field.r#type) {
+        let field_type = match element.unwrap_or(&field.r#type) {
             "object" => return columns(field, &path),
-            "u64" => Kind::Unsigned,
-            "i64" => Kind::Signed,
-            "text" => Kind::Text,
-            "datetime" => Kind::Time,
-            _ => Kind::Other,
+            "u64" => FieldType::Unsigned,
+            "i64" => FieldType::Signed,
+            "text" => FieldType::Text,
+            "datetime" => FieldType::Time,
+            _ => FieldType::Other,
         };
         vec![Column {
             name: path.iter().map(|key| key.replace('.', "\\.")).collect::<Vec<_>>().join("."),
             path,
             mapping: field.r#type.clone(),
-            kind,
+            field_type,
             is_array: element.is_some(),
             stored: field.stored,
             has_nanoseconds: field.fast_precision == "nanoseconds",
@@ -164,16 +164,21 @@ fn columns(object: &Mapping, parents: &[String]) -> Vec<Column> {
 
 impl Column {
     pub(super) fn id_types(&self) -> Vec<IdType> {
-        match self.kind {
-            Kind::Unsigned => vec![IdType::UInt64, IdType::UInt32],
-            Kind::Signed => vec![IdType::Int64, IdType::Int32],
-            Kind::Text if self.is_lowercased => vec![IdType::Uuid],
-            Kind::Text => vec![IdType::String, IdType::Uuid],
-            Kind::Time | Kind::Other => Vec::new(),
+        match self.field_type {
+            FieldType::Unsigned => vec![IdType::UInt64, IdType::UInt32],
+            FieldType::Signed => vec![IdType::Int64, IdType::Int32],
+            FieldType::Text if self.is_lowercased => vec![IdType::Uuid],
+            FieldType::Text => vec![IdType::String, IdType::Uuid],
+            FieldType::Time | FieldType::Other => Vec::new(),
         }
     }
 
+    /// Whether the name can be written into a query's text as it is.
+    pub(super) fn has_plain_name(&self) -> bool {
+        !self.name.starts_with('-') && !self.name.contains('\\')
+    }
+
     pub(super) fn is_integer(&self) -> bool {
-        matches!(self.kind, Kind::Unsigned | Kind::Signed)
+        matches!(self.field_type, FieldType::Unsigned | FieldType::Signed)
     }
 }

@@ -16,11 +16,11 @@ use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 use serde::{Deserialize, Serialize};
 
-use self::mapping::{Index, Kind};
+use self::mapping::{FieldType, Index};
 use self::scope::Scope;
 use super::{Description, Endpoint, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
-use crate::http::Client;
+use crate::http::{Client, Refusal};
 use crate::id::IdType;
 use crate::parallel;
 use crate::window::Window;
@@ -30,6 +30,8 @@ const PARALLEL: usize = 4;
 /// What a request costs the server, counted in ids that it could have aggregated, or scrolled, instead.
 const REQUEST_IN_TERMS: u64 = 1400;
 const REQUEST_IN_HITS: u64 = 40;
+/// So many ids, each with a sharding value of its own, fit the least `grpc.max_message_size` that Quickwit takes.
+const FITS_ANY_MESSAGE: u64 = 40_000;
 
 pub(super) struct Quickwit<'a> {
     settings: &'a Settings,
@@ -60,7 +62,8 @@ impl<'a> Quickwit<'a> {
 
     /// A search through the `_elastic` API, the only one that joins a query and its filters as a tree.
     fn elastic(&self, index: &str, parameters: &[(&str, &str)], body: &impl Serialize) -> Result<Vec<u8>> {
-        // Only with `false` is a lost split named, but 0.9 refuses it for a scroll. A partial reply still says so.
+        // Quickwit names a lost split only if partial results are forbidden, but 0.9 refuses that for a scroll.
+        // There the reply's count of failed splits shows the loss.
         let may_be_partial = parameters.iter().any(|(name, _)| *name == "scroll");
         self.client.retry(|| {
             let request = self.request(Method::POST, &["_elastic", index, "_search"]).json(body);
@@ -69,7 +72,7 @@ impl<'a> Quickwit<'a> {
     }
 
     fn search_index(&self, scope: &Scope, sink: &Sink) -> Result<()> {
-        if scope.id.kind == Kind::Text && self.settings.id.id_type == IdType::String {
+        if scope.id.field_type == FieldType::Text && self.settings.id.id_type == IdType::String {
             let reason = "looking for ids of 255 bytes or more, which a fast field omits";
             if scope.id.is_array {
                 return self.scroll(scope, sink).context(reason);
@@ -89,14 +92,27 @@ impl<'a> Quickwit<'a> {
             return self.terms(scope, &self.survey(scope)?, sink);
         }
         if scope.search.step.is_none() {
-            return self.stream(scope, sink);
+            return self.stream_in_parts(scope, sink);
         }
-        // A stream tells no times, so it takes a request for each slice. That pays only for full slices.
+        // A stream gives no times, so each slice needs a request of its own. That pays only if slices have many ids.
         let survey = self.survey(scope)?;
         match (survey.count / scope.slices().len().max(1) as u64, survey.has_exact_terms()) {
             (..REQUEST_IN_TERMS, true) => self.terms(scope, &survey, sink),
             (..REQUEST_IN_HITS, false) if scope.id.stored => self.scroll(scope, sink),
-            _ => self.stream(scope, sink),
+            _ => self.stream_in_parts(scope, sink),
+        }
+    }
+
+    /// The nodes of a cluster pass a split's ids on in one gRPC message, and drop the stream if that is too long. So a
+    /// large stream that keeps breaking is asked for again in ranges of the id.
+    fn stream_in_parts(&self, scope: &Scope, sink: &Sink) -> Result<()> {
+        let Err(error) = self.stream(scope, sink) else { return Ok(()) };
+        let may_be_too_long = error.to_string() == stream::CUT_OFF && !error.is::<Refusal>();
+        let survey = (may_be_too_long && scope.id.has_plain_name()).then(|| self.survey(scope).ok()).flatten();
+        let parts = survey.filter(|survey| survey.count > FITS_ANY_MESSAGE).map(|survey| survey.divide(scope, 8));
+        match parts.filter(|parts| parts.len() > 1) {
+            Some(parts) => parallel::map(PARALLEL, parts, |part| self.stream_in_parts(&part, sink)).map(drop),
+            None => Err(error),
         }
     }
 }
@@ -127,7 +143,7 @@ impl Engine for Quickwit<'_> {
 
     fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
         let each = parallel::map(PARALLEL, self.indexes()?, |index| self.split_sums(&index, windows))?;
-        let total = |place| each.iter().fold(0u64, |total, sums: &Vec<u64>| total.wrapping_add(sums[place]));
+        let total = |window| each.iter().fold(0u64, |total, sums: &Vec<u64>| total.wrapping_add(sums[window]));
         Ok(Some((0..windows.len()).map(total).collect()))
     }
 

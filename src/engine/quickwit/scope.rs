@@ -21,7 +21,7 @@ pub(super) struct Scope<'a> {
     pub(super) second: Option<i64>,
     /// Only documents without a value in this field.
     pub(super) lacking: Option<&'a Column>,
-    /// Only documents in this range of [`Self::ruler`].
+    /// Only documents in this range of [`Self::range_field`].
     pub(super) range: Range,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The field whose ranges divide a large answer, if there is one.
-    pub(super) fn ruler(&self) -> Option<&'a Column> {
+    pub(super) fn range_field(&self) -> Option<&'a Column> {
         if self.index.is_old && !self.id.is_integer() { self.index.times(None).ok() } else { Some(self.id) }
     }
 
@@ -76,7 +76,7 @@ impl<'a> Scope<'a> {
         let filters = [
             self.filter.map(text),
             self.time.and_then(|time| between(time, bounds)),
-            self.ruler().and_then(|ruler| between(ruler, self.range.spelled(ruler.kind))),
+            self.range_field().and_then(|field| between(field, self.range.spelled(field.field_type))),
         ];
         let filters: Vec<Value> = filters.into_iter().flatten().collect();
         json!({ "bool": { "must": [query], "filter": filters, "must_not": Vec::from_iter(self.lacking.map(exists)) } })

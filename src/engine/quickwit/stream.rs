@@ -8,7 +8,7 @@ use reqwest::blocking::Response;
 use reqwest::header::{CONTENT_TYPE, TRANSFER_ENCODING};
 
 use super::cuts::rfc3339;
-use super::mapping::{Column, Kind};
+use super::mapping::FieldType;
 use super::scope::Scope;
 use super::{PARALLEL, Quickwit};
 use crate::engine::{Batch, Sink};
@@ -18,21 +18,20 @@ use crate::parallel;
 
 /// Escaped, a query of this length still fits the 64 KiB that Quickwit takes in an address.
 const MAX_QUERY: usize = 16 << 10;
-const CUT_OFF: &str = "Quickwit's stream was cut off";
+pub(super) const CUT_OFF: &str = "Quickwit's stream was cut off";
 
 /// Whether the stream can give exactly what `scope` asks for.
 pub(super) fn serves(scope: &Scope) -> bool {
     let query = scope.search.query;
     // A partition has the id's type, and only a document's first value counts.
-    let can_partition = scope.key.is_none_or(|key| key.kind == scope.id.kind && !key.is_array);
+    let can_partition = scope.key.is_none_or(|key| key.field_type == scope.id.field_type && !key.is_array);
     // In one text with the query, a filter would search the query's fields, and a lone `'` in it could find a mate.
     let stays_apart = |filter: &str| scope.search.fields.is_empty() && !(filter.contains('\'') && query.contains('\''));
-    let is_plain = |column: &&Column| !column.name.starts_with('-') && !column.name.contains('\\');
     scope.index.is_old
         && scope.id.is_integer()
         && can_partition
         && scope.filter.is_none_or(stays_apart)
-        && scope.lacking.iter().chain(&scope.time).all(is_plain)
+        && scope.lacking.iter().chain(&scope.time).all(|column| column.has_plain_name())
         && query.len() + scope.filter.map_or(0, str::len) <= MAX_QUERY
 }
 
@@ -45,7 +44,7 @@ fn conditions(scope: &Scope) -> Vec<String> {
         scope.lacking.map(|column| format!("NOT {}:*", column.name)),
         scope.time.filter(|_| !scope.tests_timestamp()).map(|time| format!("{}:[{since} TO {until}}}", time.name)),
     ];
-    conditions.into_iter().flatten().collect()
+    conditions.into_iter().flatten().chain(scope.range.condition(scope.id)).collect()
 }
 
 fn parameters(scope: &Scope) -> Vec<(&'static str, String)> {
@@ -102,7 +101,7 @@ impl Quickwit<'_> {
 
 /// Reads ids or, with a sharding field, frames of a key, a length in bytes, and ids.
 fn read_words(mut body: BufReader<impl Read>, scope: &Scope, batch: &mut Batch, sink: &Sink) -> Result<()> {
-    let signed = scope.id.kind == Kind::Signed;
+    let signed = scope.id.field_type == FieldType::Signed;
     let word = |body: &mut BufReader<_>| {
         let mut word = [0; 8];
         body.read_exact(&mut word).context(CUT_OFF).map(|()| word)

@@ -8,7 +8,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::cuts::Mark;
-use super::mapping::{Column, Kind};
+use super::mapping::{Column, FieldType};
 use super::reply::{EXACT_BELOW, Reply, exact};
 use super::scope::Scope;
 use super::{PARALLEL, Quickwit};
@@ -24,11 +24,11 @@ const AIM: u64 = 45_000;
 /// The most parts that a range is cut into at once. Where values bunch, most of them are empty.
 const MAX_PARTS: u64 = 256;
 
-/// What a scope holds, known without listing it.
+/// How many documents a scope has, and how far their values spread.
 pub(super) struct Survey {
     /// Of documents.
     pub(super) count: u64,
-    /// About the least and the greatest value of the scope's ruler.
+    /// About the least and the greatest value of the field whose ranges divide the scope.
     extent: Option<(Mark, Mark)>,
 }
 
@@ -85,6 +85,18 @@ enum Page {
 }
 
 impl Survey {
+    /// `scope`, which this survey is of, in up to `parts` ranges.
+    pub(super) fn divide<'a>(&self, scope: &Scope<'a>, parts: u64) -> Vec<Scope<'a>> {
+        let Some(extent) = &self.extent else { return vec![scope.clone()] };
+        scope.range.cut(extent, parts).into_iter().map(|range| Scope { range, ..scope.clone() }).collect()
+    }
+
+    /// `scope` in parts that should each fit a reply: at least `fewest`, if its values can be told apart.
+    fn divide_for_terms<'a>(&self, scope: &Scope<'a>, fewest: u64) -> Vec<Scope<'a>> {
+        let buckets = self.count * if scope.key.is_some() { 2 } else { 1 };
+        self.divide(scope, buckets.div_ceil(AIM).clamp(fewest, MAX_PARTS))
+    }
+
     /// For integer ids on 0.8: whether aggregations give them unrounded.
     pub(super) fn has_exact_terms(&self) -> bool {
         let is_small = |mark: &Mark| matches!(mark, Mark::Number(number) if number.abs() < EXACT_BELOW);
@@ -93,12 +105,12 @@ impl Survey {
 }
 
 impl Extreme<'_> {
-    fn mark(&self, kind: Kind) -> Option<Mark> {
-        Some(match kind {
-            Kind::Text => Mark::Text(exact(self.buckets.first()?.key)?.value().to_string()),
-            Kind::Time => Mark::Number((self.value? / 1e9).floor() as i128),
+    fn mark(&self, field_type: FieldType) -> Option<Mark> {
+        Some(match field_type {
+            FieldType::Text => Mark::Text(exact(self.buckets.first()?.key)?.value().to_string()),
+            FieldType::Time => Mark::Number((self.value? / 1e9).floor() as i128),
             // Rounding may have carried it past its type's range, where these casts stop.
-            Kind::Signed => Mark::Number((self.value? as i64).into()),
+            FieldType::Signed => Mark::Number((self.value? as i64).into()),
             _ => Mark::Number((self.value? as u64).into()),
         })
     }
@@ -138,27 +150,28 @@ impl Quickwit<'_> {
         Ok(Reply::<()>::read(&self.aggregate(scope, json!({}))?)?.hits.total.value)
     }
 
-    /// This comes before any ids are asked for, since `terms` holds all that match in the server's memory.
+    /// A `terms` aggregation holds every matching id in the server's memory, so an answer is measured first.
     pub(super) fn survey(&self, scope: &Scope) -> Result<Survey> {
-        let Some(ruler) = scope.ruler() else { return Ok(Survey { count: self.count(scope)?, extent: None }) };
-        let extreme = |metric: &str, order| match ruler.kind {
-            Kind::Text => json!({ "terms": { "field": ruler.name, "size": 1, "order": { "_key": order } } }),
-            _ => json!({ metric: { "field": ruler.name } }),
+        let Some(field) = scope.range_field() else { return Ok(Survey { count: self.count(scope)?, extent: None }) };
+        let extreme = |metric: &str, order| match field.field_type {
+            FieldType::Text => json!({ "terms": { "field": field.name, "size": 1, "order": { "_key": order } } }),
+            _ => json!({ metric: { "field": field.name } }),
         };
         let body =
             self.aggregate(scope, json!({ "least": extreme("min", "asc"), "greatest": extreme("max", "desc") }))?;
         let reply = Reply::<Extremes>::read(&body)?;
-        let marks = |found: Extremes| Some((found.least?.mark(ruler.kind)?, found.greatest?.mark(ruler.kind)?));
+        let marks =
+            |found: Extremes| Some((found.least?.mark(field.field_type)?, found.greatest?.mark(field.field_type)?));
         Ok(Survey { count: reply.hits.total.value, extent: reply.aggregations.and_then(marks) })
     }
 
     pub(super) fn terms(&self, scope: &Scope, survey: &Survey, sink: &Sink) -> Result<()> {
-        let mut parts = divide(scope, survey, 1);
+        let mut parts = survey.divide_for_terms(scope, 1);
         while !parts.is_empty() {
             let smaller = parallel::map(PARALLEL, parts, |part| {
                 let smaller = match self.page(&part, sink)? {
                     Page::Whole => return Ok(Vec::new()),
-                    Page::TooLarge => divide(&part, &self.survey(&part)?, 4),
+                    Page::TooLarge => self.survey(&part)?.divide_for_terms(&part, 4),
                     Page::Rounded => Vec::new(),
                 };
                 if smaller.len() > 1 { Ok(smaller) } else { self.scroll(&part, sink).map(|()| Vec::new()) }
@@ -201,12 +214,4 @@ impl Quickwit<'_> {
         }
         Ok(page)
     }
-}
-
-/// `scope` in parts that should each fit a reply: at least `fewest`, if its values can be told apart.
-fn divide<'a>(scope: &Scope<'a>, survey: &Survey, fewest: u64) -> Vec<Scope<'a>> {
-    let buckets = survey.count * if scope.key.is_some() { 2 } else { 1 };
-    let Some(extent) = &survey.extent else { return vec![scope.clone()] };
-    let ranges = scope.range.cut(extent, buckets.div_ceil(AIM).clamp(fewest, MAX_PARTS));
-    ranges.into_iter().map(|range| Scope { range, ..scope.clone() }).collect()
 }
