@@ -57,6 +57,27 @@ def test_a_bad_line_is_named_and_the_old_index_stays(host, tmp_path, line, cause
     assert os.listdir(host.root / "index") == ["clickwit.index"]
 
 
+def test_a_line_above_the_limit_is_refused_before_it_ends(host):
+    limit = 8 << 20
+    longest = b'{"id":1,"text":"disk"' + b" " * (limit - 22) + b"}"
+    assert "Indexed 1 " in host.cli("index", "events", stdin=b"\xef\xbb\xbf" + longest + b"\r\n")
+    with pytest.raises(Failure, match="line 1: it is longer than the limit of 8 MiB"):
+        host.cli("index", "events", stdin=b" " + longest)
+    with host.start("clickwit", "index", "events", bufsize=0) as endless:
+        with pytest.raises(BrokenPipeError):
+            for _ in range(2 * limit // 3000):
+                endless.stdin.write(b"[1," * 1000)
+        assert b"limit of 8 MiB" in endless.stderr.read()
+
+
+@pytest.mark.parametrize("analysis", [None, {"text": "words"}])
+def test_a_word_too_long_for_a_term_is_counted_and_found_by_its_start(host, analysis):
+    host.source(analysis=analysis)
+    row = json.dumps({"id": 1, "text": f"before {'x' * 70_000} after"})
+    assert "1 values have a word of more than 4096 letters" in host.cli("index", "events", stdin=row.encode())
+    assert [host.ids(query) for query in ("xxx*", "after", '"before after"')] == [[1], [1], []]
+
+
 def test_only_on_request_does_an_empty_input_empty_the_index(host):
     with pytest.raises(Failure, match="there is no index"):
         host.ids("disk")

@@ -8,6 +8,7 @@ use indicatif::ProgressBar;
 
 use crate::config::Config;
 use crate::engine::{Builder, EngineName};
+use crate::query::words::MAX_WORD;
 
 /// Build a source's embedded index from JSON Lines, in place of the old one
 #[derive(clap::Args)]
@@ -54,6 +55,10 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     println!("Indexed {} documents: {}", counts.documents, fields.join(", "));
     if counts.without_id > 0 {
         println!("Skipped {} rows without `{id}`", counts.without_id);
+    }
+    if counts.with_long_word > 0 {
+        let values = counts.with_long_word;
+        println!("{values} values have a word of more than {MAX_WORD} letters, which may be found only by its start");
     }
     if counts.without_zone > 0 {
         let setting = "`date_time_output_format = 'iso'`";

@@ -2,7 +2,7 @@
 //! second indexes them. Readers see the old index until the new one is whole.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -10,12 +10,16 @@ use serde_json::Value as Json;
 use tantivy::indexer::NoMergePolicy;
 use tantivy::{Index, TantivyDocument};
 
-use super::column::{Cell, Columns, Kind, WORDS, words};
+use super::column::{Cell, Columns, Kind, has_long_word};
 use super::file;
 use crate::engine::Settings;
 use crate::id;
+use crate::query::{Analysis, Syntax};
 
 const MAX_COLUMNS: usize = 1000;
+/// A parsed line can take thirty times its length in memory.
+const MAX_LINE: usize = 8 << 20;
+const ONE_PER_LINE: &str = "expected one JSON object per line, as FORMAT JSONEachRow writes";
 const WRITER_MEMORY: usize = 256 << 20;
 /// A column that the source does not name has the first of these kinds that fits all its values, or else is text.
 const GUESSES: [Kind; 5] = [Kind::Signed, Kind::Unsigned, Kind::Float, Kind::Time, Kind::Keyword];
@@ -38,6 +42,8 @@ pub(crate) struct Counts {
     pub(crate) without_id: u64,
     /// Values of `time_field` that were taken as UTC.
     pub(crate) without_zone: u64,
+    /// Values with a word of which the index may hold only the start.
+    pub(crate) with_long_word: u64,
 }
 
 /// The folder for work in progress, which one builder has at a time.
@@ -68,6 +74,9 @@ impl<'a> Builder<'a> {
         let rows = BufWriter::new(fs_err::File::create(draft.path.join("rows"))?);
 
         let mut given: BTreeMap<_, _> = keywords.iter().map(|name| (name.clone(), Kind::Keyword)).collect();
+        for (name, &analysis) in &settings.analysis {
+            given.entry(name.clone()).or_insert(if analysis == Analysis::Keyword { Kind::Keyword } else { Kind::Text });
+        }
         given.extend(settings.time_field.clone().map(|name| (name, Kind::Time)));
         for field in settings.sharding_field.iter().chain([&settings.id]) {
             given.insert(field.name.clone(), Kind::of(field.id_type));
@@ -76,15 +85,24 @@ impl<'a> Builder<'a> {
     }
 
     /// Takes the rows of `input`, which messages call `name`.
-    pub(crate) fn read(&mut self, name: &str, input: impl BufRead) -> Result<()> {
-        for (line, number) in input.split(b'\n').zip(1u64..) {
-            let line = line.with_context(|| format!("cannot read {name}"))?;
+    pub(crate) fn read(&mut self, name: &str, mut input: impl BufRead) -> Result<()> {
+        let mut line = Vec::new();
+        for number in 1u64.. {
+            line.clear();
+            // There is room for a byte order mark, CRLF, and one byte that shows a line to be too long.
+            let read = input.by_ref().take(MAX_LINE as u64 + 6).read_until(b'\n', &mut line);
+            if read.with_context(|| format!("cannot read {name}"))? == 0 {
+                break;
+            }
             self.add(&line).with_context(|| format!("{name}, line {number}"))?;
         }
         Ok(())
     }
 
     fn add(&mut self, line: &[u8]) -> Result<()> {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let line = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
+        ensure!(line.len() <= MAX_LINE, "it is longer than the limit of {} MiB; {ONE_PER_LINE}", MAX_LINE >> 20);
         let hint = "the text is not UTF-8; ClickHouse mends it with `output_format_json_validate_utf8 = 1`";
         let line = str::from_utf8(line).ok().context(hint)?;
         let line = line.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
@@ -131,10 +149,10 @@ impl<'a> Builder<'a> {
                 let is_exact = text.parse::<f64>().is_ok() || text.parse::<jiff::Timestamp>().is_ok();
                 self.counts.without_zone += u64::from(!is_exact);
             }
+            Some(Kind::Text) | None => self.counts.with_long_word += u64::from(has_long_word(text)),
             Some(_) => {
                 ensure!(text.len() <= id::MAX_TEXT, "{} is longer than {} bytes", field("keyword"), id::MAX_TEXT)
             }
-            None => {}
         }
         Ok(())
     }
@@ -148,12 +166,18 @@ impl<'a> Builder<'a> {
         }
         let guessed = |guesses: Option<Vec<Kind>>| guesses.and_then(|kinds| kinds.first().copied());
         let guesses = self.seen.into_iter().map(|(name, guesses)| (name, guessed(guesses).unwrap_or(Kind::Text)));
-        let columns = Columns(guesses.chain(self.given).collect());
+        // A source of the first release keeps the words that it had.
+        let usual = (self.settings.syntax != Syntax::Native).then(Analysis::default);
+        let kinds: BTreeMap<_, _> = guesses.chain(self.given).collect();
+        let columns = Columns::new(kinds.into_iter().map(|(name, kind)| {
+            let analysis = self.settings.analysis.get(&name).copied().or(usual);
+            (name, kind, analysis)
+        }));
         let by_name: BTreeMap<_, _> = columns.iter().map(|column| (column.name, column)).collect();
 
         let parts = self.draft.path.join("parts");
-        let index = Index::create_in_dir(&parts, columns.schema())?;
-        index.tokenizers().register(WORDS, words());
+        let index = Index::create_in_dir(&parts, columns.schema().build())?;
+        columns.register_analyzers(&index);
         let mut writer = index.writer(WRITER_MEMORY)?;
         // A search reads all its matches anyway, so fewer segments would not repay their merging.
         writer.set_merge_policy(Box::new(NoMergePolicy));
@@ -161,7 +185,7 @@ impl<'a> Builder<'a> {
             let mut document = TantivyDocument::new();
             flatten(&parse(&line?)?, "", &mut |name, value| {
                 let (Some(text), column) = (text_of(value), by_name[name]) else { return Ok(()) };
-                match column.kind.cell(&text).with_context(|| format!("`{text:.80}` does not fit `{name}`"))? {
+                match column.cell(&text).with_context(|| format!("`{text:.80}` does not fit `{name}`"))? {
                     Cell::Unsigned(value) => document.add_u64(column.field, value),
                     Cell::Signed(value) => document.add_i64(column.field, value),
                     Cell::Float(value) => document.add_f64(column.field, value),
@@ -189,9 +213,9 @@ fn parse(line: &str) -> Result<Json> {
     let row: Json = serde_json::from_str(line).map_err(|error| {
         // Its own line number would always be 1.
         let cause = error.to_string().replace("at line 1 column", "at column");
-        anyhow!("expected one JSON object per line, as FORMAT JSONEachRow writes: {cause}")
+        anyhow!("{ONE_PER_LINE}: {cause}")
     })?;
-    ensure!(row.is_object(), "expected one JSON object per line, as FORMAT JSONEachRow writes");
+    ensure!(row.is_object(), ONE_PER_LINE);
     Ok(row)
 }
 

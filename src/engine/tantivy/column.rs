@@ -3,23 +3,24 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::tz::Offset;
 use jiff::{Timestamp, civil};
 use serde::{Deserialize, Serialize};
-use tantivy::Term;
 use tantivy::schema::{self, FAST, Field, INDEXED, IndexRecordOption, STRING, Schema, TextFieldIndexing, TextOptions};
-use tantivy::tokenizer::{LowerCaser, SimpleTokenizer, TextAnalyzer};
+use tantivy::tokenizer::{MAX_TOKEN_LEN, TextAnalyzer};
+use tantivy::{Index, Term};
 use unicode_normalization::UnicodeNormalization;
 
+use super::analysis::Analyzer;
 use crate::id::IdType;
+use crate::query::Analysis;
+use crate::query::words::MAX_WORD;
 
-pub(super) const WORDS: &str = "words";
 pub(super) const MICROS: i64 = 1_000_000;
 
-/// Runs of letters and digits, in lower case. tantivy's default would drop those of 40 bytes or more, such as hashes.
 pub(super) fn words() -> TextAnalyzer {
-    TextAnalyzer::builder(SimpleTokenizer::default()).filter(LowerCaser).build()
+    Analyzer::Simple.build()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +35,8 @@ pub(super) enum Kind {
     Keyword,
     Uuid,
     Text,
+    /// Keywords under keys. Each term is the key, a zero byte and the value.
+    Map,
 }
 
 /// A value as the index holds it.
@@ -50,7 +53,7 @@ impl Kind {
             IdType::UInt64 | IdType::UInt32 => Self::Unsigned,
             IdType::Int64 | IdType::Int32 => Self::Signed,
             IdType::Uuid => Self::Uuid,
-            IdType::String => Self::Keyword,
+            _ => Self::Keyword,
         }
     }
 
@@ -60,7 +63,7 @@ impl Kind {
             Self::Signed => vec![IdType::Int64, IdType::Int32],
             Self::Uuid => vec![IdType::Uuid],
             Self::Keyword => vec![IdType::String],
-            Self::Float | Self::Time | Self::Text => Vec::new(),
+            Self::Float | Self::Time | Self::Text | Self::Map => Vec::new(),
         }
     }
 
@@ -71,9 +74,7 @@ impl Kind {
             Self::Float => Cell::Float(text.parse().ok()?),
             Self::Time => Cell::Signed(time(text)?.as_microsecond()),
             Self::Uuid => Cell::Text(text.parse::<uuid::Uuid>().ok()?.to_string()),
-            Self::Keyword => Cell::Text(text.to_owned()),
-            // An accent that stood alone would end its word.
-            Self::Text => Cell::Text(text.nfc().collect()),
+            Self::Keyword | Self::Text | Self::Map => Cell::Text(text.to_owned()),
         })
     }
 }
@@ -93,32 +94,96 @@ fn time(text: &str) -> Option<Timestamp> {
     text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok())
 }
 
+/// Whether `text` has a word of which an index may hold only the start.
+pub(super) fn has_long_word(text: &str) -> bool {
+    text.len() > MAX_WORD && runs(text).any(|run| run.chars().filter(|c| c.is_alphanumeric()).count() > MAX_WORD)
+}
+
+/// Each run of letters and digits, with the character that ends it.
+fn runs(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive(|letter: char| !letter.is_alphanumeric())
+}
+
+/// `text` with only the start of each word that is too long for a term, which tantivy would drop altogether.
+fn without_long_words(text: String) -> String {
+    if !has_long_word(&text) {
+        return text;
+    }
+    let shorten = |run: &str| match run.trim_end_matches(|c: char| !c.is_alphanumeric()).to_lowercase().len() {
+        ..=MAX_TOKEN_LEN => run.to_owned(),
+        _ => run.chars().take(MAX_WORD).chain([' ']).collect(),
+    };
+    runs(&text).map(shorten).collect()
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Columns(pub(super) BTreeMap<String, Kind>);
+pub(super) struct Columns {
+    #[serde(rename = "columns")]
+    kinds: BTreeMap<String, Kind>,
+    /// For the text columns that are not cut into words as in format 1.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    analyzers: BTreeMap<String, Analyzer>,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Column<'a> {
     pub(super) name: &'a str,
     pub(super) kind: Kind,
     pub(super) field: Field,
+    pub(super) analyzer: Analyzer,
+    /// Set if this is not a whole field, but the keywords under one key of a map.
+    pub(super) key: Option<&'a str>,
 }
 
 impl Columns {
-    /// Each column's field is its place in the order of names.
-    pub(super) fn iter(&self) -> impl Iterator<Item = Column<'_>> {
-        self.0.iter().zip(0..).map(|((name, &kind), place)| Column { name, kind, field: Field::from_field_id(place) })
+    /// A text column without an analysis is cut into words as in format 1.
+    pub(super) fn new(columns: impl IntoIterator<Item = (String, Kind, Option<Analysis>)>) -> Self {
+        let mut all = Self::default();
+        for (name, mut kind, analysis) in columns {
+            match analysis.filter(|_| kind == Kind::Text).map(Analyzer::of) {
+                Some(Some(analyzer)) => drop(all.analyzers.insert(name.clone(), analyzer)),
+                Some(None) => kind = Kind::Keyword,
+                None => {}
+            }
+            all.kinds.insert(name, kind);
+        }
+        all
     }
 
-    pub(super) fn get(&self, name: &str) -> Result<Column<'_>> {
-        self.iter().find(|column| column.name == name).with_context(|| {
-            let known = self.0.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    /// Whether a release that knows only format 1 would search these columns rightly.
+    pub(super) fn fit_format_1(&self) -> bool {
+        self.analyzers.is_empty() && self.kinds.values().all(|&kind| kind != Kind::Map)
+    }
+
+    /// Each column's field is its place in the order of names.
+    pub(super) fn iter(&self) -> impl Iterator<Item = Column<'_>> {
+        self.kinds.iter().zip(0..).map(|((name, &kind), place)| Column {
+            name,
+            kind,
+            field: Field::from_field_id(place),
+            analyzer: self.analyzers.get(name).copied().unwrap_or_default(),
+            key: None,
+        })
+    }
+
+    /// The column of this name, or for `map.key` that key of the map.
+    pub(super) fn get<'a>(&'a self, name: &'a str) -> Result<Column<'a>> {
+        if let Some(column) = self.iter().find(|column| column.name == name) {
+            ensure!(column.kind != Kind::Map, "the field `{name}` is a map: name a key, as in `{name}.key`");
+            return Ok(column);
+        }
+        let under_key = |map: Column<'a>| {
+            let key = name.strip_prefix(map.name)?.strip_prefix('.')?;
+            Some(Column { name, kind: Kind::Keyword, key: Some(key), ..map })
+        };
+        self.iter().filter(|column| column.kind == Kind::Map).filter_map(under_key).last().with_context(|| {
+            let known = self.kinds.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             format!("the index has no field `{name:.80}`; it has {known:.400}")
         })
     }
 
-    pub(super) fn schema(&self) -> Schema {
-        let positions = IndexRecordOption::WithFreqsAndPositions;
-        let text = TextFieldIndexing::default().set_tokenizer(WORDS).set_index_option(positions);
+    /// A schema that has these columns first, and may be added to.
+    pub(super) fn schema(&self) -> schema::SchemaBuilder {
         let number = || schema::NumericOptions::from(INDEXED | FAST);
         let mut schema = Schema::builder();
         for column in self.iter() {
@@ -128,10 +193,20 @@ impl Columns {
                 Kind::Signed | Kind::Time => schema.add_i64_field(name, number()),
                 Kind::Float => schema.add_f64_field(name, number()),
                 Kind::Keyword | Kind::Uuid => schema.add_text_field(name, STRING | FAST),
-                Kind::Text => schema.add_text_field(name, TextOptions::default().set_indexing_options(text.clone())),
+                Kind::Map => schema.add_text_field(name, STRING),
+                Kind::Text => {
+                    let words = TextFieldIndexing::default().set_tokenizer(&column.analyzer.name());
+                    let words = words.set_index_option(IndexRecordOption::WithFreqsAndPositions);
+                    schema.add_text_field(name, TextOptions::default().set_indexing_options(words))
+                }
             };
         }
-        schema.build()
+        schema
+    }
+
+    /// Tells an index that is to be written how to cut each column's text.
+    pub(super) fn register_analyzers(&self, index: &Index) {
+        self.iter().for_each(|column| index.tokenizers().register(&column.analyzer.name(), column.analyzer.build()));
     }
 }
 
@@ -141,13 +216,27 @@ impl Column<'_> {
         format!("f{}", self.field.field_id())
     }
 
+    /// What each of this column's terms begins with.
+    pub(super) fn prefix(self) -> String {
+        self.key.map(|key| format!("{key}\0")).unwrap_or_default()
+    }
+
+    /// What a document holds for `text`.
+    pub(super) fn cell(self, text: &str) -> Option<Cell> {
+        match (self.kind, self.analyzer) {
+            // An accent that stood alone would end its word.
+            (Kind::Text, Analyzer::Simple) => Some(Cell::Text(without_long_words(text.nfc().collect()))),
+            (kind, _) => kind.cell(text),
+        }
+    }
+
     pub(super) fn term(self, text: &str) -> Result<Term> {
         let misfit = || format!("the field `{}` is of the kind {}, which `{text:.80}` is not", self.name, self.kind);
-        Ok(match self.kind.cell(text).with_context(misfit)? {
+        Ok(match self.cell(text).with_context(misfit)? {
             Cell::Unsigned(value) => Term::from_field_u64(self.field, value),
             Cell::Signed(value) => Term::from_field_i64(self.field, value),
             Cell::Float(value) => Term::from_field_f64(self.field, value),
-            Cell::Text(text) => Term::from_field_text(self.field, &text),
+            Cell::Text(text) => Term::from_field_text(self.field, &(self.prefix() + &text)),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The index on disk: tantivy's files, packed into one that is written once.
 //!
-//!     "clickwit index 1\n" | tantivy's files | contents, as JSON | where the contents begin, as a u64
+//!     "clickwit index 2\n" | tantivy's files | contents, as JSON | where the contents begin, as a u64
 //!
 //! So a rename replaces a whole index, a reader keeps the one that it mapped, and reading needs no lock and no right
 //! to write.
@@ -23,13 +23,14 @@ use super::column::Columns;
 pub(super) const NAME: &str = "clickwit.index";
 const MAGIC: &str = "clickwit index ";
 /// Goes up when an index of the format before would be misread, be it for its layout or for how text is cut into words.
-pub(super) const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 pub(super) const REBUILD: &str = "build it again with `clickwit index`";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Contents {
     /// Tells one build from every other.
     pub(super) build: u64,
+    #[serde(flatten)]
     pub(super) columns: Columns,
     pub(super) files: BTreeMap<PathBuf, Range<usize>>,
 }
@@ -37,7 +38,8 @@ pub(super) struct Contents {
 /// Packs the tantivy index in the folder `parts` into the new file `path`, and waits until the disk has it.
 pub(super) fn pack(parts: &Path, columns: Columns, path: &Path) -> Result<()> {
     let mut out = fs_err::File::create(path)?;
-    writeln!(out, "{MAGIC}{FORMAT}")?;
+    // Hosts that still run the first release can then read a copy of it.
+    writeln!(out, "{MAGIC}{}", if columns.fit_format_1() { 1 } else { FORMAT })?;
     let mut files = BTreeMap::new();
     for part in fs_err::read_dir(parts)? {
         let (part, start) = (part?, out.stream_position()? as usize);
@@ -55,6 +57,7 @@ pub(super) fn pack(parts: &Path, columns: Columns, path: &Path) -> Result<()> {
 #[derive(Clone, Debug)]
 pub(super) struct Packed {
     bytes: OwnedBytes,
+    pub(super) format: u32,
     pub(super) contents: Arc<Contents>,
 }
 
@@ -65,9 +68,13 @@ impl Packed {
         let bytes = MmapDirectory::open(folder)?.open_read(Path::new(NAME))?.read_bytes()?;
         let damaged = || format!("{} is damaged: {REBUILD}", path.display());
         let format = format_of(&bytes).with_context(damaged)?;
-        ensure!(format == FORMAT, "{} has format {format}, but this release reads {FORMAT}: {REBUILD}", path.display());
+        let (file, known) = (path.display(), 1..=FORMAT);
+        ensure!(
+            known.contains(&format),
+            "{file} has format {format}, but this release reads up to {FORMAT}: {REBUILD}"
+        );
         let contents = Arc::new(contents_of(&bytes).with_context(damaged)?);
-        Ok(Self { bytes, contents })
+        Ok(Self { bytes, format, contents })
     }
 
     fn part(&self, path: &Path) -> Result<OwnedBytes, OpenReadError> {

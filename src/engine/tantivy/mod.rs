@@ -1,5 +1,6 @@
 //! The embedded engine: a local tantivy index that `clickwit index` builds.
 
+mod analysis;
 mod build;
 mod column;
 mod file;
@@ -17,10 +18,11 @@ use anyhow::{Context, Result, ensure};
 use tantivy::columnar::MonotonicallyMappableToU64;
 use tantivy::query::{BooleanQuery, ConstScoreQuery, EnableScoring, Query, RangeQuery, Scorer};
 use tantivy::{COLLECT_BLOCK_BUFFER_LEN, Index, ReloadPolicy, Searcher, SegmentReader, TERMINATED, Term};
+use twox_hash::XxHash3_64;
 
 pub(crate) use self::build::Builder;
 use self::column::{Column, Kind, MICROS};
-use self::file::{FORMAT, Packed, REBUILD};
+use self::file::{Packed, REBUILD};
 use self::segment::{Match, Segment, Words};
 use super::{Batch, Description, Engine, Field, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
@@ -29,6 +31,9 @@ use crate::window::Window;
 
 /// Matches that are read between two looks at the deadline.
 const CHUNK: usize = 1 << 15;
+/// Part of an index's version. It goes up when a release answers a query otherwise than the one before, so that cached
+/// answers of that release are fetched again once they expire, and not renewed.
+const QUERY_REVISION: u64 = 1;
 
 pub(super) struct Tantivy<'a> {
     pub(super) settings: &'a Settings,
@@ -61,7 +66,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// The column of an id or a sharding field.
-    fn identifying(&self, field: &Field) -> Result<Column<'_>> {
+    fn identifying(&self, field: &'a Field) -> Result<Column<'_>> {
         let column = self.packed.contents.columns.get(&field.name)?;
         let (name, kind) = (column.name, column.kind);
         ensure!(!kind.id_types().is_empty(), "the index holds `{name}` as {kind}, and not as an id or key: {REBUILD}");
@@ -171,16 +176,17 @@ impl Engine for Tantivy<'_> {
     }
 
     fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
-        Ok(Some(vec![Packed::open(folder(self.settings)?)?.contents.build; windows.len()]))
+        let build = Packed::open(folder(self.settings)?)?.contents.build;
+        Ok(Some(vec![XxHash3_64::oneshot_with_seed(QUERY_REVISION, &build.to_le_bytes()); windows.len()]))
     }
 
     fn describe(&self) -> Result<Description> {
         let index = Snapshot::open(self.settings)?;
         let is_whole = index.searcher.index().validate_checksum().is_ok_and(|damaged| damaged.is_empty());
         ensure!(is_whole, "the index in {} is damaged: {REBUILD}", folder(self.settings)?.display());
-        let kind = index.identifying(&self.settings.id)?.kind;
+        let (kind, format) = (index.identifying(&self.settings.id)?.kind, index.packed.format);
         Ok(Description {
-            version: format!("an embedded index of format {FORMAT} with {} documents", index.searcher.num_docs()),
+            version: format!("an embedded index of format {format} with {} documents", index.searcher.num_docs()),
             id_mapping: kind.to_string(),
             id_types: kind.id_types(),
         })

@@ -117,6 +117,9 @@ fn an_index_of_format_1_keeps_opening() {
     index.settings.backend = crate::engine::Backend::Tantivy(crate::engine::TantivySettings { path });
     assert_eq!(index.engine().describe().unwrap().id_types[0], IdType::UInt64);
     check_queries(&index);
+    // The first release took the build's number as the version, and misread some queries.
+    let build = Packed::open(index.settings.path().unwrap()).unwrap().contents.build;
+    assert_ne!(index.engine().versions(&[Window::default()]).unwrap().unwrap(), [build]);
 }
 
 #[test]
@@ -198,8 +201,8 @@ fn a_damaged_index_or_another_format_is_named() {
     let whole = std::fs::read(&path).unwrap();
     std::fs::write(&path, &whole[..whole.len() - 1]).unwrap();
     assert!(index.refusal("*").contains("is damaged"));
-    std::fs::write(&path, [b"clickwit index 2", &whole[16..]].concat()).unwrap();
-    assert!(index.refusal("*").contains("has format 2, but this release reads 1"));
+    std::fs::write(&path, [b"clickwit index 3", &whole[16..]].concat()).unwrap();
+    assert!(index.refusal("*").contains("has format 3, but this release reads up to 2"));
 
     std::fs::write(&path, &whole).unwrap();
     let files = Packed::open(path.parent().unwrap()).unwrap().contents.files.clone();
