@@ -19,6 +19,7 @@ from typing import Any
 from testbed import packages
 from testbed.cluster import DIRECT, free_ports
 
+RELEASES = ("2.19.1", "3.5.0")
 NOBODY = 65534
 SETTINGS = {
     "discovery.type": "single-node",
@@ -38,9 +39,9 @@ def link_or_copy(source: str, target: str) -> None:
 class OpenSearch:
     """One node with an empty data folder. A `brief` one starts sooner, but never reaches Java's full speed."""
 
-    def __init__(self, heap: str = "1g", brief: bool = True) -> None:
+    def __init__(self, heap: str = "1g", brief: bool = True, release: str = RELEASES[0]) -> None:
         # It does not start on the JDK that comes by default.
-        prefix = packages.conda("opensearch=2.19.1", "openjdk=21")
+        prefix = packages.conda(f"opensearch={release}", "openjdk=21")
         # The package lacks this folder, and the server insists on it.
         (prefix / "libexec/opensearch/plugins").mkdir(exist_ok=True)
         [self.port] = free_ports(1)
@@ -54,8 +55,9 @@ class OpenSearch:
             user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
             for path in [self.root, *self.root.rglob("*")]:
                 os.chown(path, NOBODY, NOBODY)
-            if subprocess.run(["test", "-r", prefix], **user).returncode != 0:
-                prefix = shutil.copytree(prefix, self.root / "prefix", symlinks=True, copy_function=link_or_copy)
+        # Release 3 reads a `+` in its own path as a space.
+        if "+" in str(prefix) or subprocess.run(["test", "-r", prefix], **user).returncode != 0:
+            prefix = shutil.copytree(prefix, self.root / "prefix", symlinks=True, copy_function=link_or_copy)
         env = {
             "PATH": os.defpath,
             "OPENSEARCH_JAVA_HOME": str(prefix / "lib/jvm"),

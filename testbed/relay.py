@@ -35,6 +35,8 @@ class Relay:
     def __init__(self, port: int) -> None:
         self.upstream = port
         self.requests: list[Request] = []
+        # Added to every reply.
+        self.headers: dict[str, str] = {}
         self.handle: Callable[[Request], Reply | None] = self.forward
         relay = self
 
@@ -47,6 +49,8 @@ class Relay:
                     with suppress(ConnectionError):
                         self.send_response_only(reply[0])
                         self.send_header("Content-Length", str(len(reply[1])))
+                        for header in relay.headers.items():
+                            self.send_header(*header)
                         self.end_headers()
                         self.wfile.write(reply[1])
 

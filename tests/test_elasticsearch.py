@@ -1,4 +1,4 @@
-"""A real OpenSearch, behind a relay that adds the faults and the dialects that one node cannot show."""
+"""Real OpenSearch 2 and 3, behind a relay that adds the faults and the dialects that one node cannot show."""
 
 import base64
 import json
@@ -7,6 +7,7 @@ import time
 import pytest
 
 from testbed.engines import without_scripts
+from testbed.opensearch import RELEASES, OpenSearch
 from testbed.product import Failure
 from testbed.relay import Relay, json_reply
 
@@ -24,9 +25,13 @@ STEPS = {
 }
 
 
-@pytest.fixture(scope="module")
-def server(engines):
-    return engines.opensearch
+@pytest.fixture(scope="module", params=RELEASES)
+def server(request, engines):
+    if request.param == RELEASES[0]:
+        yield engines.opensearch
+    else:
+        with OpenSearch(heap="768m", release=request.param) as server:
+            yield server
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +45,8 @@ def large(engines, server):
 @pytest.fixture
 def relay(server, host, large):
     with Relay(server.port) as relay:
+        # This is longer than `timeout`, so a lasting 429 or 503 fails at once.
+        relay.headers["Retry-After"] = "3600"
         host.source(engine="elasticsearch", url=relay.url, index=large)
         yield relay
     assert server.open_contexts() == 0
@@ -301,6 +308,127 @@ def test_a_keyword_that_drops_or_changes_ids_is_an_error(host, create):
     create("b", documents, FIELDS | {"id": {"type": "keyword", "normalizer": "lowercase"}})
     with pytest.raises(Failure, match="the id field `id` has a `normalizer`"):
         host.ids("dog")
+
+
+LENIENT = {"id": {"type": "long", "ignore_malformed": True}, "ts": {"type": "date", "ignore_malformed": True}}
+ALIASES = {"key": {"type": "alias", "path": "id"}, "when": {"type": "alias", "path": "ts"}}
+LIMITED = {"type": "keyword", "ignore_above": 8}
+
+
+def doctor(host):
+    host.cache.mkdir(0o700, exist_ok=True)
+    done = host.run("clickwit", "doctor", "--local")
+    if done.returncode != 0:
+        raise Failure(done.stdout.decode())
+    return done.stdout.decode()
+
+
+def hide_mappings(relay):
+    """Answers as Elastic Serverless does."""
+    intercept(relay, "/_mapping/field", lambda _: json_reply({"error": {"type": "api_not_available_exception"}}, 410))
+
+
+@pytest.mark.parametrize("shows_mappings", [True, False])
+@pytest.mark.parametrize(("id_field", "time_field"), [("id", "ts"), ("key", "when")])
+def test_a_malformed_id_or_time_is_an_error(host, relay, create, id_field, time_field, shows_mappings):
+    if not shows_mappings:
+        hide_mappings(relay)
+    rows = [(1, 5000, "good"), ("one", 5000, "nameless"), (3, "noon", "timeless")]
+    documents = [{"id": each, "ts": ts, "body": f"fox {word}"} for each, ts, word in rows]
+    create("a", documents, FIELDS | LENIENT | ALIASES)
+    host.source(id_field=id_field, time_field=time_field)
+    assert (host.ids("good", since=1), host.ids("body:timeless")) == ([1], [3])
+    for ask in (lambda: host.ids("fox"), lambda: host.top("fox", 5), lambda: doctor(host)):
+        with pytest.raises(Failure, match=f"ignored a value of the id field `{id_field}` in 1 matches"):
+            ask()
+    host.source(filter="NOT _ignored:id")
+    assert host.ids("fox") == [1, 3]
+    for ask in (lambda: host.ids("fox", since=1), lambda: doctor(host)):
+        with pytest.raises(Failure, match=f"ignored a value of the time field `{time_field}` in 1 matches"):
+            ask()
+
+
+def test_a_malformed_sharding_value_is_an_error_only_beside_a_good_one(host, create):
+    documents = [{"id": 1, "user": "x", "body": "dog"}, {"id": 2, "user": [0, "x"], "body": "fox"}]
+    create("a", documents, FIELDS | {"user": LENIENT["id"]})
+    host.source(sharding_key="user", sharding_field={"name": "user", "type": "UInt64"}, shard_weights=[1, 1])
+    assert host.ids("dog", 1) == host.ids("dog", 2) == [1]
+    with pytest.raises(Failure, match="ignored a value of the sharding field `user`"):
+        host.ids("fox")
+
+
+@pytest.mark.parametrize("id_field", ["id", "key", "text.raw"])
+def test_one_id_of_several_above_the_limit_is_an_error(host, create, id_field):
+    ids = [*map(str, range(1500)), ["short", "far too long"]]
+    documents = [{"id": each, "text": each, "body": "dog" if each == ids[-1] else "fox"} for each in ids]
+    fields = {"id": LIMITED, "key": ALIASES["key"], "text": {"type": "text", "fields": {"raw": LIMITED}}}
+    create("a", documents, FIELDS | fields)
+    host.source(id_type="String", id_field=id_field)
+    assert host.ids("fox") == sorted(ids[:-1])
+    for query in ("dog", "fox OR dog"):
+        with pytest.raises(Failure, match="dropped or changed its value `far too long`"):
+            host.ids(query)
+
+
+def test_documents_are_not_read_where_the_server_reports_long_values(host, relay, create):
+    relay.headers["X-Elastic-Product"] = "Elasticsearch"
+    create("a", foxes(["a"]), FIELDS | {"id": LIMITED})
+    host.source(id_type="String")
+    assert host.ids("fox") == ["a"]
+    assert not relay.saw("hits.hits._source")
+
+
+def test_an_alias_does_not_hide_a_normalizer(host, create):
+    create("a", foxes(["Up"]), FIELDS | {"id": {"type": "keyword", "normalizer": "lowercase"}, "key": ALIASES["key"]})
+    host.source(id_type="String", id_field="key")
+    for ask in (lambda: host.ids("fox"), lambda: doctor(host)):
+        with pytest.raises(Failure, match="the id field `key` has a `normalizer`"):
+            ask()
+
+
+@pytest.mark.parametrize("where", ["serverless", "a remote cluster"])
+def test_ids_are_compared_with_the_documents_where_mappings_are_hidden(host, relay, create, where):
+    if where == "serverless":
+        hide_mappings(relay)
+    else:
+        intercept(relay, "_field_caps", edit(relay, lambda reply: reply["indices"].append("remote:events")))
+    rows = [("low", "fox"), ("Up", "changed"), ("far too long", "dropped")]
+    fields = {"id": LIMITED | {"normalizer": "lowercase"}, "key": ALIASES["key"]}
+    host.source(
+        id_type="String", index=create("a", [{"id": each, "body": body} for each, body in rows], FIELDS | fields)
+    )
+    assert host.ids("fox") == ["low"]
+    for value, query in rows[1:]:
+        with pytest.raises(Failure, match=f"dropped or changed its value `{value}`"):
+            host.ids(query)
+    host.source(id_type="UInt64")
+    with pytest.raises(Failure, match="dropped or changed its value `far too long`"):
+        host.ids("dropped")
+    host.source(id_type="String", id_field="key")
+    with pytest.raises(Failure, match="not an alias"):
+        host.ids("fox")
+
+
+def test_every_request_that_names_the_index_includes_frozen_ones(host, relay, large):
+    assert host.ids("fox") == ALL
+    assert relay.saw(f"/{large}/") == relay.saw("ignore_throttled=false") > 3
+
+
+def test_a_user_without_the_monitor_privilege_can_do_everything(host, relay):
+    intercept(relay, "GET / ", lambda _: json_reply({"error": "no permissions for [cluster:monitor/main]"}, 403))
+    assert "`monitor` privilege" in doctor(host)
+    assert host.ids("fox") == ALL
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_the_server_is_left_alone_for_as_long_as_it_asks(host, relay, status):
+    relay.headers["Retry-After"], times = "1", []
+    busy = json_reply({"error": "busy"}, status)
+    intercept(
+        relay, "_field_caps", lambda r: times.append(time.monotonic()) or (relay.forward(r) if times[1:] else busy)
+    )
+    assert host.ids("some") == ALL[:2000]
+    assert times[1] - times[0] >= 1
 
 
 def test_bad_syntax_is_reported_in_the_words_of_the_server(host, relay):

@@ -293,6 +293,17 @@ def test_a_passing_refusal_is_retried(host, stand_in, status):
     assert host.ids("fox") == list(range(100))
 
 
+def test_an_overload_of_some_seconds_is_waited_out_and_a_lasting_one_is_named(host, old):
+    load(host, old, foxes([1]))
+    # The pauses after five refusals add up to more than three seconds.
+    old.faults.fail(503, times=5)
+    assert host.ids("fox") == [1]
+    old.faults.fail(429)
+    with pytest.raises(Failure, match="429 Too Many Requests"):
+        host.ids("dog")
+    assert old.searches == 6 + 7
+
+
 def test_a_dropped_connection_is_retried(host, stand_in):
     stand_in.faults.drop(times=1)
     assert host.ids("fox") == list(range(100))
@@ -303,12 +314,12 @@ def test_a_dropped_connection_is_retried(host, stand_in):
     ("strike", "cause", "attempts"),
     [
         (lambda faults: faults.fail(403), "403 Forbidden", 1),
-        (lambda faults: faults.fail(429), "429 Too Many Requests", 4),
+        (lambda faults: faults.fail(408), "408 Request Timeout", 4),
         (lambda faults: faults.fail(500, message="out of order"), "500 .*out of order", 1),
         (lambda faults: faults.fail(200), "not .* of Quickwit's", 1),
         (lambda faults: faults.drop(), "cut off", 4),
     ],
-    ids=["403", "429", "500", "a stranger's 200", "dropped"],
+    ids=["403", "408", "500", "a stranger's 200", "dropped"],
 )
 def test_a_lasting_fault_is_named_and_not_cached(host, stand_in, strike, cause, attempts):
     strike(stand_in.faults)

@@ -98,8 +98,9 @@ def test_a_user_logs_in_over_tls(host, tmp_path):
         assert host.ids("fox") == [0, 1, 2]
 
 
-def hello(release, mode="standalone"):
-    return {"proto": 3, "mode": mode, "modules": [{"name": "ReJSON", "ver": 20803}, {"name": "search", "ver": release}]}
+def hello(release, mode="standalone", server="redis", name="search"):
+    modules = [{"name": "ReJSON", "ver": 20803}, {"name": name, "ver": release}]
+    return {"server": server, "proto": 3, "mode": mode, "modules": modules}
 
 
 def info(id_kind="TAG", key_type="HASH", path="id", **more):
@@ -193,14 +194,34 @@ def test_a_release_without_warnings_gets_no_time_limit_and_no_prefixes(host, scr
         host.ids("fo*")
 
 
+@pytest.mark.parametrize(("silent", "warning"), [(20815, 20816), (21006, 21007)])
+def test_prefixes_run_from_the_release_that_warns_of_them(host, script, silent, warning):
+    script.replies |= {"HELLO": [hello(silent), hello(warning)], "FT.AGGREGATE": [page(["1"])]}
+    with pytest.raises(Failure, match="cuts prefix"):
+        host.ids("fo*")
+    assert host.ids("fo*") == [1]
+
+
+@pytest.mark.parametrize("reply", [None, ["fox"], {"tree": "fox"}])
+def test_an_unknown_explanation_is_not_taken_for_stop_words(host, script, reply):
+    host.source(filter="dog")
+    script.replies["FT.EXPLAIN"] = [reply]
+    with pytest.raises(Failure, match=r"FT\.EXPLAIN"):
+        host.ids("fox")
+
+
 @pytest.mark.parametrize(
     ("replies", "cause"),
     [
         ({"FT.INFO": [info(indexing=1)]}, "still being built"),
         ({"HELLO": [hello(21005, "cluster")]}, "one node of a cluster"),
+        ({"HELLO": [hello(80200, "cluster")]}, "one node of a cluster"),
+        ({"HELLO": [hello(10000, server="valkey")]}, "Valkey's search"),
+        ({"HELLO": [hello(0x010201)]}, "Valkey's search"),
+        ({"HELLO": [hello(0x020000, server="valkey")]}, "Valkey's search"),
         ({"HELLO": [{"proto": 3, "modules": []}]}, "no RediSearch module"),
-        ({"HELLO": [hello(10200)], "FT.INFO": [info(), RedisError("Unknown Index name")]}, "Index name"),
-        ({"HELLO": [hello(10200)], "FT.INFO": [info(max_doc_id="9"), info(max_doc_id="1")]}, "made anew"),
+        ({"HELLO": [hello(10200, name="ft")], "FT.INFO": [info(), RedisError("Unknown Index name")]}, "Index name"),
+        ({"HELLO": [hello(10200, name="ft")], "FT.INFO": [info(max_doc_id="9"), info(max_doc_id="1")]}, "made anew"),
     ],
 )
 def test_a_server_that_may_lack_documents_is_an_error(host, script, replies, cause):

@@ -66,6 +66,12 @@ pub(super) enum Role {
     Time,
 }
 
+impl Role {
+    pub(super) fn is_key(self) -> bool {
+        self == Self::Key
+    }
+}
+
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
@@ -76,7 +82,7 @@ impl fmt::Display for Role {
     }
 }
 
-/// One value serves all the matches of a page, so that a match costs no allocation.
+/// The values of one match. It is reused for all matches of a page, so that a match costs no allocation.
 #[derive(Default)]
 pub(super) struct Document<'a> {
     ids: Vec<Scalar<'a>>,

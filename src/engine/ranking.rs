@@ -38,9 +38,9 @@ impl<'a> Ranking<'a> {
         self.settings.encode_key(key, &mut key_bytes)?;
         let key = (!key_bytes.is_empty()).then_some(key_bytes);
         match self.best.entry(id_bytes) {
-            Entry::Vacant(place) => drop(place.insert((key, score))),
-            Entry::Occupied(mut place) => {
-                let (known_key, best) = place.get_mut();
+            Entry::Vacant(entry) => drop(entry.insert((key, score))),
+            Entry::Occupied(mut entry) => {
+                let (known_key, best) = entry.get_mut();
                 *best = best.max(score);
                 known_key.take_if(|known| Some(&*known) != key.as_ref());
             }

@@ -130,10 +130,10 @@ pub(crate) fn write_varint(mut value: u64, out: &mut Vec<u8>) {
 /// The LEB128 number that `bytes` begin with, and its length.
 pub(crate) fn read_varint(bytes: &[u8]) -> Option<(u64, usize)> {
     let mut value = 0;
-    for (place, byte) in bytes.iter().take(9).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * place);
+    for (position, byte) in bytes.iter().take(9).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * position);
         if byte & 0x80 == 0 {
-            return Some((value, place + 1));
+            return Some((value, position + 1));
         }
     }
     None

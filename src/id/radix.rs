@@ -58,9 +58,9 @@ pub(super) fn sort<W: Word>(words: &mut [W], spare: &mut Vec<W>) {
         deal(spare, words, 1 << bits, |word| prefix(word) >> bits);
         let mut start = 0;
         while let Some(step) = words[start..].windows(2).position(|pair| pair[0].number() > pair[1].number()) {
-            let (place, tie) = (start + step, prefix(&words[start + step]));
-            let from = place - words[..place].iter().rev().take_while(|word| prefix(word) == tie).count();
-            start = place + words[place..].iter().take_while(|word| prefix(word) == tie).count();
+            let (position, tie) = (start + step, prefix(&words[start + step]));
+            let from = position - words[..position].iter().rev().take_while(|word| prefix(word) == tie).count();
+            start = position + words[position..].iter().take_while(|word| prefix(word) == tie).count();
             words[from..start].sort_unstable_by_key(W::number);
         }
     }
@@ -82,9 +82,9 @@ fn starts<W>(words: &[W], buckets: usize, digit: impl Fn(&W) -> usize) -> Vec<us
 fn deal<W: Word>(from: &[W], to: &mut [W], buckets: usize, digit: impl Fn(&W) -> usize + Copy) {
     let mut next = starts(from, buckets, digit);
     for word in from {
-        let place = &mut next[digit(word)];
-        to[*place] = *word;
-        *place += 1;
+        let position = &mut next[digit(word)];
+        to[*position] = *word;
+        *position += 1;
     }
 }
 
@@ -92,12 +92,13 @@ fn deal<W: Word>(from: &[W], to: &mut [W], buckets: usize, digit: impl Fn(&W) ->
 fn partition<W: Word>(words: &mut [W], digit: impl Fn(&W) -> usize + Copy) -> [usize; BUCKETS] {
     let starts = starts(words, BUCKETS, digit);
     let mut next: [usize; BUCKETS] = std::array::from_fn(|bucket| starts[bucket]);
-    // Each swap sends one id home. What it gets in return waits for the next sweep, so no swap waits for another.
+    // Each swap moves one id into its bucket. The id that it displaces is left for the next pass, so the swaps of a
+    // pass do not depend on each other, and the processor can overlap them.
     while next[..] != starts[1..] {
         for bucket in 0..BUCKETS {
-            for place in next[bucket]..starts[bucket + 1] {
-                let home = &mut next[digit(&words[place]) % BUCKETS];
-                words.swap(place, *home);
+            for position in next[bucket]..starts[bucket + 1] {
+                let home = &mut next[digit(&words[position]) % BUCKETS];
+                words.swap(position, *home);
                 *home += 1;
             }
         }

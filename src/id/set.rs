@@ -53,8 +53,8 @@ fn sort_words<W: Word>(ids: &mut Vec<u8>) {
     }
     radix::sort(words, &mut Vec::new());
     let Some(mut kept) = words.windows(2).position(|pair| pair[0].number() == pair[1].number()) else { return };
-    for place in kept + 1..words.len() {
-        let word = words[place];
+    for position in kept + 1..words.len() {
+        let word = words[position];
         kept += usize::from(word.number() != words[kept].number());
         words[kept] = word;
     }

@@ -42,7 +42,7 @@ mod tests {
     fn it_agrees_with_division() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut numbers = vec![1, 2, 3, 1 << 32, (1 << 32) - 1, 1 << 63, (1 << 63) + 1, u64::MAX - 1, u64::MAX];
-        numbers.extend((0..500).map(|place| (random.u64(..) >> (place % 64)).max(1)));
+        numbers.extend((0..500).map(|shift| (random.u64(..) >> (shift % 64)).max(1)));
         numbers.extend((0..500).map(|_| random.u64(1..)));
         for &divisor in &numbers {
             for &dividend in numbers.iter().chain(&[0]) {

@@ -18,7 +18,7 @@ pub(super) const KEEP_ALIVE: &str = "2m";
 const RELEASE_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum Api {
     Scroll,
     ElasticsearchPoint,
     OpenSearchPoint,
@@ -26,15 +26,15 @@ enum Kind {
 
 pub(super) struct Context<'a> {
     client: &'a Client,
-    kind: Kind,
-    /// Any reply may change it.
+    api: Api,
+    /// The server may give the context a new id in any reply.
     id: Mutex<Option<String>>,
 }
 
 impl<'a> Context<'a> {
-    /// A scroll whose first reply is yet to name it.
+    /// A scroll that has no id until its first reply has come.
     pub(super) fn scroll(client: &'a Client) -> Self {
-        Self { client, kind: Kind::Scroll, id: Mutex::new(None) }
+        Self { client, api: Api::Scroll, id: Mutex::new(None) }
     }
 
     /// Opens a point in time, unless the server is too old for one that is known to keep an alias's filter.
@@ -48,16 +48,16 @@ impl<'a> Context<'a> {
             shards: Option<Shards>,
         }
         let (client, index, release) = (&engine.client, engine.own.endpoint.index.as_str(), engine.release()?);
-        let (kind, path, options): (_, &[&str], &[_]) = match release.is_opensearch() {
+        let (api, path, options): (_, &[&str], &[_]) = match release.is_opensearch() {
             true if release.is_at_least([2, 19]) => {
-                (Kind::OpenSearchPoint, &[index, "_search", "point_in_time"], &[("allow_partial_pit_creation", false)])
+                (Api::OpenSearchPoint, &[index, "_search", "point_in_time"], &[("allow_partial_pit_creation", false)])
             }
-            false if release.is_at_least([7, 12]) => (Kind::ElasticsearchPoint, &[index, "_pit"], &[]),
+            false if release.is_at_least([7, 12]) => (Api::ElasticsearchPoint, &[index, "_pit"], &[]),
             _ => return Ok(None),
         };
         let open = || client.request(Method::POST, path).query(&EVERY_INDEX).query(options);
         let opened: Opened = reply::parse(&engine.fetch(|| open().query(&[("keep_alive", KEEP_ALIVE)]))?)?;
-        let point = Self { client, kind, id: Mutex::new(Some(opened.id)) };
+        let point = Self { client, api, id: Mutex::new(Some(opened.id)) };
         opened.shards.map_or(Ok(()), |shards| shards.check("shards"))?;
         Ok(Some(point))
     }
@@ -76,10 +76,10 @@ impl<'a> Context<'a> {
 impl Drop for Context<'_> {
     fn drop(&mut self) {
         let Some(id) = self.id() else { return };
-        let (path, body): (&[&str], _) = match self.kind {
-            Kind::Scroll => (&["_search", "scroll"], json!({"scroll_id": [id]})),
-            Kind::ElasticsearchPoint => (&["_pit"], json!({"id": id})),
-            Kind::OpenSearchPoint => (&["_search", "point_in_time"], json!({"pit_id": [id]})),
+        let (path, body): (&[&str], _) = match self.api {
+            Api::Scroll => (&["_search", "scroll"], json!({"scroll_id": [id]})),
+            Api::ElasticsearchPoint => (&["_pit"], json!({"id": id})),
+            Api::OpenSearchPoint => (&["_search", "point_in_time"], json!({"pit_id": [id]})),
         };
         // The search may have ended because its own deadline passed.
         let client = self.client.until(Deadline::after(RELEASE_TIME));

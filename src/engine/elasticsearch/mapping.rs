@@ -1,4 +1,5 @@
-//! How the indexes map a source's fields. A field that cannot be read would only yield hits without values.
+//! How the indexes map a source's fields. The server answers a search for an unfit field with hits that lack
+//! values, and not with an error, so each field is checked here first.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use crate::engine::Settings;
 use crate::engine::document::Role;
-use crate::engine::{Search, Settings};
 use crate::id::IdType;
 
 const UNMAPPED: &str = "unmapped";
@@ -39,50 +40,51 @@ pub(super) enum Form {
     Mixed,
 }
 
-/// A field that is read from each match.
+/// A field that a search uses.
 pub(super) struct Column<'a> {
     pub(super) role: Role,
     pub(super) name: &'a str,
+    /// The type of its values in ClickHouse, unless it is the time field.
+    pub(super) id_type: Option<IdType>,
     pub(super) form: Form,
     /// In the server's words.
     pub(super) types: Vec<String>,
+    /// The indexes that do not map it, while others do.
+    pub(super) unmapped_in: Vec<String>,
 }
 
 pub(super) struct Mapping<'a> {
-    /// The id comes first.
+    /// The fields that are read from each match. The id comes first.
     pub(super) columns: Vec<Column<'a>>,
+    /// The time field, if the window tests it and it is not read.
+    pub(super) window_field: Option<Column<'a>>,
     pub(super) indexes: u64,
-    /// The id and the time, each with the indexes that do not map it while others do.
-    pub(super) unmapped: Vec<(Role, &'a str, Vec<String>)>,
+    pub(super) has_remote_index: bool,
 }
 
-/// The fields that `search` uses, the id first.
-pub(super) fn fields<'a>(settings: &'a Settings, search: Option<&Search>) -> Result<Vec<(Role, &'a str)>> {
-    let time = match search {
-        Some(search) => settings.time_field_for(search.window)?,
-        None => settings.time_field.as_deref(),
-    };
-    let mut fields = vec![(Role::Id, settings.id.name.as_str())];
-    fields.extend(settings.sharding_field.as_ref().map(|field| (Role::Key, field.name.as_str())));
-    fields.extend(time.map(|name| (Role::Time, name)));
-    Ok(fields)
+/// A field's role, its name, and the type of its values in ClickHouse.
+pub(super) type Wanted<'a> = (Role, &'a str, Option<IdType>);
+
+/// The source's id, then its sharding field, and then `time`.
+pub(super) fn fields<'a>(settings: &'a Settings, time: Option<&'a str>) -> Vec<Wanted<'a>> {
+    let mut fields = vec![(Role::Id, settings.id.name.as_str(), Some(settings.id.id_type))];
+    fields.extend(settings.sharding_field.as_ref().map(|field| (Role::Key, field.name.as_str(), Some(field.id_type))));
+    fields.extend(time.map(|name| (Role::Time, name, None)));
+    fields
 }
 
 impl<'a> Mapping<'a> {
-    /// The time field is always checked, but is a column only `with_time`.
-    pub(super) fn new(found: &Capabilities, fields: &[(Role, &'a str)], with_time: bool) -> Result<Self> {
+    /// The time field is always checked, but is read only `with_time`.
+    pub(super) fn new(found: &Capabilities, fields: &[Wanted<'a>], with_time: bool) -> Result<Self> {
         ensure!(!found.indices.is_empty(), "none of its shards answered");
-        let (mut columns, mut unmapped) = (Vec::new(), Vec::new());
-        for &(role, name) in fields {
+        let (mut columns, mut window_field) = (Vec::new(), None);
+        for &wanted @ (role, name, _) in fields {
             let is_read = role != Role::Time || with_time;
-            let column = Column::new(found, role, name, is_read).with_context(|| format!("the {role} `{name}`"))?;
-            // An id without a sharding value goes to every shard, and is not lost.
-            let lacking = found.fields.get(name).and_then(|types| types.get(UNMAPPED)).filter(|_| role != Role::Key);
-            unmapped
-                .extend(lacking.filter(|some| !some.indices.is_empty()).map(|some| (role, name, some.indices.clone())));
-            columns.extend(is_read.then_some(column));
+            let column = Column::new(found, wanted, is_read).with_context(|| format!("the {role} `{name}`"))?;
+            if is_read { columns.push(column) } else { window_field = Some(column) }
         }
-        Ok(Self { columns, indexes: found.indices.len() as u64, unmapped })
+        let has_remote_index = found.indices.iter().any(|index| index.contains(':'));
+        Ok(Self { columns, window_field, indexes: found.indices.len() as u64, has_remote_index })
     }
 
     pub(super) fn id(&self) -> &Column<'a> {
@@ -91,9 +93,11 @@ impl<'a> Mapping<'a> {
 }
 
 impl<'a> Column<'a> {
-    fn new(found: &Capabilities, role: Role, name: &'a str, is_read: bool) -> Result<Self> {
+    fn new(found: &Capabilities, (role, name, id_type): Wanted<'a>, is_read: bool) -> Result<Self> {
+        let unmapped = found.fields.get(name).and_then(|types| types.get(UNMAPPED));
+        let unmapped_in = unmapped.map_or(Vec::new(), |unmapped| unmapped.indices.clone());
         if name == "_id" && role != Role::Time {
-            return Ok(Self { role, name, form: Form::DocumentId, types: vec![name.to_owned()] });
+            return Ok(Self { role, name, id_type, form: Form::DocumentId, types: vec![name.to_owned()], unmapped_in });
         }
         let mut parents = name.match_indices('.').filter_map(|(dot, _)| found.fields.get(&name[..dot]));
         ensure!(!parents.any(|types| types.contains_key("nested")), "it lies in a nested object");
@@ -112,7 +116,7 @@ impl<'a> Column<'a> {
             form = Some(if form.is_none_or(|form| form == this) { this } else { Form::Mixed });
             types.push(mapped.clone());
         }
-        Ok(Self { role, name, form: form.context("it is not mapped")?, types })
+        Ok(Self { role, name, id_type, form: form.context("it is not mapped")?, types, unmapped_in })
     }
 
     pub(super) fn is_doc_value(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Elasticsearch and OpenSearch: the choice between one page, scripted packing and a scroll, and ranking.
 
 mod context;
+mod definition;
 mod gaps;
 mod mapping;
 mod packing;
@@ -9,23 +10,26 @@ mod reply;
 mod scroll;
 
 use anyhow::{Context, Result};
-use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use self::gaps::{Depth, Gaps};
 use self::mapping::Mapping;
 use self::reply::Reply;
 use super::{Batch, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
-use crate::http::Client;
+use crate::http::{Client, Refusal};
+use crate::window::Window;
 
 /// The servers' default for `index.max_result_window`.
 const PAGE: usize = 10_000;
 /// The request that counts the matches brings this many along, which is all of a small answer.
 const FIRST_PAGE: usize = 1000;
-/// Without these, a pattern passes over closed indexes, and may match none at all.
-const EVERY_INDEX: [(&str, &str); 2] = [("allow_no_indices", "false"), ("expand_wildcards", "open,closed")];
+/// Without these, a pattern may match no index at all, and a search passes over closed and frozen indexes.
+const EVERY_INDEX: [(&str, &str); 3] =
+    [("allow_no_indices", "false"), ("expand_wildcards", "open,closed"), ("ignore_throttled", "false")];
 
 pub(super) struct Elasticsearch<'a> {
     settings: &'a Settings,
@@ -33,17 +37,17 @@ pub(super) struct Elasticsearch<'a> {
     client: Client,
 }
 
-/// A search in the server's terms.
-struct Plan<'a> {
+/// A search as Query DSL, with the fields that it reads.
+struct Prepared<'a> {
     search: &'a Search<'a>,
     mapping: Mapping<'a>,
-    /// Matches only documents that have an id, so each of them shows in a reply and can be counted.
+    /// Matches only documents that have an id, so the server's count of matches can be compared with those read.
     query: Json,
 }
 
 /// What the first request found.
 #[derive(Clone, Copy)]
-struct Extent {
+struct Counts {
     matches: u64,
     shards: u64,
 }
@@ -91,50 +95,65 @@ impl<'a> Elasticsearch<'a> {
         Ok(reply::parse::<Greeting>(&body)?.version)
     }
 
-    fn mapping(&self, search: Option<&Search>) -> Result<Mapping<'a>> {
-        let fields = mapping::fields(self.settings, search)?;
-        let names = fields.iter().map(|(_, name)| *name).collect::<Vec<_>>().join(",");
+    fn count(&self, query: &Json) -> Result<u64> {
+        let request = json!({"query": query, "size": 0, "track_total_hits": true});
+        Reply::<()>::whole(&self.fetch(|| self.search_request(&request))?)?.total()
+    }
+
+    fn mapping(&self, fields: &[mapping::Wanted<'a>], with_time: bool) -> Result<Mapping<'a>> {
+        let names = fields.iter().map(|(_, name, _)| *name).collect::<Vec<_>>().join(",");
         let body = self.fetch(|| {
             let request = self.client.request(Method::GET, &[&self.own.endpoint.index, "_field_caps"]);
             request.query(&EVERY_INDEX).query(&[("fields", names.as_str()), ("include_unmapped", "true")])
         })?;
-        let mapping = Mapping::new(&reply::parse(&body)?, &fields, search.is_some_and(|search| search.step.is_some()));
+        let mapping = Mapping::new(&reply::parse(&body)?, fields, with_time);
         mapping.with_context(|| format!("the index `{}`", self.own.endpoint.index))
     }
 
-    fn plan(&self, search: &'a Search<'a>) -> Result<Plan<'a>> {
+    /// The mapping of the id, the sharding field and `time`, if no match of `search` has lost a value of them.
+    fn checked_mapping(&self, search: &Search, time: Option<&'a str>, depth: Depth) -> Result<Mapping<'a>> {
+        // Both begin with a request, and a small search takes about as long as its round trips.
+        let (mapping, gaps) = std::thread::scope(|scope| {
+            let gaps = scope.spawn(|| Gaps::new(self, search));
+            let mapping = self.mapping(&mapping::fields(self.settings, time), search.step.is_some());
+            (mapping, gaps.join().expect("a request does not panic"))
+        });
+        let mapping = mapping?;
+        gaps?.check(&mapping, depth).map(|()| mapping)
+    }
+
+    fn prepare(&self, search: &'a Search<'a>) -> Result<Prepared<'a>> {
         let query = query::build(self.settings, self.own, search)?;
-        let mapping = self.mapping(Some(search))?;
-        self.check_gaps(search, &mapping)?;
+        let mapping = self.checked_mapping(search, self.settings.time_field_for(search.window)?, Depth::EveryMatch)?;
         let query = match mapping.id().is_doc_value() {
-            true => query::narrow(&query, json!({"exists": {"field": mapping.id().name}})),
+            true => query::narrow(&query, gaps::exists(mapping.id().name)),
             false => query,
         };
-        Ok(Plan { search, mapping, query })
+        Ok(Prepared { search, mapping, query })
     }
 }
 
 impl Engine for Elasticsearch<'_> {
     fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
-        let plan = self.plan(search)?;
-        let request = plan.hits_request(FIRST_PAGE, json!(["_doc"]));
-        let body = self.fetch(|| self.search_request(&request).query(&plan.hits_filter(false)))?;
+        let prepared = self.prepare(search)?;
+        let request = prepared.hits_request(FIRST_PAGE, json!(["_doc"]));
+        let body = self.fetch(|| self.search_request(&request).query(&prepared.hits_filter(false)))?;
         let first = Reply::<()>::whole(&body)?;
-        let extent = Extent { matches: first.total()?, shards: first.shards() };
-        if first.hits().len() as u64 == extent.matches {
-            return plan.deliver(first.hits(), &mut Batch::new(self.settings), sink);
+        let counts = Counts { matches: first.total()?, shards: first.shards() };
+        if first.hits().len() as u64 == counts.matches {
+            return prepared.deliver(first.hits(), &mut Batch::new(self.settings), sink);
         }
-        if self.pack(&plan, extent, sink)? { Ok(()) } else { self.scroll_slices(&plan, extent, sink) }
+        if self.pack(&prepared, counts, sink)? { Ok(()) } else { self.scroll_slices(&prepared, counts, sink) }
     }
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
-        let plan = self.plan(search)?;
-        let by_id = plan.mapping.id().sort();
-        // Where the server cannot sort by the id, `ranking` is given the whole tie at the cut, and chooses.
+        let prepared = self.prepare(search)?;
+        let by_id = prepared.mapping.id().sort();
+        // Where the server cannot sort by the id, `ranking` is given all hits that tie with the last, and chooses.
         let breaks_ties = by_id.is_some();
         let size = (ranking.wanted() + usize::from(!breaks_ties)).min(PAGE);
         let fits_a_page = ranking.wanted() <= size;
-        let mut request = plan.hits_request(size, [json!("_score")].into_iter().chain(by_id).collect());
+        let mut request = prepared.hits_request(size, [json!("_score")].into_iter().chain(by_id).collect());
         let search_type = if self.own.global_scores { "dfs_query_then_fetch" } else { "query_then_fetch" };
         // Replicas score differently while they hold different deleted documents, so the same ones are asked.
         let options = [("search_type", search_type), ("preference", "clickwit")];
@@ -147,7 +166,7 @@ impl Engine for Elasticsearch<'_> {
                 if cut.is_some_and(|cut| score < cut) {
                     return Ok(false);
                 }
-                hit.read(&plan.mapping, &mut document)?;
+                hit.read(&prepared.mapping, &mut document)?;
                 document.rank_in(ranking, score)?;
                 cut = cut.or((ranking.wanted() == 0).then_some(score));
             }
@@ -156,25 +175,29 @@ impl Engine for Elasticsearch<'_> {
         if fits_a_page {
             // With no total to count, the server can skip what cannot reach the top.
             request["track_total_hits"] = json!(false);
-            let body = self.fetch(|| self.search_request(&request).query(&options).query(&plan.hits_filter(true)))?;
+            let body =
+                self.fetch(|| self.search_request(&request).query(&options).query(&prepared.hits_filter(true)))?;
             let page = Reply::<()>::whole(&body)?;
             if !take(page.hits())? || page.hits().len() < size {
                 return Ok(());
             }
             (request["track_total_hits"], request["size"]) = (json!(true), json!(PAGE));
         }
-        self.scroll(&request, &options, &plan.hits_filter(true), take)
+        self.scroll(&request, &options, &prepared.hits_filter(true), take)
     }
 
     fn describe(&self) -> Result<Description> {
-        let mapping = self.mapping(None)?;
-        self.check_keywords(&mapping)?;
-        let release = self.release()?;
-        let product = if release.is_opensearch() { "OpenSearch" } else { "Elasticsearch" };
-        Ok(Description {
-            version: format!("{product} {}", release.number),
-            id_mapping: mapping.id().types.join(", "),
-            id_types: mapping.id().id_types(),
-        })
+        let everything = Search { query: "*", fields: &[], window: Window::default(), step: None };
+        let mapping = self.checked_mapping(&everything, self.settings.time_field.as_deref(), Depth::Sample)?;
+        let is_forbidden = |refusal: &Refusal| refusal.status == StatusCode::FORBIDDEN;
+        let version = match self.release() {
+            Ok(release) if release.is_opensearch() => format!("OpenSearch {}", release.number),
+            Ok(release) => format!("Elasticsearch {}", release.number),
+            Err(error) if error.downcast_ref().is_some_and(is_forbidden) => {
+                "Elasticsearch or OpenSearch (large answers would be faster with the `monitor` privilege)".to_owned()
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Description { version, id_mapping: mapping.id().types.join(", "), id_types: mapping.id().id_types() })
     }
 }

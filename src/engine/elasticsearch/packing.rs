@@ -13,7 +13,7 @@ use serde_json::{Value as Json, json};
 use super::context::{Context, KEEP_ALIVE};
 use super::mapping::{Column, Form};
 use super::reply::{self, ENVELOPE, Reply};
-use super::{Elasticsearch, Extent, Plan, query};
+use super::{Counts, Elasticsearch, Prepared, query};
 use crate::engine::document::{Document, Scalar};
 use crate::engine::{Batch, Sink};
 use crate::http::Refusal;
@@ -59,16 +59,16 @@ struct Bucket {
 
 impl Elasticsearch<'_> {
     /// Delivers every match and returns true, or returns false if this server or index cannot do it this way.
-    pub(super) fn pack(&self, plan: &Plan, extent: Extent, sink: &Sink) -> Result<bool> {
-        let Some(aggregation) = aggregation(&plan.mapping.columns) else { return Ok(false) };
-        // Either way a reply holds a few megabytes.
-        let has_text = plan.mapping.columns.iter().any(|column| column.form == Form::Keyword);
+    pub(super) fn pack(&self, prepared: &Prepared, counts: Counts, sink: &Sink) -> Result<bool> {
+        let Some(aggregation) = aggregation(&prepared.mapping.columns) else { return Ok(false) };
+        // With these many matches, a reply has a few megabytes.
+        let has_text = prepared.mapping.columns.iter().any(|column| column.form == Form::Keyword);
         let per_reply = if has_text { 1 << 15 } else { 1 << 17 };
-        let packed = match extent.matches <= per_reply {
-            true => self.pack_part(plan, &aggregation, &plan.query, None, sink).map(|_| true),
-            false => self.pack_ranges(plan, &aggregation, extent, per_reply, sink),
+        let packed = match counts.matches <= per_reply {
+            true => self.pack_part(prepared, &aggregation, &prepared.query, None, sink).map(|_| true),
+            false => self.pack_ranges(prepared, &aggregation, counts, per_reply, sink),
         };
-        // Scripts and points in time can be off, forbidden or unknown. If the fault is another, the scroll meets it.
+        // Scripts and points in time can be off, forbidden or unknown. Any other fault will fail the scroll too.
         let is_declined = |refusal: &Refusal| matches!(refusal.status.as_u16(), 400 | 403..=405 | 410 | 500 | 501);
         packed.or_else(|error| if error.downcast_ref().is_some_and(is_declined) { Ok(false) } else { Err(error) })
     }
@@ -76,37 +76,37 @@ impl Elasticsearch<'_> {
     /// Cuts a point in time into ranges of `_seq_no`, which are independent, so each can be retried.
     fn pack_ranges(
         &self,
-        plan: &Plan,
+        prepared: &Prepared,
         aggregation: &Json,
-        extent: Extent,
+        counts: Counts,
         per_reply: u64,
         sink: &Sink,
     ) -> Result<bool> {
         // A server that runs no scripts says so here, before it has opened or counted anything.
-        self.pack_part(plan, aggregation, &json!({"ids": {"values": ["clickwit"]}}), None, &|_| Ok(()))?;
+        self.pack_part(prepared, aggregation, &json!({"ids": {"values": ["clickwit"]}}), None, &|_| Ok(()))?;
         let Some(point) = Context::point_in_time(self)? else { return Ok(false) };
         let histogram = json!({"histogram": {"field": "_seq_no", "interval": BUCKET, "min_doc_count": 1}});
-        let body = self.aggregate(&plan.query, json!({"spread": histogram}), Some(&point))?;
+        let body = self.aggregate(&prepared.query, json!({"spread": histogram}), Some(&point))?;
         let counted: Reply<Spread> = accept(&body, Some(&point))?;
         let (total, shards) = (counted.total()?, counted.shards());
         let buckets = counted.aggregations.map_or(Vec::new(), |found| found.spread.buckets);
         // Some index modes keep no `_seq_no`.
-        if shards != extent.shards || buckets.iter().map(|bucket| bucket.doc_count).sum::<u64>() != total {
+        if shards != counts.shards || buckets.iter().map(|bucket| bucket.doc_count).sum::<u64>() != total {
             return Ok(false);
         }
         let counts = parallel::map(THREADS, ranges(&buckets, per_reply), |range| {
             let query =
-                query::narrow(&plan.query, json!({"range": {"_seq_no": {"gte": range.start, "lt": range.end}}}));
-            self.pack_part(plan, aggregation, &query, Some(&point), sink)
+                query::narrow(&prepared.query, json!({"range": {"_seq_no": {"gte": range.start, "lt": range.end}}}));
+            self.pack_part(prepared, aggregation, &query, Some(&point), sink)
         })?;
-        // They differ where `_seq_no` cannot be searched, or where the query is relative to `now`.
+        // The counts differ where `_seq_no` cannot be searched, or where the query is relative to `now`.
         Ok(counts.iter().sum::<u64>() == total)
     }
 
     /// Delivers the matches of `query`, and returns their number.
     fn pack_part(
         &self,
-        plan: &Plan,
+        prepared: &Prepared,
         aggregation: &Json,
         query: &Json,
         point: Option<&Context>,
@@ -116,14 +116,16 @@ impl Elasticsearch<'_> {
         let reply: Reply<Packed> = accept(&body, point)?;
         let (mut batch, mut read) = (Batch::new(self.settings), 0);
         for Text(text) in reply.aggregations.iter().flat_map(|found| &found.packed.value).flatten() {
-            read += match plan.mapping.columns[..] {
+            read += match prepared.mapping.columns[..] {
                 [Column { form: form @ (Form::Signed | Form::Unsigned), .. }] if !text.contains('-') => {
                     let (words, count) = unpack_naturals(text)?;
                     // A `long` that is not negative reads the same either way, and the id's own type is the fastest.
                     let signed = form == Form::Signed && self.settings.id.id_type == IdType::Int64;
                     batch.extend_words(&words, signed, None, None).map(|()| count)?
                 }
-                _ => unpack(text, &plan.mapping.columns, |document| document.drain_into(&mut batch, plan.search))?,
+                _ => unpack(text, &prepared.mapping.columns, |document| {
+                    document.drain_into(&mut batch, prepared.search)
+                })?,
             };
         }
         let total = reply.total()?;
@@ -159,7 +161,7 @@ fn ranges(buckets: &[Bucket], per_reply: u64) -> Vec<Range<u64>> {
         match ranges.last_mut() {
             Some(last) if doc_count <= room => (last.end, room) = (start + BUCKET, room - doc_count),
             _ => {
-                // Every shard has each number, so one bucket of many shards can be too much.
+                // Each shard counts `_seq_no` from 0, so with many shards even one bucket can exceed a reply.
                 let parts = doc_count.div_ceil(per_reply).clamp(1, BUCKET);
                 let edge = |part: u64| start + BUCKET * part / parts;
                 ranges.extend((0..parts).map(|part| edge(part)..edge(part + 1)));
@@ -174,7 +176,7 @@ fn ranges(buckets: &[Bucket], per_reply: u64) -> Vec<Range<u64>> {
 fn aggregation(columns: &[Column]) -> Option<Json> {
     let mut map = "StringBuilder out = state.out;".to_owned();
     let mut names = serde_json::Map::new();
-    for (place, column) in columns.iter().enumerate() {
+    for (position, column) in columns.iter().enumerate() {
         let value = match column.form {
             Form::Signed => "(long) values.get(i)",
             // Elasticsearch gives a signed long with the same bits, and OpenSearch a BigInteger.
@@ -184,11 +186,12 @@ fn aggregation(columns: &[Column]) -> Option<Json> {
             Form::DocumentId | Form::Mixed => return None,
         };
         let each = format!("for (int i = 0; i < values.size(); ++i) {{ out.append({value}).append(','); }}");
-        let column_code = format!("List values = doc[params.f{place}]; {each}");
+        let column_code = format!("List values = doc[params.f{position}]; {each}");
         // Only the id is sure to be mapped wherever there is a match. Painless refuses `if (true)`.
-        let condition = if place == 0 { "out != null".to_owned() } else { format!("doc.containsKey(params.f{place})") };
+        let condition =
+            if position == 0 { "out != null".to_owned() } else { format!("doc.containsKey(params.f{position})") };
         map += &format!(" if ({condition}) {{ {column_code} }} out.append(';');");
-        names.insert(format!("f{place}"), json!(column.name));
+        names.insert(format!("f{position}"), json!(column.name));
     }
     Some(json!({"scripted_metric": {
         "params": names,
@@ -255,7 +258,7 @@ mod tests {
     #[test]
     fn sparse_buckets_share_a_range_and_a_full_one_is_split() {
         let buckets = [(0, 30), (5, 70), (6, 1), (7, 200), (9, 10)];
-        let buckets = buckets.map(|(place, doc_count)| Bucket { key: (place * BUCKET) as f64, doc_count });
+        let buckets = buckets.map(|(position, doc_count)| Bucket { key: (position * BUCKET) as f64, doc_count });
         let halves = [0..12, 12..14, 14..15, 15..16, 18..20];
         assert_eq!(ranges(&buckets, 100), halves.map(|range| range.start * BUCKET / 2..range.end * BUCKET / 2));
     }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer};
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
 use super::mapping::Mapping;
 use crate::engine::document::{Document, Scalar};
@@ -29,7 +30,7 @@ pub(super) struct Reply<'a, Aggregations> {
     pub(super) aggregations: Option<Aggregations>,
 }
 
-/// Also the remote clusters of a search across several.
+/// How many shards answered. A search across clusters counts its clusters in the same form.
 #[derive(Deserialize)]
 pub(super) struct Shards {
     total: u64,
@@ -59,6 +60,8 @@ pub(super) struct Hit<'a> {
     id: Option<Scalar<'a>>,
     #[serde(rename = "_score")]
     pub(super) score: Option<f32>,
+    #[serde(rename = "_source", borrow)]
+    pub(super) source: Option<&'a RawValue>,
     #[serde(borrow, default)]
     fields: Fields<'a>,
 }
@@ -121,13 +124,16 @@ impl Hit<'_> {
             if !column.is_doc_value() {
                 document.add(column.role, self.id.clone().context("a hit came without its `_id`")?)?;
             }
-            for (name, value) in self.fields.last.iter().chain(&self.fields.rest) {
-                if matches!(name, Scalar::Text(name) if name == column.name) {
-                    document.add(column.role, value.clone())?;
-                }
-            }
+            self.values(column.name).try_for_each(|value| document.add(column.role, value.clone()))?;
         }
         Ok(())
+    }
+
+    /// The doc values of the field `wanted`.
+    #[inline]
+    pub(super) fn values(&self, wanted: &str) -> impl Iterator<Item = &Scalar<'_>> {
+        let fields = self.fields.last.iter().chain(&self.fields.rest);
+        fields.filter(move |(name, _)| matches!(name, Scalar::Text(name) if name == wanted)).map(|(_, value)| value)
     }
 }
 
@@ -191,11 +197,11 @@ pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
     let failure = &body["error"];
     match causes(failure.pointer("/failed_shards/0/reason").unwrap_or(failure)) {
         causes if causes.is_empty() => error,
-        causes => anyhow!(Refusal { status: refusal.status, body: causes }),
+        causes => anyhow!(Refusal { body: causes, ..*refusal }),
     }
 }
 
-/// An exception and those that caused it. Some servers send plain text in its place.
+/// An exception and those that caused it. Some servers send plain text instead.
 fn causes(exception: &Json) -> String {
     let chain = std::iter::successors(Some(exception), |exception| exception.get("caused_by"));
     let words = chain.flat_map(|exception| [exception, &exception["type"], &exception["reason"]]);

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::context::{Context, KEEP_ALIVE};
 use super::mapping::Form;
 use super::reply::{self, ENVELOPE, Hit, Reply};
-use super::{Elasticsearch, Extent, PAGE, Plan};
+use super::{Counts, Elasticsearch, PAGE, Prepared};
 use crate::engine::document::Document;
 use crate::engine::{Batch, Sink};
 use crate::parallel;
@@ -17,7 +17,7 @@ const MAX_SLICES: u64 = 8;
 /// The URL parameter that cuts a reply down to what is read.
 type Filter = [(&'static str, String); 1];
 
-impl Plan<'_> {
+impl Prepared<'_> {
     fn reads_document_id(&self) -> bool {
         self.mapping.columns.iter().any(|column| !column.is_doc_value())
     }
@@ -56,18 +56,18 @@ impl Plan<'_> {
 }
 
 impl Elasticsearch<'_> {
-    pub(super) fn scroll_slices(&self, plan: &Plan, extent: Extent, sink: &Sink) -> Result<()> {
+    pub(super) fn scroll_slices(&self, prepared: &Prepared, counts: Counts, sink: &Sink) -> Result<()> {
         // A slice is cheap only while it is made of whole shards of each index.
-        let shards_per_index = extent.shards / plan.mapping.indexes;
-        let slices = shards_per_index.min(extent.matches.div_ceil(PAGE as u64)).clamp(1, MAX_SLICES);
+        let shards_per_index = counts.shards / prepared.mapping.indexes;
+        let slices = shards_per_index.min(counts.matches.div_ceil(PAGE as u64)).clamp(1, MAX_SLICES);
         let read = |slice: u64| {
-            let mut request = plan.hits_request(PAGE, json!(["_doc"]));
+            let mut request = prepared.hits_request(PAGE, json!(["_doc"]));
             if slices > 1 {
                 request["slice"] = json!({"id": slice, "max": slices});
             }
             let mut batch = Batch::new(self.settings);
-            let take = |hits: &[Hit]| plan.deliver(hits, &mut batch, sink).map(|()| true);
-            self.scroll(&request, &[], &plan.hits_filter(false), take)
+            let take = |hits: &[Hit]| prepared.deliver(hits, &mut batch, sink).map(|()| true);
+            self.scroll(&request, &[], &prepared.hits_filter(false), take)
         };
         parallel::map(slices as usize, 0..slices, read).map(drop)
     }

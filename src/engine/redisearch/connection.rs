@@ -9,7 +9,7 @@ use redis::{Client, Cmd, IntoConnectionInfo, RedisError, TlsCertificates, Value}
 use super::page::{get, items, number, text};
 use crate::deadline::Deadline;
 use crate::engine::Endpoint;
-use crate::http::Login;
+use crate::http::{Login, Recovery};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -28,11 +28,28 @@ impl Release {
     }
 
     pub(super) fn warns_of_expansions(self) -> bool {
-        self.0 >= 21_000
+        matches!(self.0, 20_816..21_000 | 21_007..)
     }
 
-    fn searches_whole_cluster(self) -> bool {
-        self.0 >= 80_000
+    /// The release that `HELLO` names, if its answers can be known to be whole.
+    fn of(greeting: &Value) -> Result<Self> {
+        let said = |map, key| get(map, key).and_then(text);
+        let modules = get(greeting, "modules").and_then(items).unwrap_or_default();
+        let module = modules.iter().find(|module| matches!(said(module, "name"), Some("ft" | "search")));
+        let found = module.and_then(|module| Some((said(module, "name")?, number(get(module, "ver")?)? as i64)));
+        let (name, version) = found.context("it has no RediSearch module")?;
+        // Valkey's module is called `search` too, as RediSearch's is from 2.0, but it numbers its releases otherwise.
+        let is_redis_8 = version >= 79_900 && said(greeting, "server") != Some("valkey");
+        ensure!(
+            name == "ft" || (20_000..30_000).contains(&version) || is_redis_8,
+            "it runs Valkey's search module, which is not RediSearch, and has no cursor that gives every match"
+        );
+        // Before Redis 8 a node searches only its own keys. From then on it takes a lost shard for a finished one.
+        ensure!(
+            said(greeting, "mode") != Some("cluster"),
+            "it is one node of a cluster, where RediSearch can leave out other nodes' matches without a sign"
+        );
+        Ok(Self(version))
     }
 }
 
@@ -56,15 +73,7 @@ impl Connection {
         let inner = inner.with_context(|| format!("cannot connect to {url}"))?;
         let mut connection = Self { inner, deadline, release: Release(0) };
         let greeting = connection.call(redis::cmd("HELLO").arg(3)).with_context(|| format!("greeting {url}"))?;
-
-        let is_search = |module: &&Value| matches!(get(module, "name").and_then(text), Some("ft" | "search"));
-        let module = get(&greeting, "modules").and_then(items).unwrap_or_default().iter().find(is_search);
-        let release = module.and_then(|module| number(get(module, "ver")?));
-        let release = Release(release.with_context(|| format!("{url} has no RediSearch module"))? as i64);
-        ensure!(
-            get(&greeting, "mode").and_then(text) != Some("cluster") || release.searches_whole_cluster(),
-            "{url} is one node of a cluster, and {release} would search only that node's keys"
-        );
+        let release = Release::of(&greeting).with_context(|| format!("cannot search {url}"))?;
         Ok(Self { release, ..connection })
     }
 
@@ -91,7 +100,7 @@ fn client(endpoint: &Endpoint) -> Result<Client> {
     Client::build_with_tls(info, certificates).with_context(|| format!("`ca_file` {}", path.display()))
 }
 
-/// A `RedisError` repeats its cause in its own message, so this hides the cause.
+/// A `RedisError` without its source, which its own message already includes.
 #[derive(Debug)]
 struct Fault(RedisError);
 
@@ -111,8 +120,10 @@ pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|Fault(error)| error.code().is_some())
 }
 
-/// A connection that failed or broke, or a server that is starting or busy.
-pub(super) fn may_pass(error: &anyhow::Error) -> bool {
-    let passes = |Fault(error): &Fault| error.is_io_error() || matches!(error.code(), Some("LOADING" | "BUSY"));
-    error.downcast_ref().is_some_and(passes)
+pub(super) fn recovery(error: &anyhow::Error) -> Recovery {
+    match error.downcast_ref() {
+        Some(Fault(error)) if matches!(error.code(), Some("LOADING" | "BUSY")) => Recovery::Slow { asked: None },
+        Some(Fault(error)) if error.is_io_error() => Recovery::Quick,
+        _ => Recovery::Never,
+    }
 }

@@ -1,16 +1,16 @@
 //! RediSearch: a cursor for every match, and `FT.SEARCH` for the best.
 
+mod attempt;
 mod connection;
 mod page;
-mod plan;
 mod query;
 mod schema;
 
 use anyhow::{Context, Result};
 
+use self::attempt::{Attempt, PAGE};
 use self::connection::Connection;
 use self::page::Row;
-use self::plan::{PAGE, Plan};
 use self::schema::{Column, KEY, Schema};
 use super::document::{Document, Role};
 use super::{Batch, Description, Engine, Ranking, RedisearchSettings, Search, Settings, Sink};
@@ -39,12 +39,12 @@ impl<'a> Redisearch<'a> {
     }
 
     /// Runs `work` on a new connection, and again if that breaks.
-    fn run(&self, search: &Search, mut work: impl FnMut(Plan) -> Result<()>) -> Result<()> {
-        http::retry(self.deadline, connection::may_pass, || self.plan(search)?.map_or(Ok(()), &mut work))
+    fn run(&self, search: &Search, mut work: impl FnMut(Attempt) -> Result<()>) -> Result<()> {
+        http::retry(self.deadline, connection::recovery, || self.begin(search)?.map_or(Ok(()), &mut work))
     }
 
     /// `None` if the user's text has no term but stop words, and so matches nothing.
-    fn plan(&self, search: &Search) -> Result<Option<Plan<'_>>> {
+    fn begin(&self, search: &Search) -> Result<Option<Attempt<'_>>> {
         let (connection, schema) = self.open()?;
         query::check_expansions(self.settings, self.own, search, connection.release)?;
         let time = self.settings.time_field_for(search.window)?;
@@ -53,40 +53,44 @@ impl<'a> Redisearch<'a> {
         let reads_time = search.step.is_some() || connection.release.is_first_generation();
         columns.extend(time.filter(|_| reads_time).map(|time| schema.column(Role::Time, time)));
         let query = query::build(self.settings, search, &schema, time, connection.release)?;
-        let mut plan = Plan { engine: self, connection, schema, query, columns };
-        Ok((plan.query == search.query || plan.has_terms(search.query)?).then_some(plan))
+        let mut attempt = Attempt { engine: self, connection, schema, query, columns };
+        Ok((attempt.query == search.query || attempt.has_terms(search.query)?).then_some(attempt))
     }
 }
 
 impl Engine for Redisearch<'_> {
     fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
-        self.run(search, |mut plan| {
+        self.run(search, |mut attempt| {
             let mut batch = Batch::new(self.settings);
             let mut deliver = |columns: &[Column], rows: &[Row]| {
                 each(columns, rows, search.window, |document, _| document.drain_into(&mut batch, search))?;
                 batch.flush(sink)
             };
-            if plan.connection.release.is_first_generation() && plan.columns.iter().any(|column| column.name == KEY) {
-                return plan.sorted(PAGE, |columns, rows| deliver(columns, rows).map(|()| usize::MAX));
+            if attempt.connection.release.is_first_generation()
+                && attempt.columns.iter().any(|column| column.name == KEY)
+            {
+                return attempt.sorted(PAGE, |columns, rows| deliver(columns, rows).map(|()| usize::MAX));
             }
-            let mut request = plan.request("FT.AGGREGATE", &plan.query);
-            request.arg("LOAD").arg(plan.columns.len());
-            for Column { name, .. } in &plan.columns {
-                request.arg(if plan.schema.is_json && name != KEY { name.clone() } else { format!("@{name}") });
+            let mut request = attempt.request("FT.AGGREGATE", &attempt.query);
+            request.arg("LOAD").arg(attempt.columns.len());
+            for Column { name, .. } in &attempt.columns {
+                request.arg(if attempt.schema.is_json && name != KEY { name.clone() } else { format!("@{name}") });
             }
             // The server prints 12 digits of a number, which would round the end of a second into the next.
-            if let Some(time) = plan.columns.last_mut().filter(|last| last.role == Role::Time && !plan.schema.is_json) {
+            if let Some(time) =
+                attempt.columns.last_mut().filter(|last| last.role == Role::Time && !attempt.schema.is_json)
+            {
                 request.arg(&["APPLY", &format!("floor(@{})", time.name), "AS", SECOND]);
                 *time = Column::plain(Role::Time, SECOND);
             }
-            plan.cursor(request, deliver)
+            attempt.cursor(request, deliver)
         })
     }
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
         // The server breaks ties by the order in which it took the documents, which is the same each time.
-        self.run(search, |mut plan| {
-            plan.sorted(ranking.wanted(), |columns, rows| {
+        self.run(search, |mut attempt| {
+            attempt.sorted(ranking.wanted(), |columns, rows| {
                 each(columns, rows, search.window, |document, row| {
                     document.rank_in(ranking, row.score.context("a match came without a score")? as f32)
                 })?;
@@ -99,7 +103,7 @@ impl Engine for Redisearch<'_> {
         use IdType::{Int32, Int64, String, UInt32, UInt64, Uuid};
         let (connection, schema) = self.open()?;
         self.settings.time_field.as_ref().map(|name| schema.time(name)).transpose()?;
-        let id_mapping = schema.columns(self.settings, self.own, connection.release)?.swap_remove(0).kind;
+        let id_mapping = schema.columns(self.settings, self.own, connection.release)?.swap_remove(0).field_type;
         let mut id_types = vec![UInt64, Int64, UInt32, Int32];
         if id_mapping != "NUMERIC" {
             id_types.splice(..0, [String, Uuid]);

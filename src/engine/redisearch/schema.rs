@@ -26,7 +26,7 @@ pub(super) struct Attribute {
     /// The hash's field, or the JSON path.
     path: String,
     /// TEXT, TAG, NUMERIC and so on.
-    pub(super) kind: String,
+    pub(super) field_type: String,
     separator: Option<char>,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Column {
     pub(super) role: Role,
     /// What the request and the reply call it.
     pub(super) name: String,
-    pub(super) kind: String,
+    pub(super) field_type: String,
     separator: Option<char>,
     /// What to remove from the start of a key.
     prefix: String,
@@ -62,12 +62,17 @@ impl Schema {
         })
     }
 
-    /// The attribute with this name or path, which must be of one of `kinds`.
-    pub(super) fn attribute(&self, name: &str, kinds: &[&str]) -> Result<&Attribute> {
+    /// The attribute with this name or path, which must be of one of `field_types`.
+    pub(super) fn attribute(&self, name: &str, field_types: &[&str]) -> Result<&Attribute> {
         let by_name = self.attributes.iter().find(|attribute| attribute.name == name);
         let found = by_name.or_else(|| self.attributes.iter().find(|attribute| attribute.path == name));
         let found = found.context("it is not in the index's schema")?;
-        ensure!(kinds.contains(&found.kind.as_str()), "it is {}, not {}", found.kind, kinds.join(" or "));
+        ensure!(
+            field_types.contains(&found.field_type.as_str()),
+            "it is {}, not {}",
+            found.field_type,
+            field_types.join(" or ")
+        );
         Ok(found)
     }
 
@@ -89,7 +94,7 @@ impl Schema {
             }
             let attribute = self.attribute(name, &["TAG", "NUMERIC", "TEXT"]);
             let attribute = attribute.with_context(|| format!("the {role} `{name}`"))?;
-            let is_double = attribute.kind == "NUMERIC" && !release.is_first_generation();
+            let is_double = attribute.field_type == "NUMERIC" && !release.is_first_generation();
             Ok(Column { is_double, ..self.column(role, attribute) })
         };
         let key = settings.sharding_field.as_ref().map(|field| column(Role::Key, &field.name));
@@ -99,8 +104,8 @@ impl Schema {
     pub(super) fn column(&self, role: Role, attribute: &Attribute) -> Column {
         // By its name, a sortable attribute would give only the first of a JSON array's values.
         let name = if self.is_json { &attribute.path } else { &attribute.name };
-        let Attribute { kind, separator, .. } = attribute.clone();
-        Column { kind, separator, is_json: self.is_json, ..Column::plain(role, name) }
+        let Attribute { field_type, separator, .. } = attribute.clone();
+        Column { field_type, separator, is_json: self.is_json, ..Column::plain(role, name) }
     }
 }
 
@@ -115,7 +120,7 @@ impl Attribute {
         Some(Self {
             name: text(name)?.to_owned(),
             path: text(path)?.to_owned(),
-            kind: option("type")?.to_owned(),
+            field_type: option("type")?.to_owned(),
             separator: option("SEPARATOR").and_then(|separator| separator.chars().next()),
         })
     }
@@ -123,8 +128,8 @@ impl Attribute {
 
 impl Column {
     pub(super) fn plain(role: Role, name: &str) -> Self {
-        let (name, kind, prefix) = (name.to_owned(), "key".to_owned(), String::new());
-        Self { role, name, kind, separator: None, prefix, is_json: false, is_double: false }
+        let (name, field_type, prefix) = (name.to_owned(), "key".to_owned(), String::new());
+        Self { role, name, field_type, separator: None, prefix, is_json: false, is_double: false }
     }
 
     pub(super) fn read<'a>(&self, row: &Row<'a>, document: &mut Document<'a>) -> Result<()> {

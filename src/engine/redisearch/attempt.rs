@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use redis::{Cmd, cmd};
 
 use super::Redisearch;
@@ -20,8 +20,8 @@ const MAX_IDLE: Duration = Duration::from_secs(60);
 const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 const RELEASE_TIME: Duration = Duration::from_secs(2);
 
-/// One attempt at a search, in the server's terms.
-pub(super) struct Plan<'a> {
+/// One attempt at a search, on a connection of its own.
+pub(super) struct Attempt<'a> {
     pub(super) engine: &'a Redisearch<'a>,
     pub(super) connection: Connection,
     pub(super) schema: Schema,
@@ -29,7 +29,7 @@ pub(super) struct Plan<'a> {
     pub(super) columns: Vec<Column>,
 }
 
-impl Plan<'_> {
+impl Attempt<'_> {
     pub(super) fn request(&self, command: &str, query: &str) -> Cmd {
         let mut request = cmd(command);
         request.arg(&self.engine.own.endpoint.index).arg(query);
@@ -50,15 +50,20 @@ impl Plan<'_> {
         self.connection.call(request)
     }
 
-    /// Has the server parse `text` on its own. Beside a filter, mere stop words would match all that the filter does.
+    /// Whether `text` has a term that is no stop word. The server drops stop words, so together with a filter such a
+    /// text would match all that the filter matches.
     pub(super) fn has_terms(&mut self, text: &str) -> Result<bool> {
         let tree = self.ask(&mut self.request("FT.EXPLAIN", text))?;
-        // For no terms, 1.x sends an array.
-        Ok(page::text(&tree).is_some_and(|tree| tree.trim() != "<empty>"))
+        match (page::text(&tree), page::items(&tree)) {
+            (Some(tree), _) => Ok(!matches!(tree.trim(), "<empty>" | "NULL")),
+            // For a query without terms, 1.x sends the reply of a search that found nothing.
+            (_, Some([redis::Value::Int(0)])) => Ok(false),
+            _ => bail!("the reply to `FT.EXPLAIN` is not what RediSearch would send"),
+        }
     }
 
     /// 1.x refuses a cursor for some queries that cannot match. Only `FT.SEARCH` tells that from a real fault.
-    fn excuse(&mut self, error: anyhow::Error) -> Result<()> {
+    fn accept_if_nothing_matches(&mut self, error: anyhow::Error) -> Result<()> {
         if !self.connection.release.is_first_generation() || !is_refusal(&error) {
             return Err(error);
         }
@@ -75,7 +80,7 @@ impl Plan<'_> {
         aggregate.arg("WITHCURSOR").arg("COUNT").arg(PAGE).arg("MAXIDLE").arg(MAX_IDLE.as_millis() as u64);
         let mut reply = match self.ask(&mut aggregate) {
             Ok(reply) => reply,
-            Err(error) => return self.excuse(error),
+            Err(error) => return self.accept_if_nothing_matches(error),
         };
         let index = &self.engine.own.endpoint.index;
         loop {

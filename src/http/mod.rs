@@ -1,5 +1,7 @@
 //! The HTTP client for engines and bridges: credentials, a private CA, deadlines and retries.
 
+mod retry;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
@@ -7,14 +9,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use backon::{BlockingRetryable, ExponentialBuilder};
 use base64::Engine as _;
 use reqwest::blocking::{ClientBuilder, RequestBuilder, Response};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+pub(crate) use self::retry::{Recovery, retry};
 use crate::deadline::Deadline;
 use crate::secret::{self, Secret};
 
@@ -110,6 +112,8 @@ pub(crate) struct Refusal {
     pub(crate) status: StatusCode,
     /// The start of the body, without secrets.
     pub(crate) body: String,
+    /// How long the server asks us to wait before we try again.
+    pub(crate) retry_after: Option<Duration>,
 }
 
 impl Refusal {
@@ -119,10 +123,11 @@ impl Refusal {
         if status.is_success() {
             return Ok(response);
         }
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| retry::wait_of(value.to_str().ok()?));
         let mut body = Vec::new();
         // The status is the error; the body only adds to it.
         let _ = response.take(16 << 10).read_to_end(&mut body);
-        Err(Self { status, body: secret::redact(&String::from_utf8_lossy(&body)) }.into())
+        Err(Self { status, body: secret::redact(&String::from_utf8_lossy(&body)), retry_after }.into())
     }
 }
 
@@ -178,31 +183,21 @@ impl Client {
 
     /// Repeats `attempt`, with backoff, while it fails in a way that may pass. Only for what is safe to repeat.
     pub(crate) fn retry<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        retry(self.deadline, may_pass, attempt)
+        retry(self.deadline, recovery, attempt)
     }
 }
 
-/// Makes up to four attempts, while `may_pass` holds for the error and the longest pause still fits the deadline.
-pub(crate) fn retry<T>(
-    deadline: Deadline,
-    may_pass: impl Fn(&anyhow::Error) -> bool,
-    attempt: impl FnMut() -> Result<T>,
-) -> Result<T> {
-    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(3).with_jitter();
-    let in_time = || deadline.remaining().is_ok_and(|left| left > Duration::from_millis(800));
-    attempt.retry(pauses).when(|error| may_pass(error) && in_time()).call()
-}
-
-/// Overload, a gateway's trouble, or a connection that failed or broke. Not a 500: engines use it for lasting faults.
-fn may_pass(error: &anyhow::Error) -> bool {
-    match error.downcast_ref::<Refusal>() {
-        Some(refusal) => matches!(refusal.status.as_u16(), 408 | 429 | 502..=504),
-        None => error.chain().any(|cause| {
-            cause.is::<reqwest::Error>()
-                || cause
-                    .downcast_ref::<std::io::Error>()
-                    .and_then(|io| io.get_ref())
-                    .is_some_and(|e| e.is::<reqwest::Error>())
-        }),
+/// A 500 is not tried again, since engines use it for faults that last.
+fn recovery(error: &anyhow::Error) -> Recovery {
+    let is_network = |cause: &(dyn std::error::Error + 'static)| {
+        let inner = cause.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
+        cause.is::<reqwest::Error>() || inner.is_some_and(|inner| inner.is::<reqwest::Error>())
+    };
+    match error.downcast_ref::<Refusal>().map(|refusal| (refusal.status.as_u16(), refusal.retry_after)) {
+        Some((429 | 502 | 503, asked)) => Recovery::Slow { asked },
+        // A search that ran out of time has kept the server busy, so it is not repeated as often.
+        Some((408 | 504, _)) => Recovery::Quick,
+        None if error.chain().any(is_network) => Recovery::Quick,
+        _ => Recovery::Never,
     }
 }
