@@ -4,6 +4,12 @@ pub(crate) fn rounds() -> usize {
     std::env::var("CLICKWIT_FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap())
 }
 
+/// A property test's settings: so many cases, and the same ones each time.
+pub(crate) fn proptest_config(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}
+
 /// Copies of `samples` with a few bytes changed, removed, added or taken from another.
 pub(crate) fn mutations<'a>(samples: &'a [&[u8]]) -> impl Iterator<Item = Vec<u8>> + 'a {
     let mut rng = fastrand::Rng::with_seed(7);

@@ -16,6 +16,7 @@ mod fuzz;
 mod http;
 mod id;
 mod log;
+mod lookup;
 mod parallel;
 mod query;
 mod request;

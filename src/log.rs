@@ -3,6 +3,7 @@
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +11,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nix::syslog::{Facility, Priority, Severity, syslog};
 use serde::{Deserialize, Serialize};
 
-use crate::request::Request;
 use crate::secret;
 
 /// Overrides `[log] file`, and works when there is no configuration at all.
@@ -87,9 +87,10 @@ impl Record {
         Self { time, level, message, source: None, query: None, shard: None, peer: None, seconds: None, bytes: None }
     }
 
-    pub(crate) fn about(self, source: &str, request: Option<&Request>) -> Self {
-        let query = request.map(|request| format!("{:.500}", request.question.query));
-        Self { source: Some(format!("{source:.80}")), query, shard: request.map(|request| request.shard), ..self }
+    /// `request` is the query and the shard that asked.
+    pub(crate) fn about(self, source: &str, request: Option<(&str, u32)>) -> Self {
+        let query = request.map(|(query, _)| format!("{query:.500}"));
+        Self { source: Some(format!("{source:.80}")), query, shard: request.map(|(_, shard)| shard), ..self }
     }
 
     /// Appends the record to the log, or gives it to syslog where the log cannot be written.
@@ -108,7 +109,8 @@ impl Record {
 
 fn append(path: &Path, line: &str) -> io::Result<()> {
     if let Some(folder) = path.parent() {
-        std::fs::create_dir_all(folder)?;
+        // It is often the cache's folder, which other users may not enter.
+        std::fs::DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
     }
     let mut file = OpenOptions::new().create(true).append(true).open(path)?;
     file.write_all(format!("{line}\n").as_bytes())?;

@@ -16,17 +16,17 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    fn after_id(self) -> usize {
+    pub(crate) fn len_after_id(self) -> usize {
         if self.ranked { 8 } else { 0 }
     }
 
     pub(crate) fn width(self) -> Option<usize> {
-        Some(self.id_type.width()? + self.after_id())
+        Some(self.id_type.width()? + self.len_after_id())
     }
 
     /// Each whole row in `rows`.
     pub(crate) fn split(self, mut rows: &[u8]) -> impl Iterator<Item = &[u8]> {
-        std::iter::from_fn(move || rows.split_off(..self.id_type.first_len(rows)? + self.after_id()))
+        std::iter::from_fn(move || rows.split_off(..self.id_type.first_len(rows)? + self.len_after_id()))
     }
 
     /// The number of rows in `rows`. `None` if they end inside one.
@@ -38,10 +38,18 @@ impl Shape {
         (len == rows.len()).then_some(count as u64)
     }
 
+    /// The length of the first `count` of `rows`, or of all if there are fewer.
+    pub(crate) fn len_of_first(self, count: usize, rows: &[u8]) -> usize {
+        match self.width() {
+            Some(width) => (count * width).min(rows.len()),
+            None => self.split(rows).take(count).map(<[u8]>::len).sum(),
+        }
+    }
+
     /// A row's id, and its rank and score if it has them.
     pub(crate) fn fields(self, row: &[u8]) -> (&[u8], Option<(u32, f32)>) {
         use bytemuck::pod_read_unaligned as read;
-        let (id, rest) = row.split_at(row.len() - self.after_id());
+        let (id, rest) = row.split_at(row.len() - self.len_after_id());
         (id, self.ranked.then(|| (read(&rest[..4]), read(&rest[4..]))))
     }
 }
@@ -65,10 +73,7 @@ impl Rows {
         let (mut start, mut left) = (0, self.count);
         std::iter::from_fn(move || {
             let count = left.min(limit as u64) as usize;
-            let len = match shape.width() {
-                Some(width) => count * width,
-                None => shape.split(&self.bytes[start..]).take(count).map(<[u8]>::len).sum(),
-            };
+            let len = shape.len_of_first(count, &self.bytes[start..]);
             (start, left) = (start + len, left - count as u64);
             (count > 0).then(|| self.part(start - len..start, count as u64))
         })

@@ -8,6 +8,7 @@ const MAX_SLICES: u32 = 1024;
 
 /// Unix seconds: `since` is inclusive, `until` exclusive, and 0 is no bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Window {
     pub(crate) since: u32,
     pub(crate) until: u32,
@@ -29,6 +30,10 @@ impl Window {
 
     pub(crate) fn is_unbounded(self) -> bool {
         self == Self::default()
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.until != 0 && self.since == self.until
     }
 
     pub(crate) fn contains(self, second: i64) -> bool {

@@ -42,7 +42,8 @@ class OneProcess(Cluster):
 
     release: str
 
-    def __init__(self, root: Path, weights: list[int], envs: list[dict[str, str]]) -> None:
+    def __init__(self, root: Path, weights: list[int], envs: list[dict[str, str]], replicas: int = 1) -> None:
+        assert replicas == 1, "one process cannot play replicas"
         self.scripts = root / "user_scripts"
         self.scripts.mkdir(parents=True)
         tcp, http = free_ports(2)

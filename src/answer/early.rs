@@ -3,16 +3,14 @@
 use std::borrow::Cow;
 use std::sync::Mutex;
 
-use anyhow::Result;
-
-use super::Output;
+use super::{Outcome, Output};
 use crate::id::set;
 use crate::rows::{Rows, Shape};
 
 /// The most bytes that wait for the reader. A fill that brings more between two rounds is soon over anyway.
 const MAX_PENDING: usize = 256 << 10;
-/// The most bytes offered for shard 0, since remembering every shard's ids would take too much memory.
-const MAX_FOR_ALL: usize = 8 << 20;
+/// The most bytes that are sent early, since each such id must be remembered until the answer is whole.
+const MAX_SENT: usize = 8 << 20;
 
 /// Ids on their way from the fill to the reader. It drops what does not fit: the entry will have it.
 #[derive(Default)]
@@ -25,9 +23,9 @@ struct Pending {
 }
 
 impl Early {
-    pub(super) fn open(&self, streams: bool, shard: u32) {
-        let budget = if shard == 0 { MAX_FOR_ALL } else { usize::MAX };
-        self.0.lock().unwrap().budget = if streams { budget } else { 0 };
+    /// Until this is called, every offer is dropped.
+    pub(super) fn open(&self) {
+        self.0.lock().unwrap().budget = MAX_SENT;
     }
 
     pub(super) fn offer(&self, ids: &[u8]) {
@@ -55,7 +53,7 @@ impl Sent {
     }
 
     /// Sends those of `ids` that were not sent yet, and remembers them.
-    pub(super) fn send_new(&mut self, mut ids: Vec<u8>, out: &mut dyn Output) -> Result<()> {
+    pub(super) fn send_new(&mut self, mut ids: Vec<u8>, out: &mut dyn Output) -> Outcome {
         let id_type = self.shape.id_type;
         set::sort(id_type, &mut ids);
         let new = set::subtract(id_type, &ids, &mut &self.ids[..]).into_owned();
@@ -67,7 +65,7 @@ impl Sent {
     }
 
     /// Sends the rest of a whole section.
-    pub(super) fn send_rest(&self, section: &Rows, out: &mut dyn Output) -> Result<()> {
+    pub(super) fn send_rest(&self, section: &Rows, out: &mut dyn Output) -> Outcome {
         if self.ids.is_empty() {
             return out.rows(section);
         }

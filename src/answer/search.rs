@@ -1,162 +1,189 @@
-//! Filling claims from the engine.
+//! Filling entries from the engine.
 
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Call;
-use super::deal::Dealer;
-use super::obtain::Claim;
+use super::claims::Claim;
+use super::router::{self, Router};
 use super::sorter::Sorter;
-use crate::bridge::Busy;
 use crate::cache::{Part, Size, Stamp, Summary};
 use crate::engine::{Engine, Ranking, Search, Settings};
+use crate::id::set;
 use crate::parallel;
+use crate::request::{MAX_SCORED, RequestKind};
 use crate::window::Window;
 
 /// How many of one request's searchers, and of the gaps in its window, are searched at once.
 const PARALLEL: usize = 4;
 
-/// One of the fills that a bridge allows at once.
-struct Admission<'a>(&'a Call);
-
-impl Drop for Admission<'_> {
-    fn drop(&mut self) {
-        self.0.host.free_fills.fetch_add(1, Relaxed);
-    }
+/// Fills `claims`, which are in the order of their searchers and then of time.
+pub(super) fn fill(call: &Call, claims: &mut [Claim], slice_len: Option<u32>) -> Result<()> {
+    let by_searcher = claims.chunk_by_mut(|a, b| a.target.key.part == b.target.key.part);
+    parallel::map(PARALLEL, by_searcher, |claims| {
+        let settings = match claims[0].target.key.part {
+            Part::Searcher(shard) => &call.source.engine.for_shard(shard),
+            _ => &call.source.engine,
+        };
+        let filled = (call.host.connect)(settings, call.deadline).and_then(|engine| {
+            let current_until = current_until(call, &*engine)?;
+            Searcher { call, engine: &*engine, settings, slice_len, current_until }.fill(claims)
+        });
+        filled.with_context(|| format!("source `{}`", call.source.name))
+    })?;
+    Ok(())
 }
 
-fn window(claim: &Claim) -> Window {
-    claim.want.key.question.window
+/// For a followed source: the time until which the index, as it is now, lags by no more than `max_lag`.
+fn current_until(call: &Call, engine: &dyn Engine) -> Result<Option<SystemTime>> {
+    let Some(max_lag) = call.source.max_lag else { return Ok(None) };
+    let follow = format!("`clickwit follow {}`", call.source.name);
+    let complete = engine.complete_until()?;
+    let complete =
+        complete.with_context(|| format!("the index is not whole yet: {follow} has not ended its first copy"))?;
+    let lag = complete.elapsed().unwrap_or_default();
+    let [behind, allowed] =
+        [Duration::from_secs(lag.as_secs_f64().ceil() as u64), max_lag].map(humantime::format_duration);
+    ensure!(
+        lag <= max_lag,
+        "the index is {behind} behind its table, and `max_lag` is {allowed}: see that {follow} runs"
+    );
+    Ok(complete.checked_add(max_lag))
 }
 
-impl Call {
-    /// Fills `claims`, which are in the order of their searchers and then of time. `step` is their slices' length.
-    pub(super) fn search(&self, claims: &mut [Claim], step: Option<u32>) -> Result<()> {
-        let admitted = self.host.free_fills.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(1));
-        let busy = |_| Busy("the bridge runs as many fills as its `--max-fills` allows".into());
-        let _admission = admitted.map(|_| Admission(self)).map_err(busy)?;
-        let searchers = claims.chunk_by_mut(|a, b| a.want.key.part == b.want.key.part);
-        parallel::map(PARALLEL, searchers, |claims| {
-            let settings = match claims[0].want.key.part {
-                Part::Searcher(shard) => &self.source.engine.for_shard(shard),
-                _ => &self.source.engine,
-            };
-            let engine = settings.connect(self.deadline);
-            let filled = engine.and_then(|engine| self.ask(&*engine, settings, claims, step));
-            filled.with_context(|| format!("source `{}`", self.source.name))
-        })?;
-        Ok(())
-    }
+/// One engine at work for one call.
+struct Searcher<'a> {
+    call: &'a Call,
+    engine: &'a dyn Engine,
+    settings: &'a Settings,
+    slice_len: Option<u32>,
+    current_until: Option<SystemTime>,
+}
 
-    fn ask(&self, engine: &dyn Engine, settings: &Settings, claims: &mut [Claim], step: Option<u32>) -> Result<()> {
-        // The stamp comes before the listing, which then holds for that moment or a later one.
-        let stamp = Stamp::now();
-        let versions = versions(engine, claims);
+impl Searcher<'_> {
+    fn fill(&self, claims: &mut [Claim]) -> Result<()> {
+        // The stamp is taken before the versions are, so that they hold for its moment or a later one.
+        let stamp = self.stamp();
+        let versions = self.versions(claims);
         for (claim, version) in claims.iter_mut().zip(&versions) {
-            version.inspect(|&version| self.renew(claim, version, stamp));
+            version.inspect(|&version| claim.renew(self.call, version, stamp));
         }
         // Slices that follow each other are one search. An open end has no slice to sort its documents into.
         let is_slice = |claim: &Claim| {
             let Window { since, until } = window(claim);
-            claim.is_open()
-                && step.is_some_and(|step| since != 0 && until > since && since / step == (until - 1) / step)
+            claim.is_unanswered()
+                && self.slice_len.is_some_and(|len| since != 0 && until > since && since / len == (until - 1) / len)
         };
         let mut versions = &versions[..];
         let runs = claims.chunk_by_mut(|a, b| is_slice(a) && is_slice(b) && window(a).until == window(b).since);
         let runs = runs.map(|run| (versions.split_off(..run.len()).expect("a version per claim"), run));
-        parallel::map(PARALLEL, runs.filter(|(_, run)| run[0].is_open()), |(before, run)| {
-            self.fill_run(engine, settings, run, before, step)
-        })?;
-        Ok(())
+        let runs = runs.filter(|(_, run)| run[0].is_unanswered());
+        parallel::map(PARALLEL, runs, |(versions, run)| self.search(run, versions)).map(drop)
     }
 
-    fn fill_run(
-        &self,
-        engine: &dyn Engine,
-        settings: &Settings,
-        run: &mut [Claim],
-        before: &[Option<u64>],
-        step: Option<u32>,
-    ) -> Result<()> {
-        let place = self.host.cache.search_place(self.host.limits.searches.get(), self.deadline)?;
-        self.count(|counts| (counts.misses, counts.searches) = (counts.misses + 1, counts.searches + 1));
-        let (question, began) = (&self.request.question, SystemTime::now());
+    /// An answer is used for `ttl` after its stamp. So on a followed source it never lags by more than `ttl` and
+    /// `max_lag` together, wherever it travels.
+    fn stamp(&self) -> Stamp {
+        let now = SystemTime::now();
+        let checked = self.current_until.map_or(now, |limit| limit.min(now));
+        Stamp { checked, oldest: checked }
+    }
+
+    /// The engine's version of each claim's window, where it tells.
+    fn versions(&self, claims: &[Claim]) -> Vec<Option<u64>> {
+        let windows: Vec<Window> = claims.iter().map(window).collect();
+        // A listing that fails only costs a search, and that will name any real trouble.
+        match self.engine.versions(&windows) {
+            Ok(Some(versions)) if versions.len() == claims.len() => versions.into_iter().map(Some).collect(),
+            _ => vec![None; claims.len()],
+        }
+    }
+
+    /// Fills `run`, claims whose windows follow each other, by one search. `before` are their versions.
+    fn search(&self, run: &mut [Claim], before: &[Option<u64>]) -> Result<()> {
+        let Self { call, .. } = self;
+        let permit = call.host.cache.search_permit(call.host.limits.searches.get(), call.deadline)?;
+        call.count(|counts| (counts.misses, counts.searches) = (counts.misses + 1, counts.searches + 1));
+        let (question, began) = (&call.request.question, SystemTime::now());
         let search = Search {
             query: &question.query,
             fields: &question.fields,
             window: Window { since: window(&run[0]).since, until: window(&run[run.len() - 1]).until },
-            step: step.filter(|_| run.len() > 1),
+            step: self.slice_len.filter(|_| run.len() > 1),
         };
-        let sizes = match question.top {
-            Some(top) => vec![self.rank(engine, &search, Ranking::new(settings, top), &run[0])?],
-            None => self.collect(engine, &search, run)?,
+        let sizes = match question.kind {
+            RequestKind::Ids => self.collect(&search, run)?,
+            RequestKind::Top(count) => vec![self.rank(&search, Some(count), &run[0])?],
+            RequestKind::Scores => vec![self.rank(&search, None, &run[0])?],
         };
-        drop(place);
-        self.count(|counts| counts.bytes_fetched += sizes.iter().map(|size| size.bytes).sum::<u64>());
+        drop(permit);
+        call.count(|counts| counts.bytes_fetched += sizes.iter().map(|size| size.bytes).sum::<u64>());
 
         // An index that changed during the search may have been seen in either state.
-        let after = if before[0].is_some() { versions(engine, run) } else { before.to_vec() };
-        let stamp = Stamp::now();
-        for (place, claim) in run.iter_mut().enumerate() {
-            let version = before[place].filter(|_| before[place] == after[place]);
+        let after = if before[0].is_some() { self.versions(run) } else { before.to_vec() };
+        let stamp = self.stamp();
+        for (index, claim) in run.iter_mut().enumerate() {
+            let version = before[index].filter(|_| before[index] == after[index]);
             let end = window(claim).end().map(|until| UNIX_EPOCH + Duration::from_secs(until.into()));
             let age = end.and_then(|end| began.duration_since(end).ok());
-            let settled = self.source.settled.zip(age).is_some_and(|(settled, age)| age >= settled.after);
+            let settled = call.source.settled.zip(age).is_some_and(|(settled, age)| age >= settled.after);
             // Scores depend on documents outside the window too.
-            let settled = settled && question.top.is_none();
-            self.publish(claim, Summary { whole: sizes[place], version, settled }, stamp)?;
+            let settled = settled && question.kind == RequestKind::Ids;
+            claim.publish(call, Summary { whole: sizes[index], version, settled }, stamp)?;
         }
         Ok(())
     }
 
-    /// Writes every id into its slice's and its shard's section, and gives each slice's size.
-    fn collect(&self, engine: &dyn Engine, search: &Search, run: &[Claim]) -> Result<Vec<Size>> {
-        let shards = self.source.sections();
-        let sorter = Sorter::new(&self.host.cache, &self.source, run.len() * shards);
-        let dealer = Dealer::new(&self.source, search, self.request.shard, &self.early, run[0].want.key.part);
-        let is_empty = search.window.until != 0 && search.window.since == search.window.until;
-        if !is_empty {
-            engine.search(search, &|batch| dealer.deal(batch, &sorter))?;
+    /// Writes every id into its shard's section of its slice's entry, and gives each slice's size.
+    fn collect(&self, search: &Search, run: &[Claim]) -> Result<Vec<Size>> {
+        let Self { call, .. } = self;
+        let shards = call.source.sections();
+        let sorter = Sorter::new(&call.host.cache, &call.source, run.len() * shards);
+        let router = Router { call, search, part: run[0].target.key.part };
+        if !search.window.is_empty() {
+            self.engine.search(search, &|batch| router.route(batch, &sorter))?;
         }
-        let sizes = Mutex::new(vec![Size::default(); run.len()]);
-        sorter.finish(|section, ids, count| {
-            let size = run[section / shards].draft().write(section % shards, ids, count)?;
-            let total = &mut sizes.lock().unwrap()[section / shards];
-            *total = *total + size;
-            Ok(size)
-        })?;
-        Ok(sizes.into_inner().unwrap())
+        let sizes = sorter.finish(|section| (run[section / shards].draft(), section % shards))?;
+        Ok(sizes.chunks(shards).map(|slice| slice.iter().fold(Size::default(), |sum, &size| sum + size)).collect())
     }
 
-    /// Writes a section of ranked rows for each shard, and a last one with all of them.
-    fn rank(&self, engine: &dyn Engine, search: &Search, mut ranking: Ranking, claim: &Claim) -> Result<Size> {
-        engine.rank(search, &mut ranking)?;
-        let hits = ranking.finish();
-        self.source.check_size(hits.len() as u64)?;
-        let mut sections = vec![(Vec::new(), 0); self.source.sections() + 1];
-        let all = sections.len() - 1;
-        for (hit, rank) in hits.iter().zip(1u32..) {
+    /// Writes a section of rows with rank and score for each shard. A `top` is kept best first, with a last section
+    /// for all shards. Without one, every match is kept, in the order of the ids, which is what a lookup needs.
+    fn rank(&self, search: &Search, top: Option<u32>, claim: &Claim) -> Result<Size> {
+        let source = &self.call.source;
+        let mut ranking = Ranking::new(self.settings, top.unwrap_or(MAX_SCORED + 1));
+        if !search.window.is_empty() {
+            self.engine.rank(search, &mut ranking)?;
+        }
+        let mut hits: Vec<_> = ranking.finish().into_iter().zip(1u32..).collect();
+        source.check_size(hits.len() as u64)?;
+        if top.is_none() {
+            ensure!(
+                hits.len() <= MAX_SCORED as usize,
+                "the search has more than {MAX_SCORED} matches, which is the limit for a score: narrow the query or \
+                 its time window, or take only the best matches with `clickwit_top_{}`",
+                source.name
+            );
+            hits.sort_unstable_by(|a, b| set::compare(source.id_type(), &a.0.id, &b.0.id));
+        }
+        let mut sections = vec![(Vec::new(), 0); source.sections() + usize::from(top.is_some())];
+        let (for_all, mut whole) = (top.map(|_| source.sections()), Size::default());
+        for (hit, rank) in &hits {
             let row = [&hit.id[..], &rank.to_le_bytes(), &hit.score.to_le_bytes()].concat();
-            for section in super::deal::sections_of(&self.source, &hit.id, hit.key.as_deref()).chain([all]) {
+            whole = whole + Size { ids: 1, bytes: row.len() as u64 };
+            for section in router::sections_of(source, &hit.id, hit.key.as_deref()).chain(for_all) {
                 sections[section].0.extend_from_slice(&row);
                 sections[section].1 += 1;
             }
         }
-        let written =
-            sections.iter().enumerate().map(|(section, (rows, count))| claim.draft().write(section, rows, *count));
-        Ok(written.collect::<Result<Vec<_>>>()?[all])
+        for (section, (rows, count)) in sections.iter().enumerate() {
+            claim.draft().write(section, rows, *count)?;
+        }
+        Ok(whole)
     }
 }
 
-/// The engine's version of each claim's window, where it tells.
-fn versions(engine: &dyn Engine, claims: &[Claim]) -> Vec<Option<u64>> {
-    let windows: Vec<Window> = claims.iter().map(window).collect();
-    // A listing that fails only costs a search, and that will name any real trouble.
-    match engine.versions(&windows) {
-        Ok(Some(versions)) if versions.len() == claims.len() => versions.into_iter().map(Some).collect(),
-        _ => vec![None; claims.len()],
-    }
+fn window(claim: &Claim) -> Window {
+    claim.target.key.question.window
 }

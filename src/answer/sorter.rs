@@ -1,17 +1,20 @@
-//! Turning a stream of ids into sorted sections, with only one or two sections in memory at a time.
+//! Turning a stream of ids into sorted sections, in a bounded amount of memory.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use anyhow::Result;
 
-use crate::cache::{Cache, Scratch, Size};
+use super::merge::{self, Piece};
+use crate::cache::{Cache, Draft, Inflow, Scratch, Size};
 use crate::config::Source;
 use crate::id::{IdType, set};
 use crate::parallel;
 
 /// The bytes that all sections together hold in memory while ids arrive. The rest goes to a scratch file.
 const BUFFERED: usize = 16 << 20;
+/// The most bytes that one thread sorts in memory. A longer section is sorted in parts, which are then merged.
+const SORTED_AT_ONCE: usize = 32 << 20;
 /// How many ids of a full buffer are tested for repeats.
 const SAMPLE: usize = 1024;
 
@@ -26,8 +29,8 @@ pub(super) struct Sorter<'a> {
 
 struct State {
     buffers: Vec<Vec<u8>>,
-    /// Each section's pieces in the scratch file, as offset and length.
-    spilled: Vec<Vec<(u64, usize)>>,
+    /// Each section's pieces in the scratch file.
+    spilled: Vec<Vec<Piece>>,
     /// An upper bound of the distinct ids, and the value at which they are next counted exactly.
     count: u64,
     next_count: u64,
@@ -67,20 +70,17 @@ impl<'a> Sorter<'a> {
     }
 
     fn count(&self, ids: &[u8]) -> u64 {
-        self.source.shape(false).count(ids).expect("whole ids")
+        self.source.id_shape().count(ids).expect("whole ids")
     }
 
     /// Spills the full buffers, and refuses an answer that has grown past `max_ids`.
     fn settle(&self, state: &mut State, added: u64) -> Result<()> {
         state.count += added;
-        let count_now = state.count > state.next_count;
-        let mut distinct = 0;
+        if state.count > state.next_count {
+            return self.count_exactly(state);
+        }
         for (buffer, spilled) in state.buffers.iter_mut().zip(&mut state.spilled) {
-            if count_now {
-                *buffer = self.sorted(std::mem::take(buffer), &std::mem::take(spilled), Vec::new())?;
-                distinct += self.count(buffer);
-                self.source.check_size(distinct)?;
-            } else if buffer.len() >= self.buffer_len && self.has_repeats(buffer) {
+            if buffer.len() >= self.buffer_len && self.has_repeats(buffer) {
                 set::sort(self.id_type, buffer);
                 if buffer.len() < self.buffer_len / 2 {
                     continue;
@@ -92,9 +92,23 @@ impl<'a> Sorter<'a> {
             buffer.clear();
             buffer.shrink_to(2 * self.buffer_len);
         }
-        if count_now {
-            (state.count, state.next_count) = (distinct, self.source.max_ids.max(distinct + distinct / 2));
+        Ok(())
+    }
+
+    /// Repeats do not count towards `max_ids`, so they are removed before an answer is refused.
+    fn count_exactly(&self, state: &mut State) -> Result<()> {
+        let mut distinct = 0;
+        for (buffer, spilled) in state.buffers.iter_mut().zip(&mut state.spilled) {
+            let mut pieces = std::mem::take(spilled);
+            pieces.push((self.spill()?.append(buffer)?, buffer.len()));
+            buffer.clear();
+            merge::sort(self.id_type, self.spill()?, &pieces, SORTED_AT_ONCE, |ids| {
+                distinct += self.count(ids);
+                spilled.push((self.spill()?.append(ids)?, ids.len()));
+                self.source.check_size(distinct)
+            })?;
         }
+        (state.count, state.next_count) = (distinct, self.source.max_ids.max(distinct + distinct / 2));
         Ok(())
     }
 
@@ -112,7 +126,7 @@ impl<'a> Sorter<'a> {
     }
 
     /// The set of a section's ids. Those that were spilled are read into the memory of `spare`.
-    fn sorted(&self, mut ids: Vec<u8>, spilled: &[(u64, usize)], spare: Vec<u8>) -> Result<Vec<u8>> {
+    fn sorted(&self, mut ids: Vec<u8>, spilled: &[Piece], spare: Vec<u8>) -> Result<Vec<u8>> {
         if !spilled.is_empty() {
             // In the order of their arrival, which is often sorted already.
             let last = std::mem::replace(&mut ids, spare);
@@ -125,21 +139,31 @@ impl<'a> Sorter<'a> {
         Ok(ids)
     }
 
-    /// Gives `write` each section as a set, with its number of ids.
-    pub(super) fn finish(&self, write: impl Fn(usize, &[u8], u64) -> Result<Size> + Sync) -> Result<()> {
+    /// Writes each section as a set, and gives their sizes. `target` names the draft and its section for each.
+    pub(super) fn finish<'d>(&self, target: impl Fn(usize) -> (&'d Draft, usize) + Sync) -> Result<Vec<Size>> {
         let mut state = self.state.lock().unwrap();
         let threads = if state.count > 50_000 { 2 } else { 1 };
         let sections = std::mem::take(&mut state.buffers).into_iter().zip(&state.spilled).enumerate();
         // Memory that is used again has no page faults.
         let (distinct, spares) = (AtomicU64::new(0), Mutex::new(Vec::new()));
+        let count = |ids: &[u8]| {
+            let count = self.count(ids);
+            self.source.check_size(distinct.fetch_add(count, Ordering::Relaxed) + count).map(|()| count)
+        };
         parallel::map(threads, sections, |(section, (buffer, spilled))| {
-            let spare = spares.lock().unwrap().pop().unwrap_or_default();
-            let ids = self.sorted(buffer, spilled, spare)?;
-            let count = self.count(&ids);
-            self.source.check_size(distinct.fetch_add(count, Ordering::Relaxed) + count)?;
-            write(section, &ids, count).inspect(|_| spares.lock().unwrap().push(ids))
-        })?;
-        Ok(())
+            let (draft, section) = target(section);
+            let len = buffer.len() + spilled.iter().map(|(_, len)| len).sum::<usize>();
+            if len <= SORTED_AT_ONCE {
+                let spare = spares.lock().unwrap().pop().unwrap_or_default();
+                let ids = self.sorted(buffer, spilled, spare)?;
+                return draft.write(section, &ids, count(&ids)?).inspect(|_| spares.lock().unwrap().push(ids));
+            }
+            let pieces = [&spilled[..], &[(self.spill()?.append(&buffer)?, buffer.len())]].concat();
+            drop(buffer);
+            let mut inflow = Inflow::within(draft, section, len as u64);
+            merge::sort(self.id_type, self.spill()?, &pieces, SORTED_AT_ONCE, |ids| inflow.extend(ids, count(ids)?))?;
+            inflow.keep()
+        })
     }
 }
 

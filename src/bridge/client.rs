@@ -1,17 +1,17 @@
-//! Asking the bridges: a query's owner first, and the next in line when one is dead or silent.
+//! Asking the bridges: a query's owner first, and then the next when one is dead or silent.
 
 use std::io::Read;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::StatusCode;
 use reqwest::blocking::Response;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::frame::{End, Frame};
-use super::{Ask, Busy, Extent, ROUTES, Selection, Terms, Unreachable};
+use super::frame::{Codec, End, Frame};
+use super::{Ask, Extent, Selection, Terms, UPGRADE, Version};
 use crate::cache::Size;
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
@@ -32,6 +32,12 @@ pub(crate) enum Arrival<'a> {
     Restart,
 }
 
+pub(crate) enum Reply {
+    Whole(End),
+    /// No bridge gave an answer or an engine's error. The text says what each did.
+    NoBridge(String),
+}
+
 type Take<'a> = dyn FnMut(Arrival) -> Result<()> + 'a;
 
 pub(crate) struct Bridges {
@@ -44,7 +50,7 @@ enum Trouble {
     /// Ask the next.
     Dead(anyhow::Error),
     /// Ask the same again: the next would repeat its search.
-    Busy(Busy),
+    Busy(String),
 }
 
 impl Bridges {
@@ -57,7 +63,7 @@ impl Bridges {
         &self.urls
     }
 
-    /// Gives `take` the answer's rows. If every bridge is dead the error is [`Unreachable`].
+    /// Gives `take` the answer's rows.
     pub(crate) fn ask(
         &self,
         source: &Source,
@@ -65,21 +71,22 @@ impl Bridges {
         extent: Extent,
         deadline: Deadline,
         take: &mut Take,
-    ) -> Result<End> {
-        let (shape, mut dead) = (source.shape(request.question.top.is_some()), Vec::new());
-        for url in in_line(&self.urls, &source.name, &request.question.query) {
+    ) -> Result<Reply> {
+        let (shape, mut dead) = (source.shape(request), Vec::new());
+        let suits_v1 = request.is_first_release() && source.identity().is_first_release;
+        for url in order_for(&self.urls, &source.name, &request.question.query) {
             loop {
                 let timeout = deadline.remaining()?;
                 let ask = Ask { source: Terms::of(source), request: request.clone(), extent, timeout };
-                let outcome = match self.post(url, "answer", &ask, SILENCE)? {
-                    Ok(mut response) => receive(&mut response, shape, take),
+                let outcome = match self.post(url, "answer", &ask, suits_v1, SILENCE)? {
+                    Ok((mut response, version)) => receive(&mut response, version, shape, take),
                     Err(error) => judge(error).map(Err),
                 };
                 match outcome.with_context(|| format!("the bridge {url}"))? {
-                    Ok(end) if dead.is_empty() => return Ok(end),
+                    Ok(end) if dead.is_empty() => return Ok(Reply::Whole(end)),
                     Ok(end) => {
                         log::warn(&anyhow!("passed over a bridge ({})", dead.join("; ")));
-                        return Ok(end);
+                        return Ok(Reply::Whole(end));
                     }
                     Err(Trouble::Busy(_)) if deadline.remaining()? > BUSY_PAUSE * 2 => {}
                     Err(Trouble::Busy(busy)) => bail!("the bridge {url} stayed busy until the `timeout`: {busy}"),
@@ -90,53 +97,76 @@ impl Bridges {
             }
             take(Arrival::Restart)?;
         }
-        bail!(Unreachable(dead.join("; ")))
+        Ok(Reply::NoBridge(dead.join("; ")))
     }
 
     /// Has the bridge at `url` compare `source` with its own and reach the engine. Gives the engine's version.
     pub(crate) fn check(&self, url: &Url, source: &Source) -> Result<String> {
-        self.call(url, "check", &Terms::of(source))
+        self.call(url, "check", &Terms::of(source), source.identity().is_first_release)
     }
 
     /// Gives the number of entries that the bridge at `url` removed.
     pub(crate) fn clear(&self, url: &Url, selection: &Selection) -> Result<usize> {
-        self.call(url, "clear", selection)
+        self.call(url, "clear", selection, true)
     }
 
-    fn call<T: DeserializeOwned>(&self, url: &Url, route: &str, body: &impl Serialize) -> Result<T> {
-        Ok(self.post(url, route, body, PLAIN_TIMEOUT)??.json()?)
+    fn call<T: DeserializeOwned>(&self, url: &Url, route: &str, body: &impl Serialize, suits_v1: bool) -> Result<T> {
+        Ok(self.post(url, route, body, suits_v1, PLAIN_TIMEOUT)??.0.json()?)
     }
 
-    /// The outer error is this host's, such as an unreadable token. `silence` bounds each read, not their sum.
-    fn post(&self, url: &Url, route: &str, body: &impl Serialize, silence: Duration) -> Result<Result<Response>> {
+    /// Posts `body` in the newest version that the bridge speaks, which may be the first only if the body `suits_v1`.
+    ///
+    /// The outer error is one that no other bridge should hide, such as an unreadable token. `silence` bounds each
+    /// read, not their sum.
+    fn post(
+        &self,
+        url: &Url,
+        route: &str,
+        body: &impl Serialize,
+        suits_v1: bool,
+        silence: Duration,
+    ) -> Result<Result<(Response, Version)>> {
         let client = self.access.builder(url)?.timeout(silence).build()?;
-        let sent = client.post(http::join(url, &[ROUTES[0], ROUTES[1], route])).json(body).send();
-        Ok(sent.map_err(|error| anyhow!(error.without_url())).and_then(Refusal::check))
+        let send = |name: &str, version: Version| {
+            let sent = client.post(http::join(url, &["clickwit", name, route])).json(body).send();
+            Ok((Refusal::check(sent.map_err(|error| anyhow!(error.without_url()))?)?, version))
+        };
+        // This is how the first release answers a route that it does not have.
+        let is_old =
+            |refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND && refusal.body.contains("no route for");
+        let newest: Result<_> = send("v2", Version::V2);
+        match newest {
+            Err(error) if error.downcast_ref().is_some_and(is_old) => {
+                ensure!(suits_v1, "{url}: {UPGRADE}");
+                Ok(send("v1", Version::V1))
+            }
+            newest => Ok(newest),
+        }
     }
 }
 
 /// Rendezvous hashing: every caller finds the same order, and a bridge that leaves moves only its own queries.
 /// The window is left out, so that all of a query's slices lie on one bridge.
-fn in_line<'a>(urls: &'a [Url], source: &str, query: &str) -> Vec<&'a Url> {
+fn order_for<'a>(urls: &'a [Url], source: &str, query: &str) -> Vec<&'a Url> {
     let key = twox_hash::XxHash3_64::oneshot(format!("{source} {query}").as_bytes());
-    let mut line: Vec<&Url> = urls.iter().collect();
-    line.sort_by_cached_key(|url| twox_hash::XxHash3_64::oneshot_with_seed(key, url.as_str().as_bytes()));
-    line
+    let mut order: Vec<&Url> = urls.iter().collect();
+    order.sort_by_cached_key(|url| twox_hash::XxHash3_64::oneshot_with_seed(key, url.as_str().as_bytes()));
+    order
 }
 
 fn judge(error: anyhow::Error) -> Result<Trouble> {
     match error.downcast_ref::<Refusal>().map(|refusal| refusal.status) {
-        Some(StatusCode::TOO_MANY_REQUESTS) => Ok(Trouble::Busy(Busy(error.to_string()))),
+        Some(StatusCode::TOO_MANY_REQUESTS) => Ok(Trouble::Busy(error.to_string())),
         // A wrong token or request would meet the same everywhere, and must not be hidden by asking the engine.
         Some(status) if status.is_client_error() && status != StatusCode::NOT_FOUND => Err(error),
         _ => Ok(Trouble::Dead(error)),
     }
 }
 
-fn receive(input: &mut impl Read, shape: Shape, take: &mut Take) -> Result<Result<End, Trouble>> {
-    let mut received = Size::default();
+fn receive(input: &mut impl Read, version: Version, shape: Shape, take: &mut Take) -> Result<Result<End, Trouble>> {
+    let (mut codec, mut received) = (Codec::new(version), Size::default());
     let trouble = loop {
-        match Frame::read(input) {
+        match codec.read(input) {
             Ok(Frame::Beat) => {}
             Ok(Frame::Rows(rows)) => {
                 let Some(ids) = shape.count(&rows) else { break anyhow!("it sent part of a row") };
@@ -146,7 +176,7 @@ fn receive(input: &mut impl Read, shape: Shape, take: &mut Take) -> Result<Resul
             Ok(Frame::End(end)) if end.sent == received => return Ok(Ok(end)),
             Ok(Frame::End(end)) => break anyhow!("{} of its {} ids arrived", received.ids, end.sent.ids),
             Ok(Frame::Error(message)) => bail!(message),
-            Ok(Frame::Busy(message)) => return Ok(Err(Trouble::Busy(Busy(message)))),
+            Ok(Frame::Busy(message)) => return Ok(Err(Trouble::Busy(message))),
             Err(error) => break error,
         }
     };
@@ -163,24 +193,38 @@ mod tests {
         {\"sent\":{\"ids\":2,\"bytes\":8},\"whole\":{\"ids\":5,\"bytes\":20},\
         \"ages\":[{\"secs\":1,\"nanos\":0},{\"secs\":1,\"nanos\":0}]}";
 
-    fn whole_answer(mut input: &[u8]) -> Option<Vec<u8>> {
+    fn whole_answer(mut input: &[u8], version: Version) -> Option<Vec<u8>> {
         let mut rows = Vec::new();
         let mut take = |arrival: Arrival| {
             let Arrival::Rows(more) = arrival else { bail!("one answer has no restart") };
             rows.extend_from_slice(&more.bytes);
             Ok(())
         };
-        let outcome = receive(&mut input, Shape { id_type: IdType::UInt32, ranked: false }, &mut take);
+        let outcome = receive(&mut input, version, Shape { id_type: IdType::UInt32, ranked: false }, &mut take);
         matches!(outcome, Ok(Ok(_))).then_some(rows)
     }
 
     #[test]
     fn an_answer_that_is_cut_or_damaged_is_never_short() {
-        assert_eq!(whole_answer(ANSWER).unwrap(), [1, 0, 0, 0, 2, 0, 0, 0]);
-        assert!((0..ANSWER.len()).all(|len| whole_answer(&ANSWER[..len]).is_none()));
+        assert_eq!(whole_answer(ANSWER, Version::V1).unwrap(), [1, 0, 0, 0, 2, 0, 0, 0]);
+        assert!((0..ANSWER.len()).all(|len| whole_answer(&ANSWER[..len], Version::V1).is_none()));
         for input in crate::fuzz::mutations(&[ANSWER]) {
-            assert!(whole_answer(&input).is_none_or(|rows| rows.len() == 8), "{input:?}");
+            assert!(whole_answer(&input, Version::V1).is_none_or(|rows| rows.len() == 8), "{input:?}");
         }
+    }
+
+    #[test]
+    fn with_checksums_a_damaged_answer_is_never_taken() {
+        let (mut old, mut reader, mut writer) = (ANSWER, Codec::new(Version::V1), Codec::new(Version::V2));
+        let frames = std::iter::from_fn(|| reader.read(&mut old).ok()).map(|frame| writer.encode(frame).concat());
+        let mut frames: Vec<Vec<u8>> = frames.collect();
+        let (answer, right) = (frames.concat(), [1, 0, 0, 0, 2, 0, 0, 0]);
+        assert_eq!(whole_answer(&answer, Version::V2).unwrap(), right);
+        for input in crate::fuzz::mutations(&[&answer]) {
+            assert!(whole_answer(&input, Version::V2).is_none_or(|rows| rows == right), "{input:?}");
+        }
+        frames[2] = frames[1].clone();
+        assert_eq!(whole_answer(&frames.concat(), Version::V2), None);
     }
 
     #[test]
@@ -188,10 +232,10 @@ mod tests {
         let urls: Vec<Url> = (1..=5).map(|n| format!("http://bridge-{n}:7380").parse().unwrap()).collect();
         let mut moved = 0;
         for query in (0..5_000).map(|n| format!("word{n}")) {
-            let mut line = in_line(&urls, "events", &query);
-            moved += usize::from(line[0] == &urls[4]);
-            line.retain(|url| **url != urls[4]);
-            assert_eq!(line, in_line(&urls[..4], "events", &query));
+            let mut order = order_for(&urls, "events", &query);
+            moved += usize::from(order[0] == &urls[4]);
+            order.retain(|url| **url != urls[4]);
+            assert_eq!(order, order_for(&urls[..4], "events", &query));
         }
         assert!((900..1100).contains(&moved), "{moved}");
     }

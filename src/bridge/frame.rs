@@ -1,14 +1,17 @@
 //! An answer on the wire: frames of a tag byte, a little-endian 32-bit length, and a body.
 //!
-//! Only an [`End`] that agrees with the rows before it makes an answer whole.
+//! From the protocol's second version on, a body ends in a 64-bit checksum of the tag, the rest of the body, and the
+//! checksum before it. Only an [`End`] that agrees with the rows before it makes an answer whole.
 
 use std::io::Read;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
+use byteorder::{ByteOrder, LE, ReadBytesExt};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::Version;
 use crate::cache::{Size, Stamp};
 
 /// A bridge is never silent for longer than this while it works on an answer.
@@ -48,34 +51,53 @@ impl End {
     }
 }
 
-impl Frame {
-    /// The header and the body, apart so that rows are not copied.
-    pub(crate) fn encode(self) -> [Bytes; 2] {
-        let (tag, body) = match self {
-            Self::Beat => (b'.', Bytes::new()),
-            Self::Rows(rows) => (b'r', rows),
-            Self::End(end) => (b'e', serde_json::to_vec(&end).expect("an end is plain data").into()),
-            Self::Error(message) => (b'!', message.into()),
-            Self::Busy(message) => (b'b', message.into()),
-        };
-        [[&[tag][..], &(body.len() as u32).to_le_bytes()].concat().into(), body]
+/// Writes or reads the frames of one answer, in order.
+pub(crate) struct Codec {
+    /// The checksum of the frame before. `None` in the first version, which has no checksums.
+    checksum: Option<u64>,
+}
+
+impl Codec {
+    pub(crate) fn new(version: Version) -> Self {
+        Self { checksum: (version != Version::V1).then_some(0) }
     }
 
-    pub(super) fn read(input: &mut impl Read) -> Result<Self> {
-        let mut header = [0; 5];
-        input.read_exact(&mut header).context("its answer stopped")?;
-        let [tag, len @ ..] = header;
-        let len = u32::from_le_bytes(len) as usize;
+    /// The bytes that must end a frame with this tag and content.
+    fn trailer(&mut self, tag: u8, content: &[u8]) -> Vec<u8> {
+        let Some(checksum) = &mut self.checksum else { return Vec::new() };
+        *checksum = twox_hash::XxHash3_64::oneshot_with_seed(checksum.wrapping_add(tag.into()), content);
+        checksum.to_le_bytes().into()
+    }
+
+    /// The frame in pieces, so that rows are not copied.
+    pub(crate) fn encode(&mut self, frame: Frame) -> [Bytes; 3] {
+        let (tag, content) = match frame {
+            Frame::Beat => (b'.', Bytes::new()),
+            Frame::Rows(rows) => (b'r', rows),
+            Frame::End(end) => (b'e', serde_json::to_vec(&end).expect("an end is plain data").into()),
+            Frame::Error(message) => (b'!', message.into()),
+            Frame::Busy(message) => (b'b', message.into()),
+        };
+        let (mut header, trailer) = (vec![tag; 5], self.trailer(tag, &content));
+        LE::write_u32(&mut header[1..], (content.len() + trailer.len()) as u32);
+        [header.into(), content, trailer.into()]
+    }
+
+    pub(super) fn read(&mut self, input: &mut impl Read) -> Result<Frame> {
+        let tag = input.read_u8().context("its answer stopped")?;
+        let len = input.read_u32::<LE>().context("its answer stopped")? as usize;
         ensure!(len <= MAX_LEN, "its answer is not clickwit's");
         let mut body = Vec::with_capacity(len);
         input.take(len as u64).read_to_end(&mut body).context("its answer stopped")?;
         ensure!(body.len() == len, "its answer stopped inside a frame");
+        let trailer = body.split_off(len.saturating_sub(self.checksum.map_or(0, |sum| size_of_val(&sum))));
+        ensure!(trailer == self.trailer(tag, &body), "a frame of its answer was damaged or lost on the way");
         Ok(match tag {
-            b'.' => Self::Beat,
-            b'r' => Self::Rows(body.into()),
-            b'e' => Self::End(serde_json::from_slice(&body)?),
-            b'!' => Self::Error(String::from_utf8(body)?),
-            b'b' => Self::Busy(String::from_utf8(body)?),
+            b'.' => Frame::Beat,
+            b'r' => Frame::Rows(body.into()),
+            b'e' => Frame::End(serde_json::from_slice(&body)?),
+            b'!' => Frame::Error(String::from_utf8(body)?),
+            b'b' => Frame::Busy(String::from_utf8(body)?),
             _ => bail!("its answer is not clickwit's"),
         })
     }

@@ -1,27 +1,36 @@
 //! The cache across hosts: what a caller and a bridge say to each other, and the caller's side of it.
 //!
-//! Each message is a POST of JSON to `/clickwit/v1/ROUTE`. An answer comes back as [frames](frame).
+//! Each message is a POST of JSON to `/clickwit/VERSION/ROUTE`. An answer comes back as [frames](frame).
 
 mod client;
 pub(crate) mod frame;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::client::{Arrival, Bridges};
+pub(crate) use self::client::{Arrival, Bridges, Reply};
 use crate::config::Source;
 use crate::request::Request;
 
-/// A release that changes a message's meaning serves it below another version, beside this one.
-pub(crate) const ROUTES: [&str; 2] = ["clickwit", "v1"];
+/// Said of a request that has a part which the bridge does not know.
+pub(crate) const UPGRADE: &str = "the bridge is older than the host that asks it: upgrade clickwit on the bridge";
+
+/// A version of the protocol. A bridge serves all, and a host speaks the newest that its bridge does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Version {
+    /// Its frames have no checksums, and a bridge of that release ignores the fields that it does not know.
+    V1,
+    V2,
+}
 
 /// The body of `answer`.
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Ask {
     pub(crate) source: Terms,
     pub(crate) request: Request,
@@ -42,6 +51,7 @@ pub(crate) enum Extent {
 
 /// A source's name, and the settings on which a caller and a bridge must agree. The body of `check`.
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Terms {
     pub(crate) name: String,
     settings: BTreeMap<String, Value>,
@@ -54,9 +64,10 @@ impl Terms {
 
     /// Fails unless these terms, a caller's, are those of the bridge's `source`.
     pub(crate) fn check(&self, source: &Source) -> Result<()> {
-        for (key, own) in Self::of(source).settings {
-            let other = self.settings.get(&key).unwrap_or(&Value::Null);
-            if *other != own {
+        let ours = Self::of(source).settings;
+        for key in ours.keys().chain(self.settings.keys()) {
+            let [other, own] = [&self.settings, &ours].map(|settings| settings.get(key).unwrap_or(&Value::Null));
+            if other != own {
                 let name = &source.name;
                 bail!(
                     "the caller and the bridge disagree on `{key}` of source `{name}`: {other} there, {own} on the bridge"
@@ -69,29 +80,8 @@ impl Terms {
 
 /// The body of `clear`: every entry, or those of one source, or of one of its queries.
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Selection {
     pub(crate) source: Option<String>,
     pub(crate) query: Option<String>,
 }
-
-/// No bridge gave an answer or an engine's error. The text says what each did.
-#[derive(Debug)]
-pub(crate) struct Unreachable(String);
-
-impl fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "no bridge answers ({})", self.0)
-    }
-}
-
-/// A bridge is at one of its bounds. It is alive, so the caller tries it again.
-#[derive(Debug)]
-pub(crate) struct Busy(pub(crate) String);
-
-impl fmt::Display for Busy {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for Busy {}

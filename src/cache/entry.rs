@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! sections   rows in RowBinary, each section at an odd offset
-//! footer     JSON: the key, a summary, and each section's place and checksum; or why the fill failed
+//! footer     JSON: the key, a summary, and each section's position and checksum; or why the fill failed
 //! tail       the footer's length and checksum, the stamp and its checksum, the magic: 6 x 8 bytes
 //! ```
 //!
@@ -15,7 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -138,17 +138,51 @@ pub(super) fn checksum(bytes: &[u8]) -> u64 {
 
 /// The part of a checksum for `bytes`, which begin at the block `first`.
 pub(super) fn checksum_from(first: usize, bytes: &[u8]) -> u64 {
-    let hash = |(place, block)| XxHash3_64::oneshot_with_seed((first + place) as u64, block);
+    let hash = |(index, block)| XxHash3_64::oneshot_with_seed((first + index) as u64, block);
     bytes.chunks(BLOCK).enumerate().map(hash).fold(0, u64::wrapping_add)
 }
 
-/// The message of a fill that failed, as its waiters read it.
+/// Why a file is no entry.
 #[derive(Debug)]
-pub(super) struct Failed(pub(super) String);
+pub(crate) enum NoEntry {
+    /// The system would not open or map it, which says nothing about its contents.
+    Unreadable(std::io::Error),
+    Damaged(anyhow::Error),
+    /// It holds the message of a fill that failed.
+    Failed(String),
+}
 
-impl std::fmt::Display for Failed {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.fmt(f)
+/// A complete file, and its bytes.
+#[derive(Clone)]
+pub(super) struct Mapped {
+    pub(super) file: Arc<File>,
+    pub(super) map: Bytes,
+}
+
+impl Mapped {
+    pub(super) fn new(file: Arc<File>) -> Result<Self, NoEntry> {
+        // SAFETY: the file is complete and clickwit never shortens one or rewrites any part but the stamp, which is
+        // copied out once. If something else cuts it meanwhile, SIGBUS ends this process, and so fails its query.
+        let map = unsafe { memmap2::Mmap::map(&*file) }.map_err(NoEntry::Unreadable)?;
+        Ok(Self { file, map: Bytes::from_owner(map) })
+    }
+
+    /// Reads the footer, and touches no section.
+    pub(super) fn entry(self) -> Result<Entry, NoEntry> {
+        match Footer::decode(&self.map).map_err(NoEntry::Damaged)? {
+            (Footer::Whole(contents), stamp) => Ok(Entry { file: self.file, map: self.map, contents, stamp }),
+            (Footer::Failed(message), _) => Err(NoEntry::Failed(message)),
+        }
+    }
+}
+
+impl From<NoEntry> for anyhow::Error {
+    fn from(cause: NoEntry) -> Self {
+        match cause {
+            NoEntry::Unreadable(error) => Self::new(error).context("it cannot be read"),
+            NoEntry::Damaged(error) => error,
+            NoEntry::Failed(message) => Self::msg(message),
+        }
     }
 }
 
@@ -160,15 +194,8 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// Reads the footer of `file`, and touches no section.
-    pub(super) fn read(file: Arc<File>) -> Result<Self> {
-        // SAFETY: the file is complete and clickwit never shortens one or rewrites any part but the stamp, which is
-        // copied out once. If something else cuts it meanwhile, SIGBUS ends this process, and so fails its query.
-        let map = Bytes::from_owner(unsafe { memmap2::Mmap::map(&*file) }?);
-        match Footer::decode(&map)? {
-            (Footer::Whole(contents), stamp) => Ok(Self { file, map, contents, stamp }),
-            (Footer::Failed(message), _) => bail!(Failed(message)),
-        }
+    pub(super) fn read(file: Arc<File>) -> Result<Self, NoEntry> {
+        Mapped::new(file)?.entry()
     }
 
     pub(crate) fn key(&self) -> &Key {

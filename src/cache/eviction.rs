@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 
-use super::fill::is_named;
+use super::fill::{SILENCE, is_named};
 use super::{Cache, Entry};
 use crate::log;
 
@@ -20,7 +20,7 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub(crate) fn read(&self) -> Result<Entry> {
-        Entry::read(File::open(&self.path)?.into())
+        Ok(Entry::read(File::open(&self.path)?.into())?)
     }
 
     pub(crate) fn remove(&self) -> io::Result<()> {
@@ -82,7 +82,10 @@ impl Cache {
 
     fn sweep(&self) -> io::Result<()> {
         for fill in list(&self.fills_dir())? {
-            if let Ok(file) = File::open(&fill.path)
+            // A filler creates its file and then locks it, so a new and empty one may be a live filler's.
+            let is_new = fill.size == 0 && fill.last_use.elapsed().is_ok_and(|age| age < SILENCE);
+            if !is_new
+                && let Ok(file) = File::open(&fill.path)
                 && file.try_lock().is_ok()
                 && is_named(&file, &fill.path)
             {

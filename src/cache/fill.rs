@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::entry::{self, Contents, Entry, Failed, Footer, Section};
+use super::entry::{self, Contents, Entry, Footer, NoEntry, Section};
 use super::{Cache, Key, Scratch, Size, Stamp, Summary, eviction};
 use crate::deadline::Deadline;
 use crate::log;
@@ -21,7 +21,7 @@ use crate::log;
 /// A live filler touches its file this often...
 const PULSE: Duration = Duration::from_millis(500);
 /// ...so one that has not for this long is stopped, and is replaced.
-const SILENCE: Duration = Duration::from_secs(4);
+pub(super) const SILENCE: Duration = Duration::from_secs(4);
 
 pub(crate) enum Turn {
     Fill(Box<Draft>),
@@ -29,14 +29,15 @@ pub(crate) enum Turn {
 }
 
 /// The ways in which a wait ends.
-pub(crate) enum Outcome {
-    /// Use it, whatever its age.
+pub(crate) enum WaitEnd {
+    /// The filler finished the entry.
     Whole(Box<Entry>),
     /// Fail with the filler's message. The next request tries again.
     Failed(String),
     /// The filler died or stopped. Claim the key again: one waiter takes over.
     Vacant,
-    /// The filler left nothing: it found a good entry after all, or could not write. Look again.
+    /// The filler left nothing: it found a good entry after all, could not write, or failed for a reason of its own.
+    /// Look again.
     Unshared,
 }
 
@@ -69,7 +70,7 @@ impl Cache {
 
     pub(super) fn open_or_create(&self, path: &Path) -> std::io::Result<File> {
         let open = || fs_err::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path);
-        let file = open().or_else(|_| fs_err::create_dir_all(self.fills_dir()).and_then(|()| open()))?;
+        let file = open().or_else(|_| self.make_folder(&self.fills_dir()).and_then(|()| open()))?;
         Ok(file.into_file())
     }
 
@@ -130,18 +131,18 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// Writes the section at `place`, from any thread. Each must be written once, the empty ones too.
-    pub(crate) fn write(&self, place: usize, rows: &[u8], count: u64) -> Result<Size> {
+    /// Writes the section `index`, from any thread. Each must be written once, the empty ones too.
+    pub(crate) fn write(&self, index: usize, rows: &[u8], count: u64) -> Result<Size> {
         let size = Size { ids: count, bytes: rows.len() as u64 };
-        self.record(place, Section { offset: self.scratch.append(rows)?, size, checksum: entry::checksum(rows) });
+        self.record(index, Section { offset: self.scratch.append(rows)?, size, checksum: entry::checksum(rows) });
         Ok(size)
     }
 
-    pub(super) fn record(&self, place: usize, section: Section) {
+    pub(super) fn record(&self, index: usize, section: Section) {
         let mut sections = self.sections.lock().unwrap();
-        let len = sections.len().max(place + 1);
+        let len = sections.len().max(index + 1);
         sections.resize(len, Section::default());
-        sections[place] = section;
+        sections[index] = section;
     }
 
     /// Ends the file and hands it to the waiters and to the cache. Unless `used`, it is as recently used as the
@@ -150,7 +151,7 @@ impl Draft {
         let contents = Contents { key: self.key.clone(), summary, sections: self.sections.into_inner().unwrap() };
         self.scratch.append(&Footer::Whole(contents).encode(stamp))?;
         let (file, on_disk) = self.scratch.file();
-        let entry = Entry::read(file.clone()).context("the new entry was damaged")?;
+        let entry = Entry::read(file.clone()).map_err(|cause| anyhow!(cause).context("cannot read the new entry"))?;
         if let Some(lock) = self.lock.filter(|_| on_disk)
             && let Err(error) = self.cache.admit(&lock, &self.key, used)
         {
@@ -163,7 +164,7 @@ impl Draft {
     pub(crate) fn fail(self, message: &str) {
         // If it cannot be written they search for themselves, and meet the failure there.
         let footer = Footer::Failed(message.to_owned()).encode(Stamp::now());
-        let _ = self.scratch.rewind().and_then(|_| self.scratch.append(&footer));
+        let _ = self.scratch.rewind().and_then(|()| self.scratch.append(&footer));
     }
 }
 
@@ -179,7 +180,7 @@ impl Cache {
         // Counted first: a death in between then overstates the size, which only brings the next scan forward.
         self.add_size(size)?;
         let rename = || fs_err::rename(&lock.path, &path);
-        Ok(rename().or_else(|_| fs_err::create_dir_all(self.entries_dir()).and_then(|()| rename()))?)
+        Ok(rename().or_else(|_| self.make_folder(&self.entries_dir()).and_then(|()| rename()))?)
     }
 }
 
@@ -191,7 +192,7 @@ pub(crate) struct Waiter {
 }
 
 impl Waiter {
-    pub(crate) fn wait(self, deadline: Deadline) -> Result<Outcome> {
+    pub(crate) fn wait(self, deadline: Deadline) -> Result<WaitEnd> {
         let last_pulse = || self.file.metadata().and_then(|file| file.modified()).ok();
         let (mut pulse, mut lock) = ((last_pulse(), Instant::now()), self.queue()?);
         // A filler may be stopped between its rename and its unlock, and each hit would then pass for its pulse.
@@ -206,7 +207,7 @@ impl Waiter {
                 // Other waiters' shared locks would turn a claim away, and a stopped one keeps its lock.
                 std::thread::sleep(Duration::from_millis(1));
                 if self.file.try_lock().is_ok() {
-                    return Ok(self.file.unlock().map(|()| Outcome::Vacant)?);
+                    return Ok(self.file.unlock().map(|()| WaitEnd::Vacant)?);
                 }
                 lock = self.queue()?;
             }
@@ -217,13 +218,13 @@ impl Waiter {
                     log::warn(&anyhow!("the process that fills {} is stopped; taking over", self.path.display()));
                     let _ = std::fs::remove_file(&self.path);
                 }
-                return Ok(Outcome::Vacant);
+                return Ok(WaitEnd::Vacant);
             }
         }
-        Ok(match Entry::read(self.file).map_err(anyhow::Error::downcast) {
-            Ok(entry) => Outcome::Whole(entry.into()),
-            Err(Ok(Failed(message))) => Outcome::Failed(message),
-            Err(Err(_)) => Outcome::Unshared,
+        Ok(match Entry::read(self.file) {
+            Ok(entry) => WaitEnd::Whole(entry.into()),
+            Err(NoEntry::Failed(message)) => WaitEnd::Failed(message),
+            Err(_) => WaitEnd::Unshared,
         })
     }
 

@@ -1,4 +1,4 @@
-//! A draft's only section, written as its rows arrive.
+//! A section of a draft, written as its rows arrive.
 
 use anyhow::{Result, ensure};
 
@@ -7,19 +7,23 @@ use super::{Draft, Size};
 
 pub(crate) struct Inflow<'a> {
     draft: &'a Draft,
+    index: usize,
     /// What is in the file, but for the count, which includes `block`.
     section: Section,
     block: Vec<u8>,
 }
 
 impl<'a> Inflow<'a> {
-    /// Starts the section, over whatever an earlier one wrote.
-    pub(crate) fn new(draft: &'a Draft) -> Result<Self> {
-        Ok(Self {
-            draft,
-            section: Section { offset: draft.scratch.rewind()?, ..Section::default() },
-            block: Vec::new(),
-        })
+    /// Starts the draft's only section, of any length, over whatever an earlier one wrote.
+    pub(crate) fn only(draft: &'a Draft) -> Result<Self> {
+        draft.scratch.rewind()?;
+        Ok(Self::within(draft, 0, 0))
+    }
+
+    /// Starts the section `index`, which will have at most `max_len` bytes.
+    pub(crate) fn within(draft: &'a Draft, index: usize, max_len: u64) -> Self {
+        let section = Section { offset: draft.scratch.reserve(max_len), ..Section::default() };
+        Self { draft, index, section, block: Vec::new() }
     }
 
     pub(crate) fn ids(&self) -> u64 {
@@ -45,16 +49,16 @@ impl<'a> Inflow<'a> {
         Ok(())
     }
 
-    /// Makes the rows the draft's section.
-    pub(crate) fn keep(mut self) -> Result<()> {
+    /// Makes the rows a section of the draft.
+    pub(crate) fn keep(mut self) -> Result<Size> {
         self.flush()?;
-        self.draft.scratch.reserve(self.section.size.bytes);
-        self.draft.record(0, self.section);
-        Ok(())
+        self.draft.scratch.reserve_through(self.section.offset + self.section.size.bytes);
+        self.draft.record(self.index, self.section);
+        Ok(self.section.size)
     }
 
-    /// Gives the rows back, and leaves the draft empty.
-    pub(crate) fn take_back(mut self) -> Result<Vec<u8>> {
+    /// Gives the rows of a draft's only section back, and leaves the draft empty.
+    pub(crate) fn take_back(&mut self) -> Result<Vec<u8>> {
         self.flush()?;
         let mut rows = Vec::new();
         self.draft.scratch.read(self.section.offset, self.section.size.bytes as usize, &mut rows)?;

@@ -22,7 +22,7 @@ use crate::deadline::Deadline;
 
 const ROWS: u64 = 64;
 const ROW_LEN: u64 = 128;
-/// Locked bytes beyond the data: one for the scan, one for each running search, and one for each sole run.
+/// Locked bytes beyond the data: one for the scan, one for each running search, and one for each exclusive run.
 const SCAN_LOCK: u64 = 1 << 20;
 const SEARCH_LOCKS: u64 = SCAN_LOCK + 1;
 const RUN_LOCKS: u64 = 1 << 21;
@@ -46,6 +46,8 @@ pub(crate) struct Counts {
     pub(crate) bytes_whole: u64,
     /// The size of all entries ever admitted.
     pub(crate) bytes_written: u64,
+    /// Lookups of rows that lay on another shard than the one where their source places them.
+    pub(crate) misplaced_lookups: u64,
 }
 
 impl Counts {
@@ -59,6 +61,11 @@ impl Counts {
 
 /// An open ledger. Closing it frees its locks.
 pub(crate) struct Ledger(File);
+
+/// Held until it is dropped.
+pub(crate) struct RunLock {
+    _ledger: Option<Ledger>,
+}
 
 impl Cache {
     pub(super) fn ledger(&self) -> io::Result<Ledger> {
@@ -81,22 +88,23 @@ impl Cache {
         self.ledger()?.add(&Counts { bytes_written: bytes, ..Counts::default() })
     }
 
-    /// Waits for one of the host's `limit` places for a search, which is held until the result is dropped.
+    /// Waits until fewer than `limit` searches run on this host. This one counts until the result is dropped.
     /// Without a ledger there is no bound.
-    pub(crate) fn search_place(&self, limit: u16, deadline: Deadline) -> Result<Option<Ledger>> {
+    pub(crate) fn search_permit(&self, limit: u16, deadline: Deadline) -> Result<Option<Ledger>> {
         let Ok(ledger) = self.ledger() else { return Ok(None) };
-        while !(0..limit).any(|place| ledger.try_lock(SEARCH_LOCKS + u64::from(place))) {
+        while !(0..limit).any(|slot| ledger.try_lock(SEARCH_LOCKS + u64::from(slot))) {
             let busy = || format!("this host already runs {limit} searches (`searches` in [limits])");
             std::thread::sleep(deadline.remaining().with_context(busy)?.min(POLL));
         }
         Ok(Some(ledger))
     }
 
-    /// `None` if the run called `name` is going on. Otherwise it is, until the result is dropped.
-    pub(crate) fn sole_run(&self, name: &str) -> Option<Option<Ledger>> {
+    /// Takes the lock called `name`, which keeps two runs of one command apart. `None` if another process holds it.
+    /// Without a ledger there is no lock, and every run may go ahead.
+    pub(crate) fn lock_run(&self, name: &str) -> Option<RunLock> {
         let offset = RUN_LOCKS + (twox_hash::XxHash3_64::oneshot(name.as_bytes()) >> 8);
         let ledger = self.ledger().ok();
-        ledger.as_ref().is_none_or(|ledger| ledger.try_lock(offset)).then_some(ledger)
+        ledger.as_ref().is_none_or(|ledger| ledger.try_lock(offset)).then_some(RunLock { _ledger: ledger })
     }
 }
 

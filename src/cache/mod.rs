@@ -3,6 +3,7 @@
 //! ```text
 //! DIR/v1/entries/HASH   whole answers, written once; the time of last use is the mtime
 //! DIR/v1/fills/HASH     answers being written, each locked by its writer
+//! DIR/v1/pins/N/HASH    links to the entries that running queries hold to
 //! DIR/v1/ledger         counters, the cache's size, and the locks that bound searches
 //! ```
 //!
@@ -13,26 +14,34 @@ mod eviction;
 mod fill;
 mod inflow;
 mod ledger;
+mod open;
+mod pins;
 mod scratch;
 #[cfg(test)]
 mod tests;
 
 use std::fs::File;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
 
+use self::entry::NoEntry;
 pub(crate) use self::entry::{Entry, Size, Stamp, Summary};
-pub(crate) use self::fill::{Draft, Outcome, Turn};
+pub(crate) use self::fill::{Draft, Turn, WaitEnd};
 pub(crate) use self::inflow::Inflow;
 pub(crate) use self::ledger::Counts;
+use self::open::OpenEntries;
 pub(crate) use self::scratch::Scratch;
 use crate::log;
 use crate::request::Question;
 
 /// A release that changes the files' format takes another folder.
 const FORMAT: &str = "v1";
+/// Entries show what was searched for, so other users may not enter the cache's folder.
+pub(crate) const FOLDER_MODE: u32 = 0o750;
 
 /// Everything that decides an entry's rows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +64,20 @@ pub(crate) enum Part {
     Union(u32),
     /// This shard's ids, as a bridge sent them.
     Relayed(u32),
+    /// What the SQL functions need to know of an answer.
+    Ticket,
+    /// A ticket that a bridge sent.
+    RelayedTicket,
+    /// The answer that the ticket with this token describes, with a section for each shard. It never expires.
+    Snapshot(u64),
+    /// One shard's section of a snapshot, as a bridge sent it.
+    RelayedSnapshot(u64, u32),
+}
+
+impl Part {
+    pub(crate) fn is_snapshot(self) -> bool {
+        matches!(self, Self::Snapshot(_) | Self::RelayedSnapshot(..))
+    }
 }
 
 impl Key {
@@ -68,11 +91,28 @@ impl Key {
 pub(crate) struct Cache {
     root: PathBuf,
     max_size: u64,
+    open: Option<Arc<OpenEntries>>,
 }
 
 impl Cache {
     pub(crate) fn new(dir: &Path, max_size: u64) -> Self {
-        Self { root: dir.join(FORMAT), max_size }
+        Self { root: dir.join(FORMAT), max_size, open: None }
+    }
+
+    /// For a process that serves many requests: it keeps the entries that it used last open and mapped.
+    pub(crate) fn keeping_entries_open(self) -> Self {
+        Self { open: Some(OpenEntries::new(self.max_size / 10).into()), ..self }
+    }
+
+    /// Creates a folder of the cache. If the cache's own folder is gone too, it is made for its owner and group alone.
+    fn make_folder(&self, path: &Path) -> std::io::Result<()> {
+        let dir = self.root.parent().expect("the root lies in the cache's folder");
+        if let Err(error) = std::fs::DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(dir) {
+            let message =
+                format!("cannot create {}, which `clickwit install` as root makes anew: {error}", dir.display());
+            return Err(std::io::Error::new(error.kind(), message));
+        }
+        fs_err::create_dir_all(path)
     }
 
     fn entries_dir(&self) -> PathBuf {
@@ -86,13 +126,16 @@ impl Cache {
     /// The entry for `key`, of any age.
     pub(crate) fn find(&self, key: &Key) -> Option<Entry> {
         let path = self.entries_dir().join(key.file_name());
-        match Entry::read(File::open(&path).ok()?.into()) {
-            Ok(entry) => (entry.key() == key).then_some(entry),
-            Err(error) => {
-                self.discard(key, &error);
-                None
-            }
+        let read = match &self.open {
+            Some(open) => open.get(&path)?,
+            None => Entry::read(File::open(&path).ok()?.into()),
+        };
+        match read {
+            Ok(entry) => return (entry.key() == key).then_some(entry),
+            Err(NoEntry::Unreadable(error)) => log::warn(&anyhow!("cannot map {}: {error}", path.display())),
+            Err(damage) => self.discard(key, &damage.into()),
         }
+        None
     }
 
     /// Removes the damaged entry for `key`.

@@ -11,6 +11,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::log;
 
+/// The most that one such file may hold in memory.
+const MAX_IN_MEMORY: u64 = 4 << 30;
+
 pub(crate) struct Scratch {
     /// The file, and whether it is still the one on disk.
     file: RwLock<(Arc<File>, bool)>,
@@ -37,20 +40,34 @@ impl Scratch {
         self.end.fetch_add((len + 1).next_multiple_of(2), Ordering::Relaxed) + 1
     }
 
-    /// Empties the file, and gives the offset that will be reserved next.
-    pub(super) fn rewind(&self) -> io::Result<u64> {
+    /// Makes sure that whatever is reserved later lies after `end`.
+    pub(super) fn reserve_through(&self, end: u64) {
+        self.end.fetch_max(end.next_multiple_of(2), Ordering::Relaxed);
+    }
+
+    /// Empties the file.
+    pub(super) fn rewind(&self) -> io::Result<()> {
         let (file, _) = self.file();
         // Once a file has been cut to nothing, ext4 starts writing it to disk when it is closed.
         if file.metadata()?.len() > 0 {
             file.set_len(1)?;
         }
         self.end.store(0, Ordering::Relaxed);
-        Ok(1)
+        Ok(())
     }
 
     pub(super) fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let written = self.file.read().unwrap().0.write_all_at(bytes, offset);
+        let may_be_in_memory = offset + bytes.len() as u64 <= MAX_IN_MEMORY;
+        let too_large =
+            || io::Error::other("the cache cannot be written, and the answer is too large to hold in memory");
+        let written = match &*self.file.read().unwrap() {
+            (_, false) if !may_be_in_memory => Err(too_large()),
+            (file, _) => file.write_all_at(bytes, offset),
+        };
         if let Err(error) = written {
+            if !may_be_in_memory {
+                return Err(too_large());
+            }
             let mut file = self.file.write().unwrap();
             if file.1 {
                 log::warn(&anyhow!(error).context("cannot write to the cache, so an answer is held in memory"));

@@ -15,7 +15,8 @@ const SECTIONS: [&[u8]; 3] = [b"\x03\0\0\0\x06\0\0\0\x09\0\0\0", b"", b"\x02\0\0
 
 fn key() -> Key {
     let window = Window { since: 1_700_000_000, until: 1_700_003_600 };
-    let question = Question { query: "disk \"é\"".into(), fields: vec!["body".into()], window, top: None };
+    let question =
+        Question { query: "disk \"é\"".into(), fields: vec!["body".into()], window, kind: Default::default() };
     Key { source: "events".into(), definition: 0x0123_4567_89ab_cdef, question, part: Part::Search }
 }
 
@@ -24,19 +25,19 @@ fn stamp() -> Stamp {
     Stamp { checked, oldest }
 }
 
-fn section(entry: &Entry, place: usize) -> Result<(Vec<u8>, u64)> {
-    let rows = entry.rows(place..place + 1)?.remove(0);
+fn section(entry: &Entry, index: usize) -> Result<(Vec<u8>, u64)> {
+    let rows = entry.rows(index..index + 1)?.remove(0);
     Ok((rows.bytes.to_vec(), rows.count))
 }
 
-fn stored(place: usize) -> (Vec<u8>, u64) {
-    (SECTIONS[place].to_vec(), SECTIONS[place].len() as u64 / 4)
+fn stored(index: usize) -> (Vec<u8>, u64) {
+    (SECTIONS[index].to_vec(), SECTIONS[index].len() as u64 / 4)
 }
 
 fn read(bytes: &[u8]) -> Result<Entry> {
     let (mut file, _) = super::Scratch::in_memory()?.file();
     file.write_all(bytes)?;
-    Entry::read(file)
+    Ok(Entry::read(file)?)
 }
 
 #[test]
@@ -48,7 +49,7 @@ fn an_entry_of_the_first_release_is_found_and_whole() {
     let entry = Cache::new(dir.path(), 1 << 20).find(&key()).unwrap();
     let Summary { whole, version, settled } = entry.summary();
     assert_eq!((whole, version, settled, entry.stamp()), (Size { ids: 4, bytes: 16 }, Some(77), true, stamp()));
-    assert_eq!([0, 1, 2].map(|place| section(&entry, place).unwrap()), [0, 1, 2].map(stored));
+    assert_eq!([0, 1, 2].map(|index| section(&entry, index).unwrap()), [0, 1, 2].map(stored));
 }
 
 #[test]
@@ -64,9 +65,9 @@ fn a_damaged_entry_gives_an_error_or_exactly_what_was_stored() {
         let Ok(entry) = read(&bytes) else { continue };
         assert_eq!((entry.key(), entry.ids(), entry.summary().whole.ids), (&key(), 4, 4), "{bytes:?}");
         assert!(entry.stamp() == stamp() || entry.stamp().checked == UNIX_EPOCH, "{bytes:?}");
-        for place in 0..SECTIONS.len() {
-            let Ok(found) = section(&entry, place).inspect_err(|_| refused += 1) else { continue };
-            assert_eq!(found, stored(place), "{bytes:?}");
+        for index in 0..SECTIONS.len() {
+            let Ok(found) = section(&entry, index).inspect_err(|_| refused += 1) else { continue };
+            assert_eq!(found, stored(index), "{bytes:?}");
             whole += 1;
         }
     }

@@ -3,10 +3,8 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-
 use super::pipe::Pipe;
-use crate::answer::{Answer, Output};
+use crate::answer::{Answer, Outcome, Output};
 use crate::id::write_varint;
 use crate::rows::Rows;
 
@@ -17,17 +15,17 @@ impl Output for Writer<'_> {
         false
     }
 
-    fn idle(&mut self) -> Result<()> {
+    fn idle(&mut self) -> Outcome {
         self.0.check_reader(Duration::ZERO)
     }
 
-    fn whole(&mut self, answer: &Answer) -> Result<()> {
+    fn whole(&mut self, answer: &Answer) -> Outcome {
         let mut length = Vec::new();
         write_varint(answer.count(), &mut length);
         self.0.write(&length)
     }
 
-    fn rows(&mut self, rows: &Rows) -> Result<()> {
+    fn rows(&mut self, rows: &Rows) -> Outcome {
         self.0.send(rows)
     }
 }

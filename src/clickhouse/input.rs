@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use byteorder::{LE, ReadBytesExt};
 
 use crate::request::{MAX_QUERY, check_query_len};
 use crate::window::Window;
@@ -61,9 +62,13 @@ pub(crate) fn native(mut input: &[u8]) -> Result<Row> {
             cells.extend((rows == 1).then(|| Cell::read(&type_name, &mut input)).transpose()?);
         }
         if let [query, rest @ ..] = &cells[..] {
-            let Cell::Text(query) = query else { bail!("the query must be a String: {FORM}") };
+            let query = match query {
+                Cell::Text(query) => query,
+                Cell::Null => bail!("the query is NULL"),
+                Cell::Number { .. } => bail!("the query must be a String: {FORM}"),
+            };
             let number =
-                |place: usize, name, round_up| rest.get(place).map_or(Ok(0), |cell| cell.number(name, round_up));
+                |index: usize, name, round_up| rest.get(index).map_or(Ok(0), |cell| cell.number(name, round_up));
             // A window is of whole seconds. Widening it keeps every match.
             let window = Window::new(number(1, "since", false)?, number(2, "until", true)?)?;
             row = Some(Row { query: text(query.to_vec())?, shard: number(0, "shard", false)?, window });
@@ -89,7 +94,8 @@ impl<'a> Cell<'a> {
         let inside = |outer: &str, name: &'_ str| Some(name.strip_prefix(outer)?.strip_suffix(')')?.to_owned());
         if let Some(inner) = inside("Nullable(", type_name) {
             let is_null = take(input, 1)? != [0];
-            return if is_null { Ok(Self::Null) } else { Self::plain(&inner, input) };
+            // A NULL is followed by a value all the same.
+            return Self::plain(&inner, input).map(|value| if is_null { Self::Null } else { value });
         }
         let Some(inner) = inside("LowCardinality(", type_name) else { return Self::plain(type_name, input) };
         // A version, flags that hold the width of an index, the dictionary, the row count, and the row's index.
@@ -106,6 +112,7 @@ impl<'a> Cell<'a> {
         let (base, arguments) = type_name.split_once('(').unwrap_or((type_name, ""));
         let bits = base.trim_start_matches('U').strip_prefix("Int").and_then(|bits| bits.parse::<usize>().ok());
         let (width, signed, per_unit) = match (base, bits, arguments.bytes().next()) {
+            ("Nothing", ..) => return take(input, 1).map(|_| Self::Null),
             ("String", ..) => return string(input).map(Self::Text),
             (_, Some(bits @ (8 | 16 | 32 | 64 | 128 | 256)), _) => (bits / 8, base.starts_with('I'), 1),
             ("Date" | "Date32", ..) => bail!("a date has no time zone: give since and until as DateTime"),
@@ -147,22 +154,20 @@ fn string<'a>(input: &mut &'a [u8]) -> Result<&'a [u8]> {
     take(input, len as usize)
 }
 
-fn array<const LEN: usize>(input: &mut impl Read) -> Result<[u8; LEN]> {
-    let mut bytes = [0; LEN];
-    input.read_exact(&mut bytes).map_err(cut_off)?;
-    Ok(bytes)
-}
-
 pub(crate) fn word(input: &mut impl Read) -> Result<u32> {
-    array(input).map(u32::from_le_bytes)
+    input.read_u32::<LE>().map_err(cut_off)
 }
 
-fn varint(input: &mut impl Read) -> Result<u64> {
-    let mut bytes = Vec::new();
-    while bytes.len() < 9 && bytes.last().is_none_or(|byte| *byte >= 0x80) {
-        bytes.extend(array::<1>(input)?);
+pub(super) fn varint(input: &mut impl Read) -> Result<u64> {
+    let mut value = 0;
+    for shift in (0..63).step_by(7) {
+        let byte = input.read_u8().map_err(cut_off)?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Ok(value);
+        }
     }
-    Ok(crate::id::read_varint(&bytes).context("the request has a length that is too long")?.0)
+    bail!("the request has a length that is too long")
 }
 
 fn query(input: &mut impl Read) -> Result<String> {
@@ -207,6 +212,14 @@ mod tests {
         assert_eq!(native(NATIVE).unwrap(), row(3, 10, 20));
         assert!((0..NATIVE.len()).all(|len| native(&NATIVE[..len]).is_err()));
         assert!(native(&NATIVE.repeat(2)).unwrap_err().to_string().contains("not one Native row"));
+    }
+
+    #[test]
+    fn a_null_query_is_named() {
+        for query in [&b"\x10Nullable(String)\x01\0"[..], b"\x11Nullable(Nothing)\x010"] {
+            let block = [b"\x02\x01\x01q", query, b"\x0ashardNum()\x06UInt32\x01\0\0\0"].concat();
+            assert_eq!(native(&block).unwrap_err().to_string(), "the query is NULL");
+        }
     }
 
     #[test]

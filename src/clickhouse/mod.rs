@@ -3,6 +3,7 @@
 //! Under default settings ClickHouse ignores an executable's exit code, and takes whatever ends on a row's or a
 //! block's boundary for a whole answer. So no writer here rests on such a boundary before the answer is whole.
 
+pub(crate) mod blocks;
 pub(crate) mod function;
 pub(crate) mod input;
 pub(crate) mod native;
@@ -12,5 +13,6 @@ pub(crate) mod server;
 pub(crate) mod signals;
 pub(crate) mod sql;
 pub(crate) mod table;
+pub(crate) mod xml;
 
-pub(crate) use self::pipe::Pipe;
+pub(crate) use self::pipe::{Pipe, await_input};

@@ -3,16 +3,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-
 use super::pipe::Pipe;
-use crate::answer::Output;
+use crate::answer::{Outcome, Output};
 use crate::id::write_varint;
 use crate::rows::{Rows, Shape};
 
 const BLOCK_ROWS: usize = 1 << 16;
 /// Empty blocks keep `command_read_timeout` away, and let ClickHouse notice that a query was cancelled.
-const HEARTBEAT: Duration = Duration::from_millis(250);
+pub(super) const HEARTBEAT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Writer<'a> {
     pipe: &'a mut Pipe,
@@ -25,18 +23,18 @@ fn column_count(ranked: bool) -> u8 {
 }
 
 /// Begins the first block. From here on any death fails the query.
-pub(crate) fn begin(pipe: &mut Pipe, ranked: bool) -> Result<()> {
+pub(crate) fn begin(pipe: &mut Pipe, ranked: bool) -> Outcome {
     pipe.write(&[column_count(ranked)])
 }
 
 /// Fails the query with `message`. ClickHouse quotes the name of an aggregate function that it does not know, in
 /// full and whatever type it expected.
-pub(crate) fn fail(pipe: &mut Pipe, message: &str) -> Result<()> {
+pub(crate) fn fail(pipe: &mut Pipe, message: &str) -> Outcome {
     let type_name = format!("AggregateFunction({}, UInt8)", super::sql::identifier(message));
     pipe.write(&[&[1], &column("id", &type_name)[..]].concat())
 }
 
-fn column(name: &str, type_name: &str) -> Vec<u8> {
+pub(super) fn column(name: &str, type_name: &str) -> Vec<u8> {
     let mut header = Vec::new();
     for text in [name, type_name] {
         write_varint(text.len() as u64, &mut header);
@@ -52,7 +50,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes a block, all but its first byte, and then `next`.
-    fn block(&mut self, rows: &Rows, next: &[u8]) -> Result<()> {
+    fn block(&mut self, rows: &Rows, next: &[u8]) -> Outcome {
         self.last_block = Instant::now();
         let mut bytes = Vec::new();
         write_varint(rows.count, &mut bytes);
@@ -76,7 +74,7 @@ impl<'a> Writer<'a> {
         self.pipe.write(&[last, next].concat())
     }
 
-    fn go_on(&mut self, rows: &Rows) -> Result<()> {
+    fn go_on(&mut self, rows: &Rows) -> Outcome {
         self.block(rows, &[column_count(self.shape.ranked)])
     }
 }
@@ -86,20 +84,24 @@ impl Output for Writer<'_> {
         true
     }
 
-    fn await_reader(&mut self) -> Result<()> {
+    fn ends_with_reader(&self) -> bool {
+        true
+    }
+
+    fn await_reader(&mut self) -> Outcome {
         self.pipe.await_reader()
     }
 
-    fn idle(&mut self) -> Result<()> {
+    fn idle(&mut self) -> Outcome {
         self.pipe.check_reader(Duration::ZERO)?;
         if self.last_block.elapsed() < HEARTBEAT { Ok(()) } else { self.go_on(&Rows::default()) }
     }
 
-    fn rows(&mut self, rows: &Rows) -> Result<()> {
+    fn rows(&mut self, rows: &Rows) -> Outcome {
         rows.chunks(self.shape, BLOCK_ROWS).try_for_each(|rows| self.go_on(&rows))
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&mut self) -> Outcome {
         self.block(&Rows::default(), &[])
     }
 }

@@ -4,12 +4,12 @@ use std::io::{self, Stdout};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::answer::ReaderLeft;
+use crate::answer::{Outcome, Stop};
 use crate::deadline::Deadline;
 use crate::log;
 use crate::rows::Rows;
@@ -73,12 +73,12 @@ impl Pipe {
         }
     }
 
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Outcome {
         self.transfer(bytes.len(), |out, done| nix::unistd::write(out, &bytes[done..]))
     }
 
     /// Writes `rows`, without a copy if they lie in a file.
-    pub(super) fn send(&mut self, rows: &Rows) -> Result<()> {
+    pub(super) fn send(&mut self, rows: &Rows) -> Outcome {
         let len = rows.bytes.len();
         let Some((file, start)) = rows.origin.as_ref().filter(|_| len > ATOMIC) else { return self.write(&rows.bytes) };
         self.transfer(len, |out, done| {
@@ -92,9 +92,11 @@ impl Pipe {
         })
     }
 
-    fn transfer(&mut self, len: usize, step: impl Fn(&Stdout, usize) -> nix::Result<usize>) -> Result<()> {
-        ensure!(!std::mem::replace(&mut self.is_torn, true), ReaderLeft);
-        if !self.is_large && self.written as usize + len > DEFAULT_SIZE {
+    fn transfer(&mut self, len: usize, step: impl Fn(&Stdout, usize) -> nix::Result<usize>) -> Outcome {
+        if std::mem::replace(&mut self.is_torn, true) {
+            return Err(Stop::ReaderLeft);
+        }
+        if !self.is_large && self.written as usize + len > DEFAULT_SIZE && self.unread() as usize + len > DEFAULT_SIZE {
             self.is_large = true;
             // Past the quota the pipe stays as it is, which is only slower.
             let _ = fcntl(&self.out, FcntlArg::F_SETPIPE_SZ(LARGE_SIZE));
@@ -102,12 +104,14 @@ impl Pipe {
         let mut done = 0;
         while done < len {
             match step(&self.out, done) {
-                Ok(0) | Err(Errno::EFAULT) => bail!("a cache entry was cut short while it was being sent"),
+                Ok(0) | Err(Errno::EFAULT) => {
+                    return Err(anyhow!("a cache entry was cut short while it was being sent").into());
+                }
                 Ok(count) => (done, self.written) = (done + count, self.written + count as u64),
                 Err(Errno::EAGAIN) => self.await_room()?,
                 Err(Errno::EINTR) => {}
-                Err(Errno::EPIPE) => bail!(ReaderLeft),
-                Err(error) => return Err(error).context("cannot write the answer"),
+                Err(Errno::EPIPE) => return Err(Stop::ReaderLeft),
+                Err(error) => return Err(anyhow!(error).context("cannot write the answer").into()),
             }
         }
         self.is_torn = false;
@@ -115,7 +119,7 @@ impl Pipe {
     }
 
     /// Under a LIMIT ClickHouse stops reading and waits for our exit, with no sign but the stall itself.
-    fn await_room(&self) -> Result<()> {
+    fn await_room(&self) -> Outcome {
         loop {
             let (left, unread) = (self.time_left()?, self.unread());
             if is_ready(self.out.as_fd(), PollFlags::POLLOUT, left.min(self.reader_timeout))? {
@@ -127,13 +131,13 @@ impl Pipe {
                 log::warn(&anyhow!(
                     "the reader took nothing for {stall} (`reader_timeout`), so its answer was cut off"
                 ));
-                bail!(ReaderLeft);
+                return Err(Stop::ReaderLeft);
             }
         }
     }
 
     /// Returns once the reader has taken all that was written.
-    pub(super) fn await_reader(&self) -> Result<()> {
+    pub(super) fn await_reader(&self) -> Outcome {
         let mut pause = Duration::from_millis(1);
         while self.unread() > 0 {
             self.check_reader(pause.min(self.time_left()?))?;
@@ -143,9 +147,8 @@ impl Pipe {
     }
 
     /// Fails if the reader has left, or leaves `within` that time.
-    pub(super) fn check_reader(&self, within: Duration) -> Result<()> {
-        ensure!(!is_ready(self.out.as_fd(), PollFlags::empty(), within)?, ReaderLeft);
-        Ok(())
+    pub(super) fn check_reader(&self, within: Duration) -> Outcome {
+        if is_ready(self.out.as_fd(), PollFlags::empty(), within)? { Err(Stop::ReaderLeft) } else { Ok(()) }
     }
 
     fn time_left(&self) -> Result<Duration> {
@@ -167,6 +170,11 @@ impl Drop for Pipe {
     fn drop(&mut self) {
         let _ = fcntl(&self.out, FcntlArg::F_SETFL(self.flags));
     }
+}
+
+/// Whether stdin has more, or was closed, `within` that time.
+pub(crate) fn await_input(within: Duration) -> Result<bool> {
+    is_ready(io::stdin().as_fd(), PollFlags::POLLIN, within)
 }
 
 /// Whether one of `events` came, or the other end closed, `within` that time.

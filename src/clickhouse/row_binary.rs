@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-
 use super::pipe::{ATOMIC, Pipe};
-use crate::answer::Output;
+use crate::answer::{Outcome, Output};
 use crate::rows::{Rows, Shape};
 
 pub(crate) struct Writer<'a> {
@@ -20,14 +18,14 @@ impl<'a> Writer<'a> {
         Self { pipe, shape, held: Vec::new() }
     }
 
-    fn release(&mut self, len: usize) -> Result<()> {
+    fn release(&mut self, len: usize) -> Outcome {
         self.pipe.write(&self.held[..len])?;
         self.held.drain(..len);
         Ok(())
     }
 
     /// A pipe takes a long write in pieces of even length. Rows are of even length, and this starts one byte in.
-    fn send_fixed(&mut self, rows: &Rows) -> Result<()> {
+    fn send_even(&mut self, rows: &Rows) -> Outcome {
         let last = rows.bytes.len() - 1;
         self.held.push(rows.bytes[0]);
         self.release(self.held.len())?;
@@ -36,7 +34,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Rows of any length go in writes that a pipe takes whole, each cut inside a row.
-    fn send_texts(&mut self, rows: &Rows) -> Result<()> {
+    fn send_others(&mut self, rows: &Rows) -> Outcome {
         let mut cut = 0;
         for row in self.shape.split(&rows.bytes) {
             if self.held.len() + row.len() > ATOMIC {
@@ -60,24 +58,28 @@ impl Output for Writer<'_> {
         true
     }
 
-    fn await_reader(&mut self) -> Result<()> {
+    fn await_reader(&mut self) -> Outcome {
         self.pipe.await_reader()
     }
 
-    fn idle(&mut self) -> Result<()> {
+    fn idle(&mut self) -> Outcome {
         self.pipe.check_reader(Duration::ZERO)
     }
 
-    fn rows(&mut self, rows: &Rows) -> Result<()> {
-        if rows.count > 0 && self.shape.width().is_some() { self.send_fixed(rows) } else { self.send_texts(rows) }
+    fn rows(&mut self, rows: &Rows) -> Outcome {
+        if rows.count > 0 && self.shape.width().is_some_and(|width| width % 2 == 0) {
+            self.send_even(rows)
+        } else {
+            self.send_others(rows)
+        }
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&mut self) -> Outcome {
         self.release(self.held.len())
     }
 }
 
 /// Makes sure that the query fails: one byte is the start of a row of any type, and the whole of none.
-pub(crate) fn fail(pipe: &mut Pipe) -> Result<()> {
+pub(crate) fn fail(pipe: &mut Pipe) -> Outcome {
     if pipe.is_untouched() { pipe.write(&[1]) } else { Ok(()) }
 }

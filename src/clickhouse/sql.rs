@@ -1,15 +1,20 @@
-//! The SQL functions of a source, and the XML of the executable functions behind them.
+//! The SQL functions of a source.
+//!
+//! `search_NAME` gets a [ticket](crate::answer::ticket), which ClickHouse works out once, while it plans the query.
+//! Rows that the ticket cannot decide are sent to a [lookup](crate::lookup). There is no subquery, so the function may
+//! stand wherever any other may.
 
 use anyhow::{Result, ensure};
 
-use crate::config::{Config, Layout, Source};
+use crate::answer::ticket;
+use crate::config::{Config, Source};
+use crate::id::IdType;
+use crate::lookup::FIRST_MISSING;
 
 /// The file that ClickHouse runs, in its `user_scripts`.
 pub(crate) const PROGRAM: &str = "clickwit-udf";
 /// ClickHouse waits this many seconds longer than we do, so that our message is the one that the user sees.
 const MARGIN: u64 = 10;
-pub(crate) const POOLED: &str = "executable_pool";
-const POOL_SIZE: u32 = 64;
 /// Up to 25.8 an argument is sent in its own type, not in the one that the XML declares.
 pub(crate) const ALL_SHARDS: &str = "toUInt32(0)";
 pub(crate) const ALL_TIME: &str = "toDateTime(0), toDateTime(0)";
@@ -22,6 +27,9 @@ const WINDOW: &str = "toDateTime(since),
             'clickwit: a date has no time zone: give since and until as DateTime')
         + throwIf(NOT arrayAll(t -> toFloat64(t) BETWEEN 0 AND 4294967295, [toDateTime64(since, 3), toDateTime64(until, 3)]),
             'clickwit: since and until must be times from 1970 to 2106, or Unix seconds; 0 is no bound')";
+
+/// Tells one query from every other. Clients may use a query's id again, so its time is added.
+const QUERY_ID: &str = "concat(initialQueryID(), toString(now64(9)))";
 
 pub(crate) struct Function {
     pub(crate) name: String,
@@ -41,14 +49,14 @@ fn quoted(text: &str, quote: char) -> String {
     format!("{quote}{}{quote}", text.replace('\\', r"\\").replace(quote, &format!("\\{quote}")))
 }
 
-/// The executable function `(query, shard, since, until)` that gives an array of ids.
-pub(crate) fn ids_function(source: &Source) -> String {
-    format!("clickwit_ids_{}", source.name)
+/// The clause that follows a function's name, if the statement is for a cluster.
+pub(crate) fn on_cluster(cluster: Option<&str>) -> String {
+    cluster.map(|cluster| format!(" ON CLUSTER {}", identifier(cluster))).unwrap_or_default()
 }
 
-/// The same with a fifth argument, [`Source::fingerprint`], which it refuses if this host's source has another.
-fn own_function(source: &Source) -> String {
-    format!("clickwit_own_{}", source.name)
+/// The name of one of the functions in the source's XML.
+pub(crate) fn executable_function(role: &str, source: &Source) -> String {
+    format!("clickwit_{role}_{}", source.name)
 }
 
 /// The settings that each call of `executable()` should end with.
@@ -56,97 +64,94 @@ pub(crate) fn table_function_settings(source: &Source) -> String {
     format!("SETTINGS check_exit_code = 1, command_read_timeout = {}", patience(source) * 1000)
 }
 
-fn patience(source: &Source) -> u64 {
+pub(super) fn patience(source: &Source) -> u64 {
     source.timeout.as_secs() + MARGIN
 }
 
-/// `search_NAME`, `search_NAME_between` and `search_NAME_all`.
-pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>) -> Result<[Function; 3]> {
+/// The names of a source's SQL functions. Users call the first five, which call the last two.
+pub(crate) fn function_names(source: &str) -> [String; 7] {
+    let patterns = ["search_*", "search_*_between", "search_*_all", "score_*", "score_*_between"];
+    let all = [&patterns[..], &["clickwit_matches_*", "clickwit_lookup_*"]].concat();
+    std::array::from_fn(|index| all[index].replace('*', source))
+}
+
+/// The type of the sharding value that the functions take after the id, unless the id alone places a row.
+pub(crate) fn key_type(source: &Source) -> Option<IdType> {
+    source.engine.sharding_field.as_ref().map(|field| field.id_type)
+}
+
+/// A source's SQL functions, each after those that it calls.
+pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>) -> Result<Vec<Function>> {
     let name = &source.name;
     for suffix in ["_between", "_all"] {
         let clash = |other: &&str| other.strip_suffix(suffix) == Some(name) || name.strip_suffix(suffix) == Some(other);
         let other = config.source_names().find(clash).unwrap_or_default();
         ensure!(other.is_empty(), "the sources `{name}` and `{other}` would share an SQL function's name: rename one");
     }
-    let on_cluster = cluster.map(|cluster| format!(" ON CLUSTER {}", identifier(cluster))).unwrap_or_default();
-    let function = |suffix: &str, parameters: String, body: String| {
-        let name = format!("search_{name}{suffix}");
-        Function {
-            create: format!("CREATE OR REPLACE FUNCTION {name}{on_cluster} AS ({parameters}) ->\n    {body}"),
-            name,
-        }
+    let on_cluster = on_cluster(cluster);
+    let function = |name: &str, parameters: &str, body: String| Function {
+        create: format!("CREATE OR REPLACE FUNCTION {name}{on_cluster} AS ({parameters}) ->\n    {body}"),
+        name: name.to_owned(),
     };
-    let row = if placed_by(source) == Some("k") { "x, k" } else { "x" };
-    Ok([
-        function("", format!("{row}, q"), own_ids(source, ALL_TIME)),
-        function("_between", format!("{row}, q, since, until"), own_ids(source, WINDOW)),
-        function("_all", "x, q".into(), all_ids(source, ALL_TIME)),
+    let [search, search_between, search_all, score, score_between, matches, scores] = function_names(name);
+    let row = if key_type(source).is_some() { "id, key" } else { "id" };
+    let (plain, between) = (format!("{row}, query"), format!("{row}, query, since, until"));
+    let with_ticket = |inner: &str, window: &str, scored: u8| {
+        format!("{inner}({row}, {})", ticket_call(source, "query", window, scored))
+    };
+    let all_ids =
+        format!("id IN (SELECT arrayJoin({}(query, {ALL_SHARDS}, {ALL_TIME})))", executable_function("ids", source));
+    let score_body = format!("if(isNull(id), toFloat32(0), {})", lookup(source, "score"));
+    Ok(vec![
+        function(&matches, &format!("{row}, ticket"), matches_body(source)),
+        function(&scores, &format!("{row}, ticket"), score_body),
+        function(&search, &plain, with_ticket(&matches, ALL_TIME, 0)),
+        function(&search_between, &between, with_ticket(&matches, WINDOW, 0)),
+        function(&score, &plain, with_ticket(&scores, ALL_TIME, 1)),
+        function(&score_between, &between, with_ticket(&scores, WINDOW, 1)),
+        function(&search_all, "id, query", all_ids),
     ])
 }
 
-/// The parameter that holds the value by which rows are placed, if that is known.
-fn placed_by(source: &Source) -> Option<&'static str> {
-    source.placement.as_ref().map(|placement| if placement.column() == source.id_column { "x" } else { "k" })
+pub(crate) fn ticket_call(source: &Source, query: &str, window: &str, scored: u8) -> String {
+    format!("{}({query}, {window}, {scored}, {QUERY_ID})", executable_function("ticket", source))
 }
 
-fn all_ids(source: &Source, window: &str) -> String {
-    format!("x IN (SELECT arrayJoin({}(q, {ALL_SHARDS}, {window})))", ids_function(source))
-}
-
-/// The call that gives the ids of `shard`, if that host places them as `source` does.
-pub(crate) fn own_call(source: &Source, query: &str, shard: &str, window: &str) -> String {
-    format!("{}({query}, {shard}, {window}, toUInt32({}))", own_function(source), source.identity().fingerprint)
-}
-
-/// The guard is added to the match, since as a term of its own ClickHouse may move the two apart. That hides the
-/// match from the primary index, so the hint repeats it.
-fn own_ids(source: &Source, window: &str) -> String {
-    if matches!(source.layout(), Layout::Everywhere) {
-        return all_ids(source, window);
+/// The parts of the ticket are constants. So ClickHouse drops the terms that do not apply, and prunes by the others.
+fn matches_body(source: &Source) -> String {
+    let part = |name: &str| format!("tupleElement(ticket, '{name}')");
+    let mut terms = vec!["isNotNull(id)".to_owned(), format!("(NOT {} OR id IN {})", part("listed"), part("ids"))];
+    let mut unlisted = Vec::new();
+    if ticket::has_spread(source.id_type()) {
+        let [low, high, width, buckets] = ["low", "high", "width", "buckets"].map(part);
+        unlisted.push(format!("id BETWEEN {low} AND {high}"));
+        unlisted.push(format!("(empty({buckets}) OR intDiv(id, {width}) IN {buckets})"));
     }
-    let is_match = format!("x IN (SELECT arrayJoin({}))", own_call(source, "q", "shardNum()", window));
-    let Some((placement, value)) = source.placement.as_ref().zip(placed_by(source)) else { return is_match };
-    let message = literal(&format!(
-        "clickwit: a row is not on the shard where source {0} places it, so rows would be lost. In a join, search \
-         in PREWHERE or a subquery; on another table, use search_{0}_all; else run clickwit doctor",
-        source.name
-    ));
-    let misplaced = format!("shardNum() != 0 AND {} != shardNum()", placement.sql(value));
-    format!("indexHint({is_match})\n    AND ({is_match})\n      + throwIf({misplaced},\n        {message}) = 1")
+    unlisted.push(format!("{} > 0", lookup(source, "has")));
+    terms.push(format!("({} OR {})", part("listed"), unlisted.join("\n        AND ")));
+    terms.join("\n    AND ")
 }
 
-/// The file for ClickHouse's `user_defined_executable_functions_config`. A source's name needs no escaping.
-pub(crate) fn xml(source: &Source, pooled: bool) -> String {
-    let (name, id_type, patience) = (&source.name, source.id_type(), patience(source));
-    let function = |function: String, row: String, option: &str, extra: &[(&str, &str)]| {
-        let mut tags = vec![("name", function)];
-        if pooled {
-            tags.extend([("type", POOLED.into()), ("pool_size", POOL_SIZE.to_string())]);
-            tags.push(("max_command_execution_time", patience.to_string()));
-        } else {
-            tags.push(("type", "executable".into()));
-        }
-        let arguments = [("query", "String"), ("shard", "UInt32"), ("since", "DateTime"), ("until", "DateTime")];
-        for (name, type_name) in arguments.iter().chain(extra) {
-            tags.push(("argument", format!("<name>{name}</name><type>{type_name}</type>")));
-        }
-        tags.extend([
-            ("return_type", format!("Array({row})")),
-            ("command", format!("{PROGRAM} {name} --function{option}")),
-            ("format", "RowBinary".into()),
-            ("send_chunk_header", "true".into()),
-            ("command_read_timeout", (patience * 1000).to_string()),
-            ("check_exit_code", "true".into()),
-            ("stderr_reaction", "throw".into()),
-        ]);
-        let tags: String = tags.iter().map(|(tag, text)| format!("    <{tag}>{text}</{tag}>\n")).collect();
-        format!("  <function>\n{tags}  </function>\n")
-    };
-    let mut functions = function(ids_function(source), id_type.to_string(), "", &[]);
-    functions += &function(own_function(source), id_type.to_string(), " --guarded", &[("fingerprint", "UInt32")]);
-    if !source.engine.is_per_shard() {
-        let row = format!("Tuple(id {id_type}, rank UInt32, score Float32)");
-        functions += &function(format!("clickwit_top_{name}"), row, " --ranked", &[("top", "UInt32")]);
-    }
-    format!("<!-- Written by clickwit for the source `{name}`. -->\n<functions>\n{functions}</functions>\n")
+/// Each row's result from the lookup `role`. Only rows for which that is negative are sent to be fetched, and only
+/// one of them in each block carries the ticket's origin, which holds the whole query.
+///
+/// The calls stand in lambdas over arrays of one element. That names the first one's result, and lets them be used in
+/// PREWHERE, where ClickHouse otherwise does not find an executable function.
+fn lookup(source: &Source, role: &str) -> String {
+    let array = |value: &str, id_type: IdType| format!("[CAST(assumeNotNull({value}), '{id_type}')]");
+    let arrays = [Some(array("id", source.id_type())), key_type(source).map(|key_type| array("key", key_type))];
+    let arrays = arrays.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    // In a stored view these names must not hide the table's own columns.
+    let row = if key_type(source).is_some() { "clickwit_id, clickwit_key" } else { "clickwit_id" };
+    let arguments = format!("tupleElement(ticket, 'token'), toUInt8(shardNum()), {row}");
+    let [find, fetch] = [role, "fetch"].map(|role| executable_function(role, source));
+    let origin = format!("if(clickwit_found = {FIRST_MISSING}, tupleElement(ticket, 'origin'), '')");
+    format!(
+        "arrayMap(({row}, clickwit_found) -> if(clickwit_found >= 0, toFloat32(clickwit_found),
+                {fetch}({arguments},
+                    toFloat32(clickwit_found), {origin})),
+            {arrays},
+            arrayMap(({row}) -> {find}({arguments}),
+                {arrays}))[1]"
+    )
 }

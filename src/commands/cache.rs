@@ -10,9 +10,10 @@ use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
 use crate::bridge::{Bridges, Selection};
-use crate::cache::Part;
+use crate::cache::{Cache, Part};
 use crate::config::Config;
 use crate::log;
+use crate::request::RequestKind;
 
 /// Show or empty this host's cache
 #[derive(clap::Args)]
@@ -77,7 +78,14 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let (rows, failed) = match args.action {
         Action::Stats => (vec![stats(&config)?], 0),
         Action::List { source } => (list(&config, source.as_deref())?, 0),
-        Action::Clear { source, query, local } => clear(&config, &Selection { source, query }, local)?,
+        Action::Clear { source, mut query, local } => {
+            // Entries are stored under the query's normal spelling. A source that is gone has no syntax to ask.
+            if let Some((source, query)) = source.as_ref().and_then(|name| config.source(name).ok()).zip(query.as_mut())
+            {
+                *query = crate::query::canonical(source.engine.syntax, query)?;
+            }
+            clear(&config, &Selection { source, query }, local)?
+        }
     };
     let mut out = std::io::BufWriter::new(std::io::stdout().lock());
     if args.json {
@@ -107,8 +115,12 @@ fn table(rows: &[Vec<Cell>]) -> String {
     table.trim_fmt()
 }
 
+fn cache(config: &Config) -> Cache {
+    Cache::new(&config.cache.dir, config.cache.max_size.as_u64())
+}
+
 fn stats(config: &Config) -> Result<Vec<Cell>> {
-    let cache = config.cache();
+    let cache = cache(config);
     let (stored, counts) = (cache.stored()?, cache.counts()?);
     let saved = counts.hits.saturating_add(counts.waits);
     let hit_rate = saved as f64 / saved.saturating_add(counts.misses).max(1) as f64;
@@ -127,11 +139,12 @@ fn stats(config: &Config) -> Result<Vec<Cell>> {
         Cell::bytes("bytes_fetched", counts.bytes_fetched),
         Cell::bytes("bytes_sent", counts.bytes_sent),
         Cell::bytes("bytes_saved", counts.bytes_whole.saturating_sub(counts.bytes_fetched)),
+        Cell::plain("misplaced_lookups", counts.misplaced_lookups),
     ])
 }
 
 fn list(config: &Config, source: Option<&str>) -> Result<Vec<Vec<Cell>>> {
-    let rows = config.cache().stored()?.into_iter().filter_map(|stored| {
+    let rows = cache(config).stored()?.into_iter().filter_map(|stored| {
         let entry = stored.read().ok().filter(|entry| source.is_none_or(|source| entry.key().source == source))?;
         let (key, question) = (entry.key(), &entry.key().question);
         let (kind, shard) = match key.part {
@@ -139,13 +152,17 @@ fn list(config: &Config, source: Option<&str>) -> Result<Vec<Vec<Cell>>> {
             Part::Searcher(shard) => ("search", shard),
             Part::Union(shard) => ("union", shard),
             Part::Relayed(shard) => ("relayed", shard),
+            Part::Ticket | Part::RelayedTicket => ("ticket", 0),
+            Part::Snapshot(_) => ("snapshot", 0),
+            Part::RelayedSnapshot(_, shard) => ("snapshot", shard),
         };
         Some(vec![
             Cell::plain("source", &*key.source),
             Cell::plain("query", &*question.query),
             Cell::bound("since", question.window.start()),
             Cell::bound("until", question.window.end()),
-            Cell::plain("top", question.top),
+            Cell::plain("top", if let RequestKind::Top(top) = question.kind { Some(top) } else { None }),
+            Cell::plain("scored", question.kind.is_ranked()),
             Cell::plain("kind", kind),
             Cell::plain("shard", shard),
             Cell::plain("ids", entry.ids()),
@@ -161,9 +178,9 @@ fn list(config: &Config, source: Option<&str>) -> Result<Vec<Vec<Cell>>> {
 
 /// Gives a row for each cache, and the number of bridges that failed.
 fn clear(config: &Config, selection: &Selection, local: bool) -> Result<(Vec<Vec<Cell>>, usize)> {
-    let row = |place: &str, removed: Option<usize>, note: &str| {
+    let row = |location: &str, removed: Option<usize>, note: &str| {
         let cleared = Cell::plain("cleared", removed.is_some());
-        vec![Cell::plain("cache", place), cleared, Cell::plain("entries", removed), Cell::plain("note", note)]
+        vec![Cell::plain("cache", location), cleared, Cell::plain("entries", removed), Cell::plain("note", note)]
     };
     let (mut rows, mut failed, bridges) = (Vec::new(), 0, Bridges::of(config));
     // The bridges go first, or a request in between would bring an old answer back.
@@ -177,7 +194,7 @@ fn clear(config: &Config, selection: &Selection, local: bool) -> Result<(Vec<Vec
             }
         });
     }
-    let removed = config.cache().clear(selection.source.as_deref(), selection.query.as_deref())?;
+    let removed = cache(config).clear(selection.source.as_deref(), selection.query.as_deref())?;
     // Entries of a source that is gone can still be cleared, but a misspelled name should not look like success.
     if let Some(name) = selection.source.as_ref().filter(|_| removed == 0) {
         config.source(name)?;

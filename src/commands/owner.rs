@@ -1,12 +1,14 @@
 //! Working in the cache as its owner, so that root leaves nothing there that ClickHouse's user cannot use.
 
 use std::ffi::CString;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Uid, User, geteuid, initgroups, setgid, setgroups, setuid};
+
+use crate::cache::FOLDER_MODE;
 
 /// The user of ClickHouse's packages.
 pub(crate) const SERVICE_USER: &str = "clickhouse";
@@ -17,13 +19,17 @@ pub(crate) fn adopt(dir: &Path) -> Result<()> {
     let is_root = geteuid().is_root();
     if is_root
         && !dir.exists()
-        && std::fs::create_dir_all(dir).is_ok()
+        && dir.parent().is_none_or(|parent| super::install::make_folder(parent).is_ok())
+        && std::fs::DirBuilder::new().mode(FOLDER_MODE).create(dir).is_ok()
         && let Ok(Some(user)) = User::from_name(SERVICE_USER)
     {
         fs_err::os::unix::fs::chown(dir, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
     }
-    // Without a folder, answers go uncached.
-    let Ok(folder) = dir.metadata() else { return Ok(()) };
+    let Ok(folder) = dir.metadata() else {
+        // The first fill makes the folder if it can. Otherwise answers go uncached.
+        umask(Mode::from_bits_truncate(!FOLDER_MODE & 0o077));
+        return Ok(());
+    };
     umask(Mode::from_bits_truncate(!folder.mode() & 0o077));
     let (uid, gid) = (Uid::from_raw(folder.uid()), Gid::from_raw(folder.gid()));
     if is_root && (folder.uid(), folder.gid()) != (0, 0) {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::time::WindowArgs;
-use crate::answer::{Call, Host, Output};
+use crate::answer::{Call, Host, Outcome, Output, Stop};
 use crate::deadline::Deadline;
-use crate::request::{Question, Request};
+use crate::request::{Question, RequestKind};
 use crate::rows::{Rows, Shape};
 
 /// Print the ids that match a query, one to a line, as ClickHouse's TabSeparated does
@@ -36,11 +36,17 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let config = super::enter(config)?;
     let source = config.source(&args.source)?;
-    let question = Question { query: args.query, fields: Vec::new(), window: args.window.window()?, top: args.top };
-    let request = Request::new(&source, question, args.shard, args.max_age);
+    let question = Question {
+        query: args.query,
+        fields: Vec::new(),
+        window: args.window.window()?,
+        kind: RequestKind::from_top(args.top),
+    };
+    let request = source.request(question, args.shard, args.max_age);
     let deadline = Deadline::after(source.timeout);
-    let call = Call::new(Host::new(&config), source.into(), request, deadline);
-    call.respond(&mut Lines { out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()), shape: call.shape() })
+    let call = Call::new(Host::new(&config), source.into(), request, deadline)?;
+    let mut lines = Lines { out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()), shape: call.shape() };
+    call.respond(&mut lines).map(drop).map_err(Stop::into_error)
 }
 
 struct Lines {
@@ -54,7 +60,7 @@ impl Output for Lines {
         false
     }
 
-    fn rows(&mut self, rows: &Rows) -> Result<()> {
+    fn rows(&mut self, rows: &Rows) -> Outcome {
         for row in self.shape.split(&rows.bytes) {
             let (id, ranking) = self.shape.fields(row);
             let id = self.shape.id_type.decode(id).to_string();
@@ -67,7 +73,7 @@ impl Output for Lines {
         Ok(())
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&mut self) -> Outcome {
         Ok(self.out.flush()?)
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::clickhouse::sql;
+use crate::clickhouse::{sql, xml};
 use crate::config::Config;
 
 /// Print a source's SQL functions, or the XML of the executable functions that they call
@@ -16,7 +16,7 @@ pub(super) struct Args {
     /// Print the XML, for a file named *_function.xml beside ClickHouse's configuration
     #[arg(long)]
     xml: bool,
-    /// With --xml: keep the processes between queries (`executable_pool`)
+    /// With --xml: keep the processes of `clickwit_ids_NAME` and `clickwit_top_NAME` between queries too
     #[arg(long, requires = "xml")]
     pool: bool,
     /// Create the functions ON CLUSTER
@@ -29,7 +29,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let source = config.source(&args.source)?;
     let mut out = std::io::stdout().lock();
     if args.xml {
-        return Ok(out.write_all(sql::xml(&source, args.pool).as_bytes())?);
+        return Ok(out.write_all(xml::xml(&source, args.pool).as_bytes())?);
     }
     let (name, id_type, settings) = (&source.name, source.id_type(), sql::table_function_settings(&source));
     let functions = sql::functions(&config, &source, args.cluster.as_deref())?;

@@ -10,12 +10,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
 
 use super::time::WindowArgs;
-use crate::answer::{Call, Host};
+use crate::answer::{Call, Host, Stop};
 use crate::cache::{Cache, Part};
+use crate::config::Source;
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
 use crate::parallel;
-use crate::request::{Question, Request};
+use crate::request::{Delivery, Question, Request, RequestKind};
 
 /// Refresh answers before they expire; readers go on using the old ones meanwhile
 #[derive(Debug, clap::Args)]
@@ -48,15 +49,24 @@ pub(super) struct Args {
     parallel: u16,
 }
 
-/// A question, and the shard whose own entry is wanted too.
-type Job = (Question, Option<u32>);
+/// How much of a question's answer is brought up to date.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Reach {
+    Searches,
+    /// Also the entry that the table function reads for this shard.
+    Shard(u32),
+    /// Also the ticket that the SQL functions read.
+    Ticket,
+}
+
+type Job = (Question, Reach);
 
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     // Before root becomes the cache's owner, who may not be able to read the list.
     let listed = args.file.as_deref().map(read_list).transpose()?.unwrap_or_default();
     let config = super::enter(config)?;
     let (source, host) = (Arc::new(config.source(&args.source)?), Host::new(&config));
-    let Some(_turn) = host.cache.sole_run(&format!("{args:?} {listed:?}")) else {
+    let Some(_lock) = host.cache.lock_run(&format!("{args:?} {listed:?}")) else {
         let skipped = anyhow!("an earlier `clickwit warm {}` is still running, so this one is skipped", source.name);
         log::warn(&skipped);
         if std::io::stderr().is_terminal() {
@@ -65,10 +75,10 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         return Ok(());
     };
 
-    let (window, top) = (args.window.window()?, args.top);
+    let (window, kind) = (args.window.window()?, RequestKind::from_top(args.top));
+    let reach = args.shard.map_or(Reach::Searches, Reach::Shard);
     let given = args.queries.into_iter().chain(listed);
-    let mut jobs: Vec<Job> =
-        given.map(|query| (Question { query, fields: Vec::new(), window, top }, args.shard)).collect();
+    let mut jobs: Vec<Job> = given.map(|query| (Question { query, fields: Vec::new(), window, kind }, reach)).collect();
     jobs.extend(args.recent.map(|count| recent(&host.cache, &source.name, count)).transpose()?.unwrap_or_default());
     let mut seen = HashSet::new();
     jobs.retain(|job| seen.insert(job.clone()));
@@ -76,18 +86,17 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     // It draws only on a terminal.
     let (progress, total) = (ProgressBar::new(jobs.len() as u64), jobs.len());
     progress.tick();
-    let failures = parallel::map(args.parallel.into(), jobs, |(question, shard)| {
-        let mut request = Request::new(&source, question, shard.unwrap_or(0), args.max_age);
+    let failures = parallel::map(args.parallel.into(), jobs, |(question, reach)| {
+        let mut request = source.request(question, 0, args.max_age);
         request.warming = true;
         request.freshness.stale = Duration::ZERO;
         if args.max_age.is_none() {
             request.freshness.ttl /= 2;
         }
-        let call = Call::new(host.clone(), source.clone(), request.clone(), Deadline::after(source.timeout));
-        let failure = call.warm(shard.is_some()).err().map(|error| log::describe(&error));
+        let failure = warm(&host, &source, request.clone(), reach).err().map(|error| log::describe(&error));
         if let Some(message) = &failure {
             progress.suspend(|| eprintln!("clickwit: {:?}: {message}", format!("{:.200}", request.question.query)));
-            Record::new(Level::Error, message.clone()).about(&source.name, Some(&request)).write();
+            Record::new(Level::Error, message.clone()).about(&source.name, Some(request.subject())).write();
         }
         progress.inc(1);
         Ok(failure)
@@ -98,6 +107,16 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     Ok(())
 }
 
+fn warm(host: &Arc<Host>, source: &Arc<Source>, mut request: Request, reach: Reach) -> Result<()> {
+    match reach {
+        Reach::Searches => {}
+        Reach::Shard(shard) => request.shard = shard,
+        Reach::Ticket => request.delivery = Delivery::Ticket,
+    }
+    let call = Call::new(host.clone(), source.clone(), request, Deadline::after(source.timeout))?;
+    if reach == Reach::Searches { call.warm_searches() } else { call.warm() }.map_err(Stop::into_error)
+}
+
 /// A `#` begins no comment, since it may begin a query.
 fn read_list(path: &Path) -> Result<Vec<String>> {
     let input: Box<dyn BufRead> = match path.to_str() {
@@ -106,9 +125,9 @@ fn read_list(path: &Path) -> Result<Vec<String>> {
     };
     let mut queries = Vec::new();
     for (line, number) in input.lines().zip(1..) {
-        let place = || format!("{}, line {number}", path.display());
-        let line = line.with_context(place)?;
-        ensure!(!line.contains('\0'), "{}: it has a NUL byte; save the file as UTF-8", place());
+        let location = || format!("{}, line {number}", path.display());
+        let line = line.with_context(location)?;
+        ensure!(!line.contains('\0'), "{}: it has a NUL byte; save the file as UTF-8", location());
         let parts = line.split('\r').map(|query| query.trim_start_matches('\u{feff}').trim());
         queries.extend(parts.filter(|query| !query.is_empty()).map(String::from));
     }
@@ -117,9 +136,11 @@ fn read_list(path: &Path) -> Result<Vec<String>> {
 
 fn recent(cache: &Cache, source: &str, count: usize) -> Result<Vec<Job>> {
     let keys = cache.stored()?.into_iter().filter_map(|stored| Some(stored.read().ok()?.key().clone()));
-    let jobs = keys.filter(|key| key.source == source).take(count).map(|key| match key.part {
-        Part::Search => (key.question, None),
-        Part::Searcher(shard) | Part::Union(shard) | Part::Relayed(shard) => (key.question, Some(shard)),
+    let jobs = keys.filter(|key| key.source == source).filter_map(|key| match key.part {
+        Part::Search => Some((key.question, Reach::Searches)),
+        Part::Searcher(shard) | Part::Union(shard) | Part::Relayed(shard) => Some((key.question, Reach::Shard(shard))),
+        Part::Ticket | Part::RelayedTicket => Some((key.question, Reach::Ticket)),
+        Part::Snapshot(_) | Part::RelayedSnapshot(..) => None,
     });
-    Ok(jobs.collect())
+    Ok(jobs.take(count).collect())
 }

@@ -62,7 +62,7 @@ impl Source {
             stale: _,
             time_slice: _,
             settled: _,
-            max_lag: _,
+            max_lag,
         } = self;
         let Settings { backend, id, sharding_field, time_field, filter, syntax, analysis } = engine;
         let endpoint = engine.endpoint();
@@ -86,6 +86,7 @@ impl Source {
         let later = [
             (*syntax != Syntax::default()).then(|| ("syntax", json!(syntax))),
             (!analysis.is_empty()).then(|| ("analysis", json!(analysis))),
+            max_lag.map(|lag| ("max_lag", json!(humantime::format_duration(lag).to_string()))),
             follow.as_ref().map(|follow| ("follow", json!(follow))),
         ];
         let later: Vec<(&str, Value)> = later.into_iter().flatten().collect();

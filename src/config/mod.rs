@@ -15,7 +15,6 @@ use url::Url;
 pub(crate) use self::file::{CacheTable, Limits};
 pub(crate) use self::follow::Follow;
 pub(crate) use self::source::{Layout, Source};
-use crate::cache::Cache;
 use crate::http::{Access, Login};
 use crate::secret::Secret;
 
@@ -76,12 +75,13 @@ impl Config {
         named("log", "file").unwrap_or_else(in_cache)
     }
 
-    pub(crate) fn cache(&self) -> Cache {
-        Cache::new(&self.cache.dir, self.cache.max_size.as_u64())
-    }
-
     pub(crate) fn source_names(&self) -> impl Iterator<Item = &str> {
         self.sources.keys().map(String::as_str)
+    }
+
+    /// The names of the sources that are called `index`, or whose index is. It does not check them.
+    pub(crate) fn sources_of_index<'a>(&'a self, index: &'a str) -> impl Iterator<Item = &'a str> {
+        self.source_names().filter(move |&name| name == index || self.sources[name].index.as_deref() == Some(index))
     }
 
     /// Each source is checked on its own, so that a faulty one does not stop the others.

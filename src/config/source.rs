@@ -8,8 +8,10 @@ use super::file::SourceTable;
 use super::{Config, Follow};
 use crate::engine::{self, EngineName};
 use crate::id::IdType;
+use crate::request::{self, Delivery, Freshness, MAX_TOP, Question, Request, RequestKind};
 use crate::rows::Shape;
 use crate::sharding::Placement;
+use crate::window::Window;
 
 /// How far a followed index may be behind its table, unless the source says otherwise.
 const DEFAULT_MAX_LAG: Duration = Duration::from_secs(60);
@@ -84,8 +86,49 @@ impl Source {
         }
     }
 
-    pub(crate) fn shape(&self, ranked: bool) -> Shape {
-        Shape { id_type: self.id_type(), ranked }
+    /// The sections of a snapshot: one for each shard if a row's shard can be worked out, and else one for all.
+    pub(crate) fn snapshot_sections(&self) -> usize {
+        if self.placement.is_some() { self.weights.len() } else { 1 }
+    }
+
+    /// The shape of rows that hold only an id.
+    pub(crate) fn id_shape(&self) -> Shape {
+        Shape { id_type: self.id_type(), ranked: false }
+    }
+
+    /// The shape of the rows that answer `request`. A ticket travels as one String.
+    pub(crate) fn shape(&self, request: &Request) -> Shape {
+        match request.delivery {
+            Delivery::Ticket => Shape { id_type: IdType::String, ranked: false },
+            _ => Shape { id_type: self.id_type(), ranked: request.question.kind.is_ranked() },
+        }
+    }
+
+    /// A request for rows that may be as old as this source allows, or as `max_age` if that is less.
+    pub(crate) fn request(&self, question: Question, shard: u32, max_age: Option<Duration>) -> Request {
+        Request::new(question, shard, Freshness { ttl: self.ttl, stale: self.stale, max_age })
+    }
+
+    /// Refuses a request that this source cannot answer, and spells its query as the cache's key does.
+    pub(crate) fn checked(&self, mut request: Request) -> Result<Request> {
+        let Question { query, window, kind, .. } = &mut request.question;
+        request::check_query_len(query.len())?;
+        Window::new(window.since, window.until)?;
+        let (shard, shards) = (request.shard, self.weights.len());
+        ensure!(
+            shards == 0 || shard as usize <= shards,
+            "shard {shard} asked, but the source's `shard_weights` has {shards} shards"
+        );
+        if let RequestKind::Top(top) = *kind {
+            ensure!((1..=MAX_TOP).contains(&top), "the top must be of 1 to {MAX_TOP} ids, not {top}");
+            ensure!(request.delivery == Delivery::Rows, "a top is delivered only as rows");
+        }
+        ensure!(
+            !kind.is_ranked() || !self.engine.is_per_shard(),
+            "a source with `{{shard}}` cannot rank: its searchers' scores do not compare"
+        );
+        *query = crate::query::canonical(self.engine.syntax, query)?;
+        Ok(request)
     }
 
     pub(crate) fn check_size(&self, ids: u64) -> Result<()> {
@@ -104,7 +147,12 @@ impl Source {
         let placement = placement(table, &id_column, engine.id.id_type)?;
         let timeout = table.timeout.map_or(Duration::from_secs(300), |timeout| *timeout);
         ensure!(!timeout.is_zero() && timeout <= MAX_TIMEOUT, "`timeout` must be above 0 and at most 24h");
-        ensure!(table.follow.is_some() || table.max_lag.is_none(), "`max_lag` needs `follow`");
+        let is_followed = table.follow.is_some();
+        ensure!(
+            !is_followed || table.stale.is_none_or(|stale| stale.is_zero()) && table.settled_after.is_none(),
+            "a source with `follow` takes no `stale` or `settled_after`, since either would let an answer miss late rows"
+        );
+        ensure!(is_followed || table.max_lag.is_none(), "`max_lag` needs `follow`");
         Ok(Self {
             name: name.to_owned(),
             engine,
@@ -115,7 +163,7 @@ impl Source {
             max_ids: table.max_ids.unwrap_or(200_000_000),
             timeout,
             ttl: table.ttl.map_or(config.cache.ttl, |ttl| *ttl),
-            stale: table.stale.map_or(config.cache.stale, |stale| *stale),
+            stale: table.stale.map_or(if is_followed { Duration::ZERO } else { config.cache.stale }, |stale| *stale),
             follow: table.follow.clone(),
             max_lag: table.follow.as_ref().map(|_| table.max_lag.map_or(DEFAULT_MAX_LAG, |lag| *lag)),
             time_slice: time_slice(table)?,

@@ -31,6 +31,14 @@ fn texts(ids: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     IdType::String.split(ids).map(|id| (text_of(id), id))
 }
 
+/// The order of two encoded ids in a set.
+pub(crate) fn compare(id_type: IdType, left: &[u8], right: &[u8]) -> std::cmp::Ordering {
+    match id_type.width() {
+        Some(_) => left.iter().rev().cmp(right.iter().rev()),
+        None => text_of(left).cmp(text_of(right)),
+    }
+}
+
 /// Makes a set of `ids`.
 pub(crate) fn sort(id_type: IdType, ids: &mut Vec<u8>) {
     match id_type.width() {

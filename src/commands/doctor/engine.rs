@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::report::Report;
-use crate::bridge::{Bridges, Extent};
+use crate::bridge::{Bridges, Extent, Reply};
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::engine::{Search, Settings};
-use crate::request::{Question, Request};
+use crate::request::Question;
 use crate::window::Window;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -53,17 +53,16 @@ pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query
     found.is_ok().then_some(text)
 }
 
-fn deadline(source: &Source) -> Deadline {
-    Deadline::after(source.timeout.min(TIMEOUT))
-}
-
 /// It passes by this host's cache, which may hold an old answer or be out of order.
 fn finds_any(bridges: Option<&Bridges>, source: &Source, query: &str) -> Result<bool> {
     let (window, deadline) = (Window::default(), Deadline::after(source.timeout));
     if let Some(bridges) = bridges {
-        let question = Question { query: query.into(), fields: Vec::new(), window, top: None };
-        let request = Request::new(source, question, 0, Some(Duration::ZERO));
-        return Ok(bridges.ask(source, &request, Extent::First, deadline, &mut |_| Ok(()))?.sent.ids > 0);
+        let request = source.request(Question { query: query.into(), ..Question::default() }, 0, Some(Duration::ZERO));
+        // Only the whole answer shows that every searcher gave its part.
+        return match bridges.ask(source, &request, Extent::All, deadline, &mut |_| Ok(()))? {
+            Reply::Whole(end) => Ok(end.sent.ids > 0),
+            Reply::NoBridge(why) => bail!("no bridge answers ({why})"),
+        };
     }
     let (search, found) = (Search { query, fields: &[], window, step: None }, AtomicBool::new(false));
     for settings in searchers(source) {
@@ -82,9 +81,14 @@ fn searchers(source: &Source) -> impl Iterator<Item = Settings> {
 
 /// What the engine is, if it can deliver the source's ids. With a searcher per shard, each must.
 pub(crate) fn describe(source: &Source) -> Result<String> {
+    describe_within(source, TIMEOUT)
+}
+
+pub(crate) fn describe_within(source: &Source, timeout: Duration) -> Result<String> {
+    let deadline = Deadline::after(source.timeout.min(timeout));
     let mut found = Vec::new();
     for settings in searchers(source) {
-        let engine = settings.connect(deadline(source))?.describe()?;
+        let engine = settings.connect(deadline)?.describe()?;
         let (id, mapping) = (&settings.id, &engine.id_mapping);
         let fitting: Vec<_> = engine.id_types.iter().map(ToString::to_string).collect();
         ensure!(

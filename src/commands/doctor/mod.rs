@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub(super) use self::engine::describe as describe_engine;
+pub(super) use self::engine::{describe as describe_engine, describe_within as describe_engine_within};
 use self::report::Report;
 use super::install::Account;
 use super::owner::SERVICE_USER;

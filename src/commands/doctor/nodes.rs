@@ -62,11 +62,11 @@ impl Nodes<'_> {
     }
 
     fn xml(&self, source: &Source, nodes: &[String]) -> Result<String> {
-        let name = sql::ids_function(source);
+        let name = sql::executable_function("ticket", source);
         self.function(&name, nodes).map(|_| format!("{name} is loaded on {}", nodes.join(", ")))
     }
 
-    /// The functions hold the key and the weights, so those of an older source are a fault.
+    /// Functions that were made for an older source, or by an older release, are a fault.
     fn functions(&self, config: &Config, source: &Source, nodes: &[String]) -> Result<String> {
         let functions = sql::functions(config, source, None)?;
         for sql::Function { name, create } in &functions {
@@ -75,7 +75,7 @@ impl Nodes<'_> {
                 ensure!(self.normal(create)? == wanted, "{name} on {node} is not what this source needs");
             }
         }
-        Ok(functions.map(|function| function.name).join(", "))
+        Ok(sql::function_names(&source.name)[..5].join(", "))
     }
 
     /// `statement` in the one spelling that the server gives it.
@@ -84,12 +84,14 @@ impl Nodes<'_> {
         self.server.one(&format!("SELECT formatQuerySingleLine({})", literal(&statement)))
     }
 
-    /// The guarded call fails on a node whose source places ids in another way.
+    /// With the fingerprint, the call fails on a node whose source places ids in another way.
     fn program(&self, source: &Source, query: Option<&str>) -> Result<String> {
         // An empty window is answered without the engine.
         let window = if query.is_some() { sql::ALL_TIME } else { "toDateTime(1), toDateTime(1)" };
         let text = format!("materialize({})", literal(query.unwrap_or_default()));
-        let ids = sql::own_call(source, &text, &format!("toUInt32({})", source.weights.len()), window);
+        let (function, shard) = (sql::executable_function("own", source), source.weights.len());
+        let ids =
+            format!("{function}({text}, toUInt32({shard}), {window}, toUInt32({}))", source.identity().fingerprint);
         let wanted = format!("Array({})", source.id_type());
         // The type alone would be known without a call.
         for (node, gives) in self.ask(&format!("if(length({ids}) < 1e18, toTypeName({ids}), '')"), "system.one")? {

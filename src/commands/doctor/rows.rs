@@ -123,7 +123,7 @@ impl Rows<'_> {
         let Some(query) = query else {
             return report.note("search", &format!("to test the engine's ids against the rows too, {advice}"));
         };
-        let (function, id) = (sql::ids_function(self.source), identifier(&self.source.id_column));
+        let (function, id) = (sql::executable_function("ids", self.source), identifier(&self.source.id_column));
         let ids =
             |shard: &str| format!("(SELECT arrayJoin({function}({}, {shard}, {})))", literal(query), sql::ALL_TIME);
         let count = |condition: &str| {

@@ -65,7 +65,7 @@ fn name_of(path: &Path) -> &str {
 
 /// Whether `path` is the folder of one of the cache's formats, such as `v1`.
 fn holds_answers(path: &Path) -> bool {
-    let is_ours = |child: &PathBuf| ["entries", "fills", "ledger"].contains(&name_of(child));
+    let is_ours = |child: &PathBuf| ["entries", "fills", "ledger", "pins"].contains(&name_of(child));
     name_of(path).strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok())
         && children(path).is_ok_and(|children| children.iter().all(is_ours))
 }
@@ -106,7 +106,7 @@ impl Files {
         }
         self.change("create", path, || {
             make_folder(path)?;
-            fs_err::set_permissions(path, Permissions::from_mode(0o750))?;
+            fs_err::set_permissions(path, Permissions::from_mode(crate::cache::FOLDER_MODE))?;
             // A folder of the wrong owner would pass for a finished one the next time.
             account.take(path).inspect_err(|_| drop(std::fs::remove_dir(path)))
         })

@@ -12,6 +12,7 @@ use self::files::{Files, XML_MARK};
 use super::owner::SERVICE_USER;
 use crate::clickhouse::server::{Login, Server};
 use crate::clickhouse::sql::{self, PROGRAM, identifier};
+use crate::clickhouse::xml;
 use crate::config::{self, Config, Source};
 
 /// The name of a source's XML file has these around it, to match ClickHouse's stock pattern `*_function.*ml`.
@@ -32,7 +33,7 @@ pub(super) struct Args {
     /// The system user that ClickHouse runs as, by name or number
     #[arg(long, default_value = SERVICE_USER)]
     user: String,
-    /// Keep the processes between queries (`executable_pool`) [default: as installed, or else false]
+    /// Keep the processes of `clickwit_ids_NAME` and `clickwit_top_NAME` between queries too [default: as installed, or else false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pool: Option<bool>,
     /// Run the SQL on the node with this HTTP address instead of printing it; may be repeated
@@ -60,7 +61,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
             return Ok(statements.iter().try_for_each(|statement| writeln!(std::io::stdout(), "{statement};\n"))?);
         }
         for server in &servers {
-            let ran = statements.iter().try_for_each(|statement| server.execute(statement));
+            let ran = statements.iter().try_for_each(|statement| execute(server, statement, args.cluster.as_deref()));
             ran.with_context(|| format!("the files are done, but the SQL failed on {}", server.url))?;
             eprintln!("Ran the SQL on {}", server.url);
         }
@@ -77,9 +78,19 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     servers.iter().filter(|_| !args.dry_run).try_for_each(|server| warn_if_unseen(server, &sources[0]))
 }
 
+/// A server with `user_defined_zookeeper_path` copies its functions to the other nodes by itself, and refuses ON CLUSTER.
+fn execute(server: &Server, statement: &str, cluster: Option<&str>) -> Result<()> {
+    match server.execute(statement) {
+        Err(error) if error.to_string().contains("ON CLUSTER is not allowed") => {
+            server.execute(&statement.replacen(&sql::on_cluster(cluster), "", 1))
+        }
+        ran => ran,
+    }
+}
+
 /// It is no error, since another host's turn may be still to come.
 fn warn_if_unseen(server: &Server, source: &Source) -> Result<()> {
-    let name = sql::literal(&sql::ids_function(source));
+    let name = sql::literal(&sql::executable_function("ticket", source));
     if server.one::<u64>(&format!("SELECT count() FROM system.functions WHERE name = {name}"))? == 0 {
         eprintln!("{} has not loaded the XML: install on its host, with its own `--functions-dir`", server.url);
     }
@@ -98,7 +109,9 @@ fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> R
     // Whatever can be refused is refused before the first change.
     let mut statements = vec![RELOAD.to_owned()];
     for source in sources {
-        statements.extend(sql::functions(config, source, args.cluster.as_deref())?.map(|function| function.create));
+        statements.extend(
+            sql::functions(config, source, args.cluster.as_deref())?.into_iter().map(|function| function.create),
+        );
     }
     let account = Account::named(&args.user)?;
     let folder = &args.functions_dir;
@@ -112,8 +125,8 @@ fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> R
     files.put(&args.scripts_dir.join(PROGRAM), &program, 0o755)?;
     for source in sources {
         let path = xml_path(args, &source.name);
-        let was_pooled = || std::fs::read_to_string(&path).is_ok_and(|xml| xml.contains(sql::POOLED));
-        files.put(&path, sql::xml(source, args.pool.unwrap_or_else(was_pooled)).as_bytes(), 0o644)?;
+        let was_pooled = || std::fs::read_to_string(&path).is_ok_and(|text| xml::is_pooled(&text));
+        files.put(&path, xml::xml(source, args.pool.unwrap_or_else(was_pooled)).as_bytes(), 0o644)?;
     }
     if config.path != Path::new(config::DEFAULT_PATH) {
         eprintln!("ClickHouse must run with {}={}", config::PATH_VARIABLE, config.path.display());
@@ -140,10 +153,10 @@ fn undo(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
     }
     known.retain(|name| args.sources.is_empty() || args.sources.iter().any(|given| given == name));
 
-    let on_cluster = args.cluster.as_ref().map(|name| format!(" ON CLUSTER {}", identifier(name))).unwrap_or_default();
+    let on_cluster = sql::on_cluster(args.cluster.as_deref());
     let mut statements = Vec::new();
     for name in &known {
-        let names = ["", "_between", "_all"].map(|suffix| identifier(&format!("search_{name}{suffix}")));
+        let names = sql::function_names(name).map(|name| identifier(&name));
         statements.extend(names.map(|name| format!("DROP FUNCTION IF EXISTS {name}{on_cluster}")));
         if installed.iter().any(|source| source == name) {
             files.remove(&xml_path(args, name))?;

@@ -1,53 +1,63 @@
 //! The route that `clickwit-udf` asks: an answer as frames, with beats while there are none.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
+use hyper::header::CONTENT_TYPE;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::Connection;
 use super::job::Job;
-use super::routes::{Rejection, Response, streamed};
-use crate::answer::{Answer, Output, ReaderLeft};
-use crate::bridge::frame::{BEAT, End, Frame};
-use crate::bridge::{Ask, Busy, Extent};
+use super::routes::{Message, Rejection};
+use crate::answer::{Answer, Outcome, Output, Stop};
+use crate::bridge::frame::{BEAT, Codec, End, Frame};
+use crate::bridge::{Ask, Extent, Version};
 use crate::cache::{Size, Stamp};
 use crate::log;
 use crate::rows::{Rows, Shape};
 
-impl Connection {
-    pub(super) fn answer(self: &Arc<Self>, ask: Ask) -> Result<Response, Rejection> {
-        let Ask { source, mut request, extent, timeout } = ask;
-        let source = self.agreed(&source)?;
-        // Of the caller's bounds and the bridge's, the tighter holds.
-        request.freshness.ttl = request.freshness.ttl.min(source.ttl);
-        request.freshness.stale = request.freshness.stale.min(source.stale);
-        let timeout = timeout.min(source.timeout);
-        let job = Job::new(self, source, request, timeout);
-        // Frames of an entry are views of its file, so the queue needs no bound, and no thread waits for a client.
-        let (frames, queue) = unbounded_channel();
-        tokio::task::spawn_blocking(move || {
-            let failure = job.run(|call| {
-                let (sent, whole, stamp) = (Size::default(), Size::default(), Stamp::now());
-                let mut out = Frames { frames: &frames, shape: call.shape(), extent, sent, whole, stamp };
-                if extent == Extent::Nothing {
-                    call.warm(false).and_then(|()| out.end())
-                } else {
-                    call.respond(&mut out)
-                }
-            });
-            if let Some(error) = failure.err().filter(|error| !error.is::<ReaderLeft>()) {
-                let frame = if error.is::<Busy>() { Frame::Busy } else { Frame::Error };
-                let _ = frames.send(frame(log::describe(&error)));
+pub(super) async fn answer(
+    Extension(connection): Extension<Arc<Connection>>,
+    Path(version): Path<Version>,
+    Message(ask): Message<Ask>,
+) -> Result<impl IntoResponse, Rejection> {
+    let Ask { source, mut request, extent, timeout } = ask;
+    let source = connection.agreed(&source)?;
+    // Of the caller's bounds and the bridge's, the tighter holds.
+    request.freshness.ttl = request.freshness.ttl.min(source.ttl);
+    request.freshness.stale = request.freshness.stale.min(source.stale);
+    let timeout = timeout.min(source.timeout);
+    let job = Job::new(&connection, source, request, timeout);
+    // Frames of an entry are views of its file, so the queue needs no bound, and no thread waits for a client.
+    let (frames, queue) = unbounded_channel();
+    tokio::task::spawn_blocking(move || {
+        let outcome = job.run(|call| {
+            let (sent, whole, stamp) = (Size::default(), Size::default(), Stamp::now());
+            let mut out = Frames { frames: &frames, shape: call.shape(), extent, sent, whole, stamp };
+            if extent == Extent::Nothing {
+                call.warm_searches().and_then(|()| out.end())
+            } else {
+                call.respond(&mut out).map(drop)
             }
         });
-        let frames = stream::unfold(queue, async |mut queue| {
-            let frame = tokio::time::timeout(BEAT, queue.recv()).await.unwrap_or(Some(Frame::Beat))?;
-            Some((stream::iter(frame.encode()), queue))
-        });
-        Ok(streamed("application/octet-stream", frames.flatten()))
-    }
+        let last = match outcome {
+            Ok(()) | Err(Stop::ReaderLeft) => return,
+            Err(Stop::Busy) => Frame::Busy(Stop::Busy.into_error().to_string()),
+            Err(Stop::Failed(error)) => Frame::Error(log::describe(&error)),
+        };
+        let _ = frames.send(last);
+    });
+    let frames = stream::unfold((queue, Codec::new(version)), async |(mut queue, mut codec)| {
+        let frame = tokio::time::timeout(BEAT, queue.recv()).await.unwrap_or(Some(Frame::Beat))?;
+        Some((stream::iter(codec.encode(frame)), (queue, codec)))
+    });
+    let body = Body::from_stream(frames.flatten().map(Ok::<_, Infallible>));
+    Ok(([(CONTENT_TYPE, "application/octet-stream")], body))
 }
 
 struct Frames<'a> {
@@ -60,9 +70,8 @@ struct Frames<'a> {
 }
 
 impl Frames<'_> {
-    fn send(&self, frame: Frame) -> Result<()> {
-        ensure!(self.frames.send(frame).is_ok(), ReaderLeft);
-        Ok(())
+    fn send(&self, frame: Frame) -> Outcome {
+        self.frames.send(frame).map_err(|_| Stop::ReaderLeft)
     }
 }
 
@@ -71,17 +80,16 @@ impl Output for Frames<'_> {
         true
     }
 
-    fn idle(&mut self) -> Result<()> {
-        ensure!(!self.frames.is_closed(), ReaderLeft);
-        Ok(())
+    fn idle(&mut self) -> Outcome {
+        if self.frames.is_closed() { Err(Stop::ReaderLeft) } else { Ok(()) }
     }
 
-    fn whole(&mut self, answer: &Answer) -> Result<()> {
+    fn whole(&mut self, answer: &Answer) -> Outcome {
         (self.whole, self.stamp) = (answer.summary.whole, answer.stamp);
         Ok(())
     }
 
-    fn rows(&mut self, rows: &Rows) -> Result<()> {
+    fn rows(&mut self, rows: &Rows) -> Outcome {
         let limit = match (self.extent, self.shape.width()) {
             (Extent::First, _) => 1,
             (_, Some(width)) => (256 << 10) / width,
@@ -93,13 +101,13 @@ impl Output for Frames<'_> {
             self.send(Frame::Rows(rows.bytes))?;
             if self.extent == Extent::First {
                 self.end()?;
-                bail!(ReaderLeft);
+                return Err(Stop::ReaderLeft);
             }
         }
         Ok(())
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&mut self) -> Outcome {
         self.send(Frame::End(End::new(self.sent, self.whole, self.stamp)))
     }
 }

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-
 use super::Connection;
-use crate::answer::{Call, GRACE, ReaderLeft};
-use crate::bridge::Busy;
+use crate::answer::{Call, GRACE, Outcome, Stop};
+use crate::cache::Counts;
 use crate::config::Source;
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
@@ -29,25 +27,30 @@ impl Job {
     }
 
     /// It blocks.
-    pub(super) fn run(self, work: impl FnOnce(&Arc<Call>) -> Result<()>) -> Result<()> {
+    pub(super) fn run<T>(self, work: impl FnOnce(&Arc<Call>) -> Outcome<T>) -> Outcome<T> {
         let (bridge, name) = (&self.connection.bridge, &self.source.name);
-        let call = Call::new(bridge.host.clone(), self.source.clone(), self.request.clone(), self.deadline);
-        let result = work(&call);
-        let (counts, took) = (call.counts(), self.began.elapsed());
+        let (outcome, counts) =
+            match Call::new(bridge.host.clone(), self.source.clone(), self.request.clone(), self.deadline) {
+                Ok(call) => (work(&call), call.counts()),
+                Err(error) => (Err(error.into()), Counts { errors: 1, ..Counts::default() }),
+            };
+        let (counts, took) =
+            (Counts { misplaced_lookups: self.request.for_misplaced_row.into(), ..counts }, self.began.elapsed());
         bridge.metrics.record(name, &counts, took);
-        let (level, message) = match &result {
-            Err(error) if error.is::<Busy>() => {
+        let (level, message) = match &outcome {
+            Err(Stop::Busy) => {
                 bridge.metrics.rejected.inc();
-                (Level::Info, log::describe(error))
+                (Level::Info, Stop::Busy.into_error().to_string())
             }
-            Err(error) if !error.is::<ReaderLeft>() => (Level::Error, log::describe(error)),
+            Err(Stop::Failed(error)) => (Level::Error, log::describe(error)),
             _ if counts.searches > 0 => (Level::Info, "miss".into()),
             _ if counts.waits > 0 => (Level::Info, "wait".into()),
-            Ok(()) => (Level::Info, "hit".into()),
-            Err(_) => (Level::Info, "left".into()),
+            Ok(_) => (Level::Info, "hit".into()),
+            Err(Stop::ReaderLeft) => (Level::Info, "left".into()),
         };
         let (peer, seconds, bytes) = (Some(self.connection.peer), Some(took.as_secs_f32()), Some(counts.bytes_sent));
-        Record { peer, seconds, bytes, ..Record::new(level, message).about(name, Some(&self.request)) }.write();
-        result
+        Record { peer, seconds, bytes, ..Record::new(level, message).about(name, Some(self.request.subject())) }
+            .write();
+        outcome
     }
 }

@@ -15,7 +15,7 @@ pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 type BySource<Metric> = Family<[(&'static str, String); 1], Metric>;
 type Reading = fn(&Counts) -> u64;
 
-const COUNTERS: [(&str, &str, Reading); 7] = [
+const COUNTERS: [(&str, &str, Reading); 8] = [
     ("hits", "Requests answered from an entry", |counts| counts.hits),
     ("misses", "Requests that asked the engine", |counts| counts.misses),
     ("waits", "Requests answered by another's search", |counts| counts.waits),
@@ -23,6 +23,9 @@ const COUNTERS: [(&str, &str, Reading); 7] = [
     ("errors", "Requests that failed", |counts| counts.errors),
     ("sent_bytes", "Bytes of ids in whole answers", |counts| counts.bytes_sent),
     ("fetched_bytes", "Bytes of ids taken from the engine", |counts| counts.bytes_fetched),
+    ("misplaced_requests", "Requests for another shard's ids, by a shard that met a misplaced row", |counts| {
+        counts.misplaced_lookups
+    }),
 ];
 
 pub(super) struct Metrics {

@@ -6,7 +6,6 @@ mod metrics;
 mod routes;
 mod stream;
 
-use std::convert::Infallible;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -14,7 +13,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hyper::StatusCode;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -26,9 +24,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tower_service::Service;
 
 use self::metrics::Metrics;
-use self::routes::Rejection;
 use crate::answer::Host;
 use crate::config::Config;
 use crate::log::{self, Level, Record};
@@ -72,6 +70,7 @@ struct Bridge {
     tls: Option<TlsAcceptor>,
     reader_timeout: Duration,
     metrics: Metrics,
+    routes: axum::Router,
 }
 
 /// One client. It makes one request, so the connection ends when that request's time does.
@@ -101,11 +100,12 @@ pub(super) fn run(args: Args, config_path: &Path) -> Result<()> {
     config.source_names().try_for_each(|name| config.source(name).map(drop))?;
     let bridge = Arc::new(Bridge {
         config_path: config.path.clone(),
-        host: Host::alone(&config, args.max_fills.into()).into(),
+        host: Host::of_bridge(&config, args.max_fills.into()).into(),
         token,
         tls,
         reader_timeout: config.limits.reader_timeout,
         metrics: Metrics::new(),
+        routes: routes::router(),
     });
     log::copy_to_stderr();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -189,12 +189,9 @@ impl Connection {
 
     /// A broken connection is its client's news, not ours.
     async fn serve(self: &Arc<Self>, socket: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
-        let service = hyper::service::service_fn(|request| async {
-            let response = match self.is_admitted {
-                true => self.route(request).await,
-                false => Err(Rejection::new(StatusCode::TOO_MANY_REQUESTS, "the bridge is at its `--max-connections`")),
-            };
-            Ok::<_, Infallible>(response.unwrap_or_else(|rejection| self.reject(rejection)))
+        let service = hyper::service::service_fn(|mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(self.clone());
+            self.bridge.routes.clone().call(request)
         });
         let mut http = hyper::server::conn::http1::Builder::new();
         http.keep_alive(false).timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service).await.ok()

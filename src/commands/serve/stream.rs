@@ -3,22 +3,26 @@
 //! The reply begins only once the answer is whole. So a failure has a status, and a transfer that is cut falls short
 //! of its `Content-Length`, through any proxy.
 
+use std::convert::Infallible;
 use std::io::Write;
 use std::sync::Arc;
 
-use anyhow::Result;
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::{Path, RawQuery};
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use hyper::StatusCode;
-use hyper::header::CONTENT_LENGTH;
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::{Method, StatusCode};
 use serde::Deserialize;
 
 use super::Connection;
 use super::job::Job;
-use super::routes::{Rejection, Response, blocking, streamed};
-use crate::answer::Output;
+use super::routes::{Rejection, blocking};
+use crate::answer::{Outcome, Output};
 use crate::config::{Config, Source};
 use crate::id::{IdType, Value};
-use crate::request::{Question, Request};
+use crate::request::{Question, RequestKind};
 use crate::rows::{Rows, Shape};
 use crate::window::Window;
 
@@ -52,54 +56,52 @@ enum Format {
     ClickHouseRowBinary,
 }
 
-impl Connection {
-    pub(super) async fn stream(
-        self: &Arc<Self>,
-        index: &str,
-        query: &str,
-        is_head: bool,
-    ) -> Result<Response, Rejection> {
-        let pairs = serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(query.as_bytes()));
-        let parameters: Parameters = serde_path_to_error::deserialize(pairs).map_err(Rejection::bad)?;
-        if parameters.partition_by_field.is_some() {
-            return Err(Rejection::bad("`partition_by_field` is not supported; `shard=N` gives one shard's ids"));
-        }
-        let index = percent_encoding::percent_decode_str(index).decode_utf8_lossy();
-        let source = find(&self.config()?, &index, &parameters.fast_field)?;
-        let window = Window { since: parameters.start_timestamp, until: parameters.end_timestamp.map_or(0, u32::from) };
-        let fields = parameters.search_field.split(',').map(str::trim).filter(|field| !field.is_empty());
-        let question =
-            Question { query: parameters.query, fields: fields.map(Into::into).collect(), window, top: None };
-        let request = Request::new(&source, question, parameters.shard, None);
-        request.check(&source).map_err(Rejection::bad)?;
-        let (format, shape, timeout) = (parameters.output_format, source.shape(false), source.timeout);
-        let content_type = if matches!(format, Format::Csv) { "text/csv" } else { "application/octet-stream" };
-        if is_head {
-            return Ok(streamed(content_type, futures_util::stream::empty()));
-        }
-
-        let job = Job::new(self, source, request, timeout);
-        let (Pieces { pieces, .. }, len) = blocking(move || {
-            let mut out = Pieces { shape, pieces: Vec::new() };
-            job.run(|call| call.respond(&mut out)).map_err(Rejection::of_search)?;
-            // Rendering twice costs less than holding all of it.
-            let len: usize = out.pieces.iter().map(|rows| format.render(shape.id_type, rows).len()).sum();
-            Ok::<_, Rejection>((out, len))
-        })
-        .await??;
-        let pieces = pieces.into_iter().map(move |rows| format.render(shape.id_type, &rows));
-        let mut response = streamed(content_type, futures_util::stream::iter(pieces));
-        response.headers_mut().insert(CONTENT_LENGTH, len.into());
-        Ok(response)
+pub(super) async fn stream(
+    Extension(connection): Extension<Arc<Connection>>,
+    Path(index): Path<String>,
+    RawQuery(query): RawQuery,
+    method: Method,
+) -> Result<Response, Rejection> {
+    let query = query.unwrap_or_default();
+    let pairs = serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(query.as_bytes()));
+    let parameters: Parameters = serde_path_to_error::deserialize(pairs).map_err(Rejection::bad)?;
+    if parameters.partition_by_field.is_some() {
+        return Err(Rejection::bad("`partition_by_field` is not supported; `shard=N` gives one shard's ids"));
     }
+    let source = find(&connection.config()?, &index, &parameters.fast_field)?;
+    let window = Window { since: parameters.start_timestamp, until: parameters.end_timestamp.map_or(0, u32::from) };
+    let fields = parameters.search_field.split(',').map(str::trim).filter(|field| !field.is_empty());
+    let question =
+        Question { query: parameters.query, fields: fields.map(Into::into).collect(), window, kind: RequestKind::Ids };
+    let request = source.request(question, parameters.shard, None);
+    source.checked(request.clone()).map_err(Rejection::bad)?;
+    let (format, shape, timeout) = (parameters.output_format, source.id_shape(), source.timeout);
+    let content_type = if matches!(format, Format::Csv) { "text/csv" } else { "application/octet-stream" };
+    let body = |pieces: Vec<Rows>| {
+        let pieces = pieces.into_iter().map(move |rows| Ok::<_, Infallible>(format.render(shape.id_type, &rows)));
+        ([(CONTENT_TYPE, content_type)], Body::from_stream(futures_util::stream::iter(pieces)))
+    };
+    if method == Method::HEAD {
+        return Ok(body(Vec::new()).into_response());
+    }
+
+    let job = Job::new(&connection, source, request, timeout);
+    let (Pieces { pieces, .. }, len) = blocking(move || {
+        let mut out = Pieces { shape, pieces: Vec::new() };
+        job.run(|call| call.respond(&mut out)).map_err(Rejection::of_search)?;
+        // Rendering twice costs less than holding all of it.
+        let len: usize = out.pieces.iter().map(|rows| format.render(shape.id_type, rows).len()).sum();
+        Ok::<_, Rejection>((out, len))
+    })
+    .await??;
+    Ok(([(CONTENT_LENGTH, len)], body(pieces)).into_response())
 }
 
 /// The source of that name or, failing that, the only one on that index. Its id must be `id_field`.
 fn find(config: &Config, index: &str, id_field: &str) -> Result<Source, Rejection> {
-    let sources = config.source_names().filter_map(|name| config.source(name).ok());
-    let mut sources: Vec<Source> = sources
-        .filter(|source| source.name == index || source.engine.endpoint().is_some_and(|at| at.index == index))
-        .collect();
+    // A source that fails to load must not be passed over, or another on the same index would answer in its place.
+    let sources = config.sources_of_index(index).map(|name| config.source(name));
+    let mut sources: Vec<Source> = sources.collect::<anyhow::Result<_>>().map_err(Rejection::bad)?;
     let Some(offered) = sources.first().map(|source| source.engine.id.name.clone()) else {
         return Err(Rejection::new(
             StatusCode::NOT_FOUND,
@@ -127,7 +129,7 @@ impl Output for Pieces {
         false
     }
 
-    fn rows(&mut self, rows: &Rows) -> Result<()> {
+    fn rows(&mut self, rows: &Rows) -> Outcome {
         self.pieces.extend(rows.chunks(self.shape, 1 << 16));
         Ok(())
     }

@@ -2,6 +2,8 @@
 //!
 //! Whoever writes the SQL picks the arguments, so none of them names a path or an address.
 
+mod pooled;
+
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
@@ -11,13 +13,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 
-use crate::answer::{Call, Host, Output, ReaderLeft};
+use crate::answer::{Call, Host, Outcome, Output, Stop};
 use crate::clickhouse::input::{self, MAX_INPUT, Row};
-use crate::clickhouse::{Pipe, function, native, row_binary, signals};
-use crate::config::Config;
+use crate::clickhouse::{Pipe, function, native, row_binary, signals, xml};
+use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
-use crate::request::{MAX_QUERY, Question, Request};
+use crate::request::{MAX_QUERY, Question, Request, RequestKind};
 
 /// Gives ClickHouse the ids that match a search.
 ///
@@ -45,6 +47,28 @@ pub(super) struct Args {
     /// With --function: refuse a request whose fifth field is not the fingerprint of the source's placement
     #[arg(long, requires = "function", conflicts_with = "ranked")]
     guarded: bool,
+    /// Answer blocks in Native, as one of the functions that `search_NAME` and `score_NAME` call
+    #[arg(long, value_enum, conflicts_with_all = ["function", "top", "format"])]
+    step: Option<pooled::Step>,
+    /// Refuse to answer unless this is the hash of the function's result type
+    #[arg(long, value_name = "HASH")]
+    returns: Option<u32>,
+}
+
+impl Args {
+    fn is_table_function(&self) -> bool {
+        !self.function && self.step.is_none()
+    }
+
+    fn check_returns(&self, source: &Source, type_name: &str) -> Result<()> {
+        ensure!(
+            self.returns.is_none_or(|declared| declared == xml::type_hash(type_name)),
+            "the functions were made for another `id_type` than this host's source `{}` has: `clickwit install` makes \
+             them anew",
+            source.name
+        );
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -57,11 +81,10 @@ enum Format {
 
 pub fn main() -> ExitCode {
     let mut udf = Udf { args: Args::default(), pipe: Pipe::open(), request: None };
-    let result = catch_unwind(AssertUnwindSafe(|| udf.run())).unwrap_or_else(|_| Err(anyhow!("a panic")));
-    match result {
+    match catch_unwind(AssertUnwindSafe(|| udf.run())).unwrap_or_else(|_| Err(anyhow!("a panic").into())) {
         // Older servers close the pipe under a LIMIT, and then want an exit code of 0.
-        Err(error) if !error.is::<ReaderLeft>() => udf.fail(&error),
-        _ => ExitCode::SUCCESS,
+        Ok(()) | Err(Stop::ReaderLeft) => ExitCode::SUCCESS,
+        Err(stop) => udf.fail(&stop.into_error()),
     }
 }
 
@@ -73,18 +96,20 @@ struct Udf {
 }
 
 impl Udf {
-    fn run(&mut self) -> Result<()> {
+    fn run(&mut self) -> Outcome {
         self.args = match Args::try_parse() {
             // ClickHouse would take the help for ids, so it goes to stderr as any other refusal does.
             Err(help) if !help.use_stderr() => {
                 write!(std::io::stderr(), "{help}")?;
-                return Err(anyhow!("no request was answered"));
+                return Err(anyhow!("no request was answered").into());
             }
             args => args.map_err(|error| anyhow!("{}", error.render().to_string().trim_start_matches("error: ")))?,
         };
-        signals::announce_death(self.args.format == Format::RowBinary && !self.args.function);
+        signals::announce_death(self.args.format == Format::RowBinary && self.args.is_table_function());
+        if let Some(step) = self.args.step {
+            return self.answer_blocks(step);
+        }
         if self.args.function {
-            ensure!(self.args.format == Format::RowBinary, "`--function` speaks only RowBinary");
             return self.answer_chunks();
         }
         let parse = match self.args.format {
@@ -92,11 +117,16 @@ impl Udf {
             Format::Native => native::begin(&mut self.pipe, self.args.top.is_some()).map(|()| input::native)?,
         };
         let input = self.pipe.read_input(MAX_INPUT)?;
-        ensure!(input.len() < MAX_INPUT, "the request is too long: the limit of a query is {} KiB", MAX_QUERY >> 10);
+        if input.len() >= MAX_INPUT {
+            return Err(anyhow!("the request is too long: the limit of a query is {} KiB", MAX_QUERY >> 10).into());
+        }
         self.answer(parse(&input)?, self.args.top, None)
     }
 
-    fn answer_chunks(&mut self) -> Result<()> {
+    fn answer_chunks(&mut self) -> Outcome {
+        if self.args.format != Format::RowBinary {
+            return Err(anyhow!("`--function` speaks only RowBinary").into());
+        }
         let mut stdin = std::io::stdin().lock();
         while let Some(rows) = input::chunk_header(&mut stdin)? {
             for _ in 0..rows {
@@ -111,21 +141,32 @@ impl Udf {
     }
 
     /// The configuration is read for each request, so that a pooled process follows its changes.
-    fn answer(&mut self, Row { query, shard, window }: Row, top: Option<u32>, fingerprint: Option<u32>) -> Result<()> {
+    fn settings(&self) -> Result<(Config, Arc<Source>)> {
         let config = super::enter(&Config::default_path())?;
-        let source = Arc::new(config.source(&self.args.source)?);
-        let question = Question { query, fields: Vec::new(), window, top };
-        let request = self.request.insert(Request::new(&source, question, shard, self.args.max_age));
-        ensure!(
-            fingerprint.is_none_or(|theirs| theirs == source.identity().fingerprint),
-            "the SQL functions were made for another key, weights or id type than this host's source `{}` has: \
-             `clickwit doctor` shows which is right, and `clickwit install` makes them anew",
-            source.name
-        );
+        let source = config.source(&self.args.source)?.into();
+        Ok((config, source))
+    }
+
+    fn begin(&mut self, config: &Config, source: Arc<Source>, request: Request) -> Result<Arc<Call>> {
         let deadline = Deadline::after(source.timeout);
-        let call = Call::new(Host::new(&config), source, request.clone(), deadline);
+        self.pipe.limit(deadline, config.limits.reader_timeout);
+        Call::new(Host::new(config), source, self.request.insert(request).clone(), deadline)
+    }
+
+    fn answer(&mut self, Row { query, shard, window }: Row, top: Option<u32>, fingerprint: Option<u32>) -> Outcome {
+        let (config, source) = self.settings()?;
+        self.args.check_returns(&source, &xml::array_type(&source, top.is_some()))?;
+        if fingerprint.is_some_and(|theirs| theirs != source.identity().fingerprint) {
+            return Err(Stop::Failed(anyhow!(
+                "the SQL functions were made for another key, weights or id type than this host's source `{}` has: \
+                 `clickwit doctor` shows which is right, and `clickwit install` makes them anew",
+                source.name
+            )));
+        }
+        let question = Question { query, fields: Vec::new(), window, kind: RequestKind::from_top(top) };
+        let request = source.request(question, shard, self.args.max_age);
+        let call = self.begin(&config, source, request)?;
         let pipe = &mut self.pipe;
-        pipe.limit(deadline, config.limits.reader_timeout);
         match self.args.format {
             _ if self.args.function => call.respond(&mut function::Writer(pipe)),
             Format::RowBinary => call.respond(&mut row_binary::Writer::new(pipe, call.shape())),
@@ -138,6 +179,7 @@ impl Udf {
                 call.respond(&mut writer)
             }
         }
+        .map(drop)
     }
 
     /// The one place where an error becomes what ClickHouse and the DBA see.
@@ -146,12 +188,14 @@ impl Udf {
         if !log::is_open() && super::enter(&Config::default_path()).is_err() {
             log::open(&Config::log_file_of_faulty(&Config::default_path()));
         }
-        Record::new(Level::Error, message.clone()).about(&self.args.source, self.request.as_ref()).write();
+        Record::new(Level::Error, message.clone())
+            .about(&self.args.source, self.request.as_ref().map(Request::subject))
+            .write();
         let message = format!("clickwit: {message}");
         // If either fails, nobody is left to tell.
         let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
         let _ = match self.args.format {
-            _ if self.args.function => Ok(()),
+            _ if !self.args.is_table_function() => Ok(()),
             Format::RowBinary => row_binary::fail(&mut self.pipe),
             Format::Native => native::fail(&mut self.pipe, &message),
         };

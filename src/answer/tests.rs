@@ -1,0 +1,248 @@
+//! Races between calls, on a real cache folder and an engine that the test steers.
+
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::{JoinHandle, sleep};
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::config::Config;
+use crate::engine::{Batch, Description, Engine, Ranking, Search, Settings, Sink};
+use crate::id::Value;
+use crate::request::{Delivery, Question};
+use crate::rows::Rows;
+use crate::window::Window;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A search that has begun. It ends when the test replies to it.
+struct Pending {
+    window: Window,
+    reply: Sender<Result<(), &'static str>>,
+}
+
+/// Each second of a window has one match, whose id is that second.
+struct Steered<'a> {
+    settings: &'a Settings,
+    deadline: Deadline,
+    searches: Sender<Pending>,
+    complete_until: Option<SystemTime>,
+}
+
+impl Engine for Steered<'_> {
+    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
+        let (reply, replies) = channel();
+        self.searches.send(Pending { window: search.window, reply })?;
+        while !replies
+            .recv_timeout(Duration::from_millis(5))
+            .map_or(Ok(false), |end| end.map(|()| true))
+            .map_err(anyhow::Error::msg)?
+        {
+            self.deadline.remaining()?;
+        }
+        let mut batch = Batch::new(self.settings);
+        for second in search.window.since..search.window.until {
+            batch.push(Value::Int(second.into()), None, search.step.map(|_| second.into()))?;
+        }
+        batch.flush(sink)
+    }
+
+    fn rank(&self, _: &Search, _: &mut Ranking) -> Result<()> {
+        anyhow::bail!("these tests do not rank")
+    }
+
+    fn complete_until(&self) -> Result<Option<SystemTime>> {
+        Ok(self.complete_until)
+    }
+
+    fn describe(&self) -> Result<Description> {
+        anyhow::bail!("these tests need no description")
+    }
+}
+
+struct Discard;
+
+impl Output for Discard {
+    fn streams(&self) -> bool {
+        false
+    }
+
+    fn rows(&mut self, _: &Rows) -> Outcome {
+        Ok(())
+    }
+}
+
+struct Scene {
+    folder: TempDir,
+    host: Arc<Host>,
+    source: Source,
+    searches: Receiver<Pending>,
+}
+
+struct Caller {
+    call: Arc<Call>,
+    thread: JoinHandle<Outcome<Answer>>,
+}
+
+impl Scene {
+    /// A source on two shards, with slices of 100 seconds.
+    fn new(keys: &str, max_fills: usize, complete_until: Option<SystemTime>) -> Self {
+        let folder = TempDir::new().unwrap();
+        let text = format!(
+            "[cache]\ndir = 'cache'\n[source.s]\nengine = 'quickwit'\nurl = 'http://engine'\nindex = 'i'\nid_type = 'UInt32'\n\
+             sharding_key = 'id'\nshard_weights = [1, 1]\ntime_slice = '100s'\n{keys}"
+        );
+        let config = Config::parse(&text, &folder.path().join("c.toml")).unwrap();
+        let (mut host, (sender, searches)) = (Host::of_bridge(&config, max_fills), channel());
+        host.connect = Box::new(move |settings, deadline| {
+            Ok(Box::new(Steered { settings, deadline, searches: sender.clone(), complete_until }))
+        });
+        Self { host: host.into(), source: config.source("s").unwrap(), searches, folder }
+    }
+
+    fn ask(&self, since: u32, until: u32, shard: u32) -> Caller {
+        self.ask_with(since, until, PATIENCE, |request| request.shard = shard)
+    }
+
+    fn ask_with(&self, since: u32, until: u32, timeout: Duration, change: impl Fn(&mut Request)) -> Caller {
+        let mut request =
+            self.source.request(Question { window: Window { since, until }, ..Question::default() }, 0, None);
+        change(&mut request);
+        let call = Call::new(self.host.clone(), self.source.clone().into(), request, Deadline::after(timeout)).unwrap();
+        Caller { call: call.clone(), thread: std::thread::spawn(move || call.respond(&mut Discard)) }
+    }
+
+    /// The next search, which must be for this window.
+    fn search(&self, since: u32, until: u32) -> Pending {
+        let pending = self.searches.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(pending.window, Window { since, until });
+        pending
+    }
+}
+
+impl Pending {
+    fn succeed(self) {
+        self.reply.send(Ok(())).unwrap();
+    }
+}
+
+impl Caller {
+    /// Returns once it waits for another caller's fill.
+    fn waiting(self) -> Self {
+        while self.call.counts().waits == 0 {
+            assert!(!self.thread.is_finished());
+            sleep(Duration::from_millis(1));
+        }
+        self
+    }
+
+    fn count(self) -> u64 {
+        self.thread.join().unwrap().unwrap().count()
+    }
+
+    fn failure(self) -> String {
+        format!("{:#}", self.thread.join().unwrap().err().unwrap().into_error())
+    }
+}
+
+#[test]
+fn two_shards_share_one_search_and_its_failure() {
+    let scene = Scene::new("", 9, None);
+    let (first, search) = (scene.ask(100, 110, 1), scene.search(100, 110));
+    let second = scene.ask(100, 110, 2).waiting();
+    search.reply.send(Err("no such field")).unwrap();
+    assert!(first.failure().contains("no such field") && second.failure().contains("no such field"));
+
+    let (first, search) = (scene.ask(100, 111, 1), scene.search(100, 111));
+    let second = scene.ask(100, 111, 2).waiting();
+    search.succeed();
+    assert_eq!((first.count(), second.count(), scene.searches.try_iter().count()), (6, 5, 0));
+}
+
+#[test]
+fn a_long_window_above_max_ids_does_not_fail_a_short_one_in_it() {
+    let scene = Scene::new("max_ids = 150", 9, None);
+    let (long, search) = (scene.ask(100, 400, 0), scene.search(100, 400));
+    let short = scene.ask(200, 300, 0).waiting();
+    search.succeed();
+    assert!(long.failure().contains("more than 150 ids"));
+    scene.search(200, 300).succeed();
+    assert_eq!(short.count(), 100);
+}
+
+#[test]
+fn a_callers_timeout_does_not_fail_those_who_wait_for_it() {
+    let scene = Scene::new("", 9, None);
+    let (hasty, _unanswered) = (scene.ask_with(100, 200, Duration::from_secs(1), |_| ()), scene.search(100, 200));
+    let patient = scene.ask(100, 200, 0).waiting();
+    assert!(hasty.failure().contains("no whole answer within 1s"));
+    scene.search(100, 200).succeed();
+    assert_eq!(patient.count(), 100);
+}
+
+#[test]
+fn a_waiter_does_not_take_a_union_with_a_part_older_than_its_max_age() {
+    let scene = Scene::new("", 9, None);
+    let earlier = scene.ask(100, 200, 0);
+    scene.search(100, 200).succeed();
+    assert_eq!(earlier.count(), 100);
+    let (lenient, search) = (scene.ask(100, 300, 0), scene.search(200, 300));
+    let strict =
+        scene.ask_with(100, 300, PATIENCE, |request| request.freshness.max_age = Some(Duration::ZERO)).waiting();
+    search.succeed();
+    scene.search(100, 200).succeed();
+    assert_eq!((lenient.count(), strict.count()), (200, 200));
+}
+
+#[test]
+fn a_join_of_cached_slices_counts_as_a_fill() {
+    let scene = Scene::new("", 1, None);
+    let first = scene.ask(100, 300, 1);
+    scene.search(100, 300).succeed();
+    assert_eq!(first.count(), 100);
+    let (other, search) = (scene.ask(500, 510, 0), scene.search(500, 510));
+    assert!(matches!(scene.ask(100, 300, 2).thread.join().unwrap(), Err(Stop::Busy)));
+    search.succeed();
+    assert_eq!((other.count(), scene.ask(100, 300, 2).count()), (10, 100));
+}
+
+#[test]
+fn a_snapshot_outlives_the_answer_that_it_was_made_of() {
+    let scene = Scene::new("ttl = '0s'", 9, None);
+    let snapshot = |shard| {
+        scene.ask_with(100, 300, PATIENCE, |request| (request.delivery, request.shard) = (Delivery::Snapshot(7), shard))
+    };
+    let first = snapshot(1);
+    scene.search(100, 300).succeed();
+    assert_eq!((first.count(), snapshot(2).count(), scene.searches.try_iter().count()), (100, 100, 0));
+}
+
+#[test]
+fn an_answer_from_a_followed_index_expires_by_the_time_of_that_index() {
+    let lagging = |lag: Option<u64>| {
+        let mut scene = Scene::new("", 9, lag.map(|seconds| SystemTime::now() - Duration::from_secs(seconds)));
+        scene.source.max_lag = Some(Duration::from_secs(3600));
+        scene
+    };
+    assert!(lagging(None).ask(100, 110, 0).failure().contains("has not ended its first copy"));
+    assert!(lagging(Some(7200)).ask(100, 110, 0).failure().contains("the index is 2h"));
+
+    let scene = lagging(Some(3599));
+    let (caller, search) = (scene.ask(100, 110, 0), scene.search(100, 110));
+    sleep(Duration::from_millis(1500));
+    search.succeed();
+    assert!(caller.thread.join().unwrap().unwrap().stamp.checked.elapsed().unwrap() >= Duration::from_millis(500));
+}
+
+#[test]
+fn a_fill_file_that_is_not_locked_yet_is_not_swept() {
+    let scene = Scene::new("", 9, None);
+    let fills = scene.folder.path().join("cache/v1/fills");
+    std::fs::create_dir_all(&fills).unwrap();
+    let [new, abandoned] = ["a", "b"].map(|digit| fills.join(digit.repeat(32)));
+    std::fs::write(&new, "").unwrap();
+    std::fs::File::create(&abandoned).unwrap().set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+    scene.host.cache.tidy();
+    assert_eq!((new.exists(), abandoned.exists()), (true, false));
+}

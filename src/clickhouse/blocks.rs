@@ -1,0 +1,157 @@
+//! The Native blocks that a pooled function exchanges with ClickHouse: arguments in, and a column of results out.
+
+use std::io::{BufRead, Read};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::input::{MAX_INPUT, varint};
+use super::native::{HEARTBEAT, column};
+use super::pipe::Pipe;
+use crate::answer::{Outcome, Output};
+use crate::id::{IdType, write_varint};
+use crate::rows::Rows;
+
+/// A block of arguments. Its memory is used again for the next one.
+#[derive(Default)]
+pub(crate) struct Arguments {
+    pub(crate) rows: usize,
+    /// Each column's type, and its values in RowBinary.
+    columns: Vec<(String, Vec<u8>)>,
+}
+
+impl Arguments {
+    /// Reads the next block. `false` at the end of the input.
+    pub(crate) fn read(&mut self, input: &mut impl BufRead) -> Result<bool> {
+        if input.fill_buf()?.is_empty() {
+            return Ok(false);
+        }
+        let (columns, rows) = (varint(input)?, varint(input)?);
+        ensure!(columns <= 16, "the request is no block of arguments in Native");
+        self.rows = rows as usize;
+        self.columns.resize_with(columns as usize, Default::default);
+        for (type_name, values) in &mut self.columns {
+            let [_name, found] = [text(input)?, text(input)?];
+            *type_name = String::from_utf8(found)?;
+            values.clear();
+            match width(type_name)? {
+                Some(width) => copy(input, rows.saturating_mul(width as u64), values)?,
+                None => (0..rows).try_for_each(|_| {
+                    let len = varint(input)?;
+                    write_varint(len, values);
+                    copy(input, len, values)
+                })?,
+            }
+        }
+        Ok(true)
+    }
+
+    /// The values of the column `index`, which must be of the type `expected`.
+    pub(crate) fn column(&self, index: usize, expected: &str) -> Result<&[u8]> {
+        match self.columns.get(index) {
+            Some((found, values)) if found == expected || expected == "DateTime" && found.starts_with("DateTime(") => {
+                Ok(values)
+            }
+            _ => bail!("argument {} is no {expected}: `clickwit install` makes the functions anew", index + 1),
+        }
+    }
+
+    pub(crate) fn column_count(&self) -> usize {
+        self.columns.len()
+    }
+}
+
+/// The bytes of one value of a type, unless they vary.
+fn width(type_name: &str) -> Result<Option<usize>> {
+    Ok(match type_name.split('(').next() {
+        Some("UInt8" | "Int8") => Some(1),
+        Some("Float32" | "DateTime") => Some(4),
+        _ => type_name.parse::<IdType>().ok().with_context(|| format!("an argument is a {type_name:.60}"))?.width(),
+    })
+}
+
+fn text(input: &mut impl BufRead) -> Result<Vec<u8>> {
+    let (len, mut bytes) = (varint(input)?, Vec::new());
+    ensure!(len <= MAX_INPUT as u64, "the request is no block of arguments in Native");
+    copy(input, len, &mut bytes).map(|()| bytes)
+}
+
+fn copy(input: &mut impl BufRead, len: u64, out: &mut Vec<u8>) -> Result<()> {
+    // Most Strings are short, and lie whole in the buffer.
+    if len > 0
+        && let Some(bytes) = input.fill_buf()?.get(..len as usize)
+    {
+        out.extend_from_slice(bytes);
+        input.consume(len as usize);
+        return Ok(());
+    }
+    // A damaged length must not be believed, so only the usual size of a column is reserved ahead.
+    out.reserve(len.min(4 << 20) as usize);
+    ensure!(input.take(len).read_to_end(out)? as u64 == len, "the request is cut off");
+    Ok(())
+}
+
+/// The reply to one block of arguments. Until it is ready, blocks of no rows tell ClickHouse that we are alive, and
+/// give it the chance to notice that the query was cancelled.
+pub(crate) struct Reply<'a> {
+    pipe: &'a mut Pipe,
+    type_name: &'a str,
+    last_block: Instant,
+}
+
+impl<'a> Reply<'a> {
+    pub(crate) fn new(pipe: &'a mut Pipe, type_name: &'a str) -> Self {
+        Self { pipe, type_name, last_block: Instant::now() }
+    }
+
+    /// Writes a block of `rows` results.
+    pub(crate) fn send(&mut self, rows: usize, values: &[u8]) -> Outcome {
+        self.last_block = Instant::now();
+        let mut block = vec![1];
+        write_varint(rows as u64, &mut block);
+        block.extend(column("result", self.type_name));
+        block.extend_from_slice(values);
+        self.pipe.write(&block)
+    }
+}
+
+impl Output for Reply<'_> {
+    fn streams(&self) -> bool {
+        false
+    }
+
+    fn ends_with_reader(&self) -> bool {
+        true
+    }
+
+    fn idle(&mut self) -> Outcome {
+        self.pipe.check_reader(Duration::ZERO)?;
+        if self.last_block.elapsed() < HEARTBEAT { Ok(()) } else { self.send(0, &[]) }
+    }
+
+    /// The results are worked out from the whole answer, and are not its rows.
+    fn rows(&mut self, _: &Rows) -> Outcome {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BLOCK: &[u8] = b"\x02\x02\x01a\x06UInt32\x01\0\0\0\x02\0\0\0\x01b\x06String\0\x02hi";
+
+    #[test]
+    fn a_block_is_read_whole_or_not_at_all() {
+        let mut block = Arguments::default();
+        assert!(block.read(&mut &BLOCK[..]).unwrap());
+        assert_eq!((block.rows, block.column(1, "String").unwrap()), (2, &b"\0\x02hi"[..]));
+        assert!(block.column(0, "UInt64").unwrap_err().to_string().contains("argument 1 is no UInt64"));
+        assert!((1..BLOCK.len()).all(|len| block.read(&mut &BLOCK[..len]).is_err()));
+        for input in crate::fuzz::mutations(&[BLOCK]) {
+            if block.read(&mut &input[..]).is_ok_and(|is_block| is_block) {
+                assert!(block.column(0, "UInt32").ok().is_none_or(|values| values.len() == 4 * block.rows));
+            }
+        }
+    }
+}

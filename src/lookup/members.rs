@@ -1,0 +1,212 @@
+//! Finding ids in one sorted section, which stays in its mapped file, with a bounded amount of private memory.
+//!
+//! A filter of bits turns most other ids away. Signposts then lead to a short stretch of the section, which is searched.
+
+use std::cmp::Ordering;
+
+use byteorder::{ByteOrder, LE};
+
+use crate::id::set;
+use crate::rows::{Rows, Shape};
+
+/// With so many bits for each id, the filter lets about one other id in a hundred through.
+const FILTER_BITS_PER_ID: usize = 16;
+/// Where memory allows, a signpost stands for so many rows.
+const ROWS_PER_SIGNPOST: usize = 4;
+/// Ids go through the filter in runs of this length, so that the processor can wait for many loads at once.
+const RUN: usize = 1024;
+
+pub(super) struct Members {
+    shape: Shape,
+    rows: Rows,
+    /// Its length is a power of two. Each id sets two bits of one word.
+    filter: Vec<u64>,
+    signposts: Signposts,
+}
+
+enum Signposts {
+    /// For ids that are numbers: the first row of each equal part of their range, and then the number of rows.
+    ByValue { least: u64, shift: u32, starts: Vec<usize> },
+    /// For other ids: the offsets of evenly spaced rows.
+    ByPosition(Vec<usize>),
+}
+
+impl Members {
+    /// `rows` must be in the order of their ids. It allocates at most about `memory` bytes.
+    pub(super) fn new(shape: Shape, rows: Rows, memory: usize) -> Self {
+        let (count, most_words) = (rows.count as usize, (memory / 2 / size_of::<u64>()).max(1));
+        let words = (count * FILTER_BITS_PER_ID / 64).next_power_of_two().min(1 << most_words.ilog2());
+        let posts = count.div_ceil(ROWS_PER_SIGNPOST).clamp(2, most_words.max(2));
+        let mut filter = vec![0; words];
+        let mut add = |id: &[u8]| {
+            let (word, bits) = filter_bits(id, words);
+            filter[word] |= bits;
+        };
+        let signposts = match (shape.id_type.width(), shape.width()) {
+            (Some(len @ (4 | 8 | 16)), Some(width)) if count > 0 => {
+                let ids = || rows.bytes.chunks_exact(width).map(|row| &row[..len]);
+                let least = leading_bits(&rows.bytes[..len]);
+                let span = leading_bits(&rows.bytes[(count - 1) * width..][..len]) - least;
+                let shift = (u64::BITS - span.leading_zeros()).saturating_sub(posts.ilog2());
+                let mut starts = vec![0; (span >> shift) as usize + 2];
+                for id in ids() {
+                    add(id);
+                    starts[((leading_bits(id) - least) >> shift) as usize + 1] += 1;
+                }
+                (1..starts.len()).for_each(|part| starts[part] += starts[part - 1]);
+                Signposts::ByValue { least, shift, starts }
+            }
+            _ => {
+                let (spacing, mut offset, mut offsets) = (count.div_ceil(posts), 0, Vec::with_capacity(posts));
+                for (index, row) in shape.split(&rows.bytes).enumerate() {
+                    add(shape.fields(row).0);
+                    offsets.extend((index % spacing == 0).then_some(offset));
+                    offset += row.len();
+                }
+                Signposts::ByPosition(offsets)
+            }
+        };
+        Self { shape, rows, filter, signposts }
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        let (Signposts::ByValue { starts: posts, .. } | Signposts::ByPosition(posts)) = &self.signposts;
+        size_of_val(&self.filter[..]) + size_of_val(&posts[..])
+    }
+
+    /// 0 if `id` is no member, and else its score, or 1 where rows have none.
+    pub(super) fn look_up(&self, id: &[u8]) -> f32 {
+        if self.may_hold(id) { self.search(id) } else { 0.0 }
+    }
+
+    /// Looks up each of `ids`.
+    pub(super) fn look_up_all(&self, ids: &[u8], results: &mut [f32]) {
+        match self.shape.id_type.width() {
+            Some(4) => self.look_up_fixed::<4>(ids, results),
+            Some(8) => self.look_up_fixed::<8>(ids, results),
+            Some(16) => self.look_up_fixed::<16>(ids, results),
+            _ => self.shape.id_type.split(ids).zip(results).for_each(|(id, result)| *result = self.look_up(id)),
+        }
+    }
+
+    fn look_up_fixed<const LEN: usize>(&self, ids: &[u8], results: &mut [f32]) {
+        results.fill(0.0);
+        let mut passed = [0; RUN];
+        for (ids, results) in ids.as_chunks::<LEN>().0.chunks(RUN).zip(results.chunks_mut(RUN)) {
+            // There is no branch here for the processor to guess wrongly.
+            let mut count = 0;
+            for (index, id) in ids.iter().enumerate() {
+                passed[count % RUN] = index;
+                count += usize::from(self.may_hold(id));
+            }
+            passed[..count].iter().for_each(|&index| results[index] = self.search(&ids[index]));
+        }
+    }
+
+    #[inline(always)]
+    fn may_hold(&self, id: &[u8]) -> bool {
+        let (word, bits) = filter_bits(id, self.filter.len());
+        self.filter[word] & bits == bits
+    }
+
+    #[inline(always)]
+    fn search(&self, id: &[u8]) -> f32 {
+        let row = match &self.signposts {
+            Signposts::ByValue { least, shift, starts } => self.search_numbers(id, *least, *shift, starts),
+            Signposts::ByPosition(offsets) => self.search_others(id, offsets),
+        };
+        // A negative result would mean that the section is missing. No engine scores below zero.
+        row.map_or(0.0, |row| self.shape.fields(row).1.map_or(1.0, |(_, score)| score.max(0.0)))
+    }
+
+    #[inline(always)]
+    fn search_numbers(&self, id: &[u8], least: u64, shift: u32, starts: &[usize]) -> Option<&[u8]> {
+        let part = (leading_bits(id).checked_sub(least)? >> shift) as usize;
+        let &[mut start, end] = starts.get(part..)?.first_chunk()?;
+        let width = id.len() + self.shape.len_after_id();
+        let row = |index: usize| &self.rows.bytes[index * width..][..width];
+        let number = |id: &[u8]| LE::read_uint128(id, id.len());
+        let mut len = Some(end - start).filter(|&len| len > 0)?;
+        while len > 1 {
+            let half = len / 2;
+            start += if number(&row(start + half)[..id.len()]) <= number(id) { half } else { 0 };
+            len -= half;
+        }
+        Some(row(start)).filter(|row| row[..id.len()] == *id)
+    }
+
+    fn search_others(&self, id: &[u8], offsets: &[usize]) -> Option<&[u8]> {
+        let from = |offset: usize| self.shape.split(&self.rows.bytes[offset..]);
+        let order = |row: &[u8]| set::compare(self.shape.id_type, self.shape.fields(row).0, id);
+        let after = offsets.partition_point(|&offset| from(offset).next().is_some_and(|row| order(row).is_le()));
+        let row = from(offsets[after.checked_sub(1)?]).find(|row| order(row) != Ordering::Less)?;
+        order(row).is_eq().then_some(row)
+    }
+}
+
+/// A number that never falls as ids of 4, 8 or 16 bytes rise.
+#[inline(always)]
+fn leading_bits(id: &[u8]) -> u64 {
+    if id.len() == 4 { LE::read_u32(id).into() } else { LE::read_u64(&id[id.len() - 8..]) }
+}
+
+/// The word of a filter of so many `words` that stands for `id`, and its bits there.
+#[inline(always)]
+fn filter_bits(id: &[u8], words: usize) -> (usize, u64) {
+    // The halves of a product with an odd constant, folded together, depend on every bit of the number.
+    let mix = |number: u64| {
+        let product = u128::from(number) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    };
+    let hash = match id.len() {
+        4 | 8 => mix(leading_bits(id)),
+        16 => mix(mix(LE::read_u64(id)) ^ leading_bits(id)),
+        _ => twox_hash::XxHash3_64::oneshot(id),
+    };
+    ((hash >> 20) as usize & (words - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::id::{IdType, Value};
+
+    proptest! {
+        #![proptest_config(crate::fuzz::proptest_config(200))]
+
+        #[test]
+        fn exactly_the_members_are_found_in_any_memory(
+            id_type in prop::sample::select(&[IdType::Int32, IdType::UInt64, IdType::Uuid, IdType::String][..]),
+            numbers in prop::collection::vec((any::<i128>(), any::<bool>()), 0..1500),
+            shift in 0..128_u32,
+            memory in 0..20_000_usize,
+            ranked: bool,
+        ) {
+            let encode = |number: i128| match id_type.width() {
+                Some(width) => (number >> shift).to_le_bytes()[..width].to_vec(),
+                None => {
+                    let mut id = Vec::new();
+                    id_type.encode(Value::Int(number >> shift), &mut id).map(|()| id).unwrap()
+                }
+            };
+            let members: BTreeSet<Vec<u8>> = numbers.iter().filter(|(_, is_in)| *is_in).map(|(n, _)| encode(*n)).collect();
+            let mut sorted: Vec<u8> = members.iter().flatten().copied().collect();
+            set::sort(id_type, &mut sorted);
+            let score = |id: &[u8]| if ranked { f32::from(id[id.len() - 1]) + 0.5 } else { 1.0 };
+            let row = |id: &[u8]| if ranked { [id, &[0; 4], &score(id).to_le_bytes()].concat() } else { id.to_vec() };
+            let shape = Shape { id_type, ranked };
+            let found = Members::new(shape, Rows::new(shape, id_type.split(&sorted).flat_map(row).collect()), memory);
+
+            let ids: Vec<Vec<u8>> = numbers.iter().map(|(number, _)| encode(*number)).collect();
+            let mut results = vec![-1.0; ids.len()];
+            found.look_up_all(&ids.concat(), &mut results);
+            let expected: Vec<f32> = ids.iter().map(|id| if members.contains(id) { score(id) } else { 0.0 }).collect();
+            prop_assert_eq!(results, expected);
+            prop_assert!(found.memory() <= memory + 64);
+        }
+    }
+}
