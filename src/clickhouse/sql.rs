@@ -138,7 +138,7 @@ fn matches_body(source: &Source) -> String {
 /// The calls stand in lambdas over arrays of one element. That names the first one's result, and lets them be used in
 /// PREWHERE, where ClickHouse otherwise does not find an executable function.
 fn lookup(source: &Source, role: &str) -> String {
-    let array = |value: &str, id_type: IdType| format!("[CAST(assumeNotNull({value}), '{id_type}')]");
+    let array = |value: &str, id_type: IdType| format!("[assumeNotNull(CAST({value}, 'Nullable({id_type})'))]");
     let arrays = [Some(array("id", source.id_type())), key_type(source).map(|key_type| array("key", key_type))];
     let arrays = arrays.into_iter().flatten().collect::<Vec<_>>().join(", ");
     // In a stored view these names must not hide the table's own columns.

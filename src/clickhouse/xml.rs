@@ -87,7 +87,7 @@ impl Function<'_> {
         for (name, type_name) in &self.arguments {
             tags.push(("argument", format!("<name>{name}</name><type>{type_name}</type>")));
         }
-        let command = format!("{PROGRAM} {} {} --returns {}", source.name, self.options, type_hash(&self.returns));
+        let command = format!("{PROGRAM} {} --returns {} {}", self.options, type_hash(&self.returns), source.name);
         tags.extend([("return_type", self.returns.clone()), ("command", command)]);
         match gives_array {
             true => tags.extend([("format", "RowBinary".into()), ("send_chunk_header", "true".into())]),
