@@ -99,7 +99,11 @@ class QuickwitIndex(Index):
         name = unique_name()
         super().__init__(id_type, **server.source(name))
         self.server, self.name = server, name
-        kinds = {"id": {"UIn": "u64", "Int": "i64"}.get(id_type[:3], "text"), "user": "u64", "tenant": "text"}
+        kinds = {
+            "id": "text" if "128" in id_type else {"UIn": "u64", "Int": "i64"}.get(id_type[:3], "text"),
+            "user": "u64",
+            "tenant": "text",
+        }
         fields = [field(key, f"array<{kind}>" if key in lists else kind) for key, kind in kinds.items()]
         server.create_index(index_config(name, [*fields, {"name": "title", "type": "text"}]))
 

@@ -203,3 +203,33 @@ def test_more_can_be_ranked_than_a_page_holds(host, large, engine, word, count):
     assert len(set(ids)) == len(ids)
     assert set(ids) <= {large_id(number) for number in range(SIZES[word])}
     assert list(scores) == sorted(scores, reverse=True)
+
+
+@pytest.mark.parametrize("crowd", [0, CROWD])
+def test_a_time_places_an_id_by_its_day_in_the_zone_of_the_column(host, load, crowd):
+    # The year 2026 began in Kathmandu 20,700 seconds before it did in UTC.
+    times = [-0.001, 0, 86_399.999, 86_400, *[-1] * crowd]
+    day = {"name": "ts", "type": "DateTime64(3, 'Asia/Kathmandu')"}
+    load({"id": n, "body": "fox", "ts": EPOCH - 20_700 + time} for n, time in enumerate(times))
+    host.source(sharding_key="toYYYYMMDD(ts)", sharding_field=day, shard_weights=[1] * 4)
+    # 20251231, 20260101 and 20260102 leave 3, 1 and 2.
+    assert [host.ids("fox", shard) for shard in (1, 2, 3, 4)] == [[], [1, 2], [3], [0, *range(4, 4 + crowd)]]
+
+
+@pytest.mark.parametrize("crowd", [0, CROWD])
+def test_an_id_and_a_sharding_field_may_have_several_columns(host, load, crowd):
+    rows = [("a", [1], [2], "fox"), ("b", [1], [3], "dog"), ("b", [2, 3], [4], "fox"), ("c", [4], [], "fox")]
+    rows += [("many", [10 + number], [2], "fox") for number in range(crowd)]
+    documents = [{"tenant": tenant, "id": ids, "user": user, "body": word} for tenant, ids, user, word in rows]
+    load([*documents, {"id": [5], "body": "fox"}, {"tenant": "d", "body": "fox"}])
+    host.source(id_field=["tenant", "id"], id_type=["String", "UInt64"])
+
+    def search(*options):
+        return {line.split("\t")[0] for line in host.cli("search", "events", "fox", *options).splitlines()}
+
+    ids = {"('a', 1)", "('b', 2)", "('b', 3)", "('c', 4)", *(f"('many', {10 + number})" for number in range(crowd))}
+    assert search() == search("--top", 2000) == ids
+    fields = [{"name": "tenant", "type": "String"}, {"name": "user", "type": "UInt64"}]
+    host.source(sharding_key="sipHash64(tenant, user)", sharding_field=fields, shard_weights=[1, 1])
+    first, second = search("--shard", 1), search("--shard", 2)
+    assert (first | second, first & second) == (ids, {"('c', 4)"})

@@ -153,6 +153,15 @@ def test_packed_integers_are_held_to_the_id_type(host, create, mapping, top):
             host.ids("fox")
 
 
+@pytest.mark.parametrize("count", [2, 1500])
+def test_an_address_can_be_the_id(host, create, count):
+    addresses = [f"10.0.{number // 256}.{number % 256}" for number in range(count)]
+    create("a", foxes(addresses), FIELDS | {"id": "ip"})
+    host.source(id_type="IPv4")
+    assert host.cli("search", "events", "fox").split() == addresses
+    assert host.cli("search", "events", "fox", "--top", 1).split()[0] == addresses[0]
+
+
 def test_a_pattern_may_span_mappings_and_an_empty_index(host, create):
     create("a", foxes(range(1500)))
     create("b", foxes(range(1500, 3000)), FIELDS | {"id": "long"})

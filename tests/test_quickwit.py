@@ -192,6 +192,11 @@ def test_scrolled_ids_fall_into_their_slices(host, quickwit, stored):
     assert host.ids("fox", 0, T + 2, T + 4) == list("cd")
 
 
+def test_an_address_can_be_the_id(host, quickwit):
+    load(host, quickwit, foxes(["10.0.0.2", "10.0.0.1"]), [field("id", "ip")], id_type="IPv4")
+    assert host.cli("search", "events", "fox").split() == ["10.0.0.1", "10.0.0.2"]
+
+
 def test_a_window_needs_a_time_field(host, quickwit):
     load(host, quickwit, foxes([1]), timestamp_field=None)
     with pytest.raises(Failure, match="has no timestamp field"):

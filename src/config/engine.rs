@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::file::SourceTable;
-use super::{Config, address, beside, secret};
+use super::{Config, address, beside, columns, secret};
 use crate::engine::{
-    Backend, ElasticsearchSettings, Endpoint, EngineName, Field, RedisearchSettings, Settings, TantivySettings,
+    Backend, ElasticsearchSettings, Endpoint, EngineName, RedisearchSettings, Settings, TantivySettings,
 };
 use crate::http::{Access, Header, Login};
 use crate::secret::Secret;
@@ -50,11 +50,8 @@ pub(super) fn settings(table: &SourceTable, config: &Config) -> Result<Settings>
                 Backend::Tantivy(TantivySettings { path: table.path.as_ref().map(|path| beside(&config.path, path)) })
             }
         },
-        id: Field {
-            name: table.id_field.clone().unwrap_or_else(|| "id".to_owned()),
-            id_type: table.id_type.context("`id_type` is missing: UInt64, UInt32, Int64, Int32, UUID or String")?,
-        },
-        sharding_field: table.sharding_field.clone(),
+        id: columns::id(table)?,
+        sharding_field: columns::sharding_field(table)?,
         time_field: table.time_field.clone(),
         filter: table.filter.clone().filter(|filter| !filter.trim().is_empty()),
         syntax: table.syntax,

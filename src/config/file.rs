@@ -9,6 +9,7 @@ use humantime_serde::Serde;
 use serde::Deserialize;
 
 use super::Follow;
+use super::columns::Columns;
 use crate::engine::{EngineName, Field};
 use crate::http::Header;
 use crate::id::IdType;
@@ -90,11 +91,11 @@ pub(super) struct SourceTable {
     pub(super) url: Option<String>,
     pub(super) index: Option<String>,
     pub(super) path: Option<PathBuf>,
-    pub(super) id_field: Option<String>,
-    pub(super) id_type: Option<IdType>,
-    pub(super) id_column: Option<String>,
+    pub(super) id_field: Option<Columns<String>>,
+    pub(super) id_type: Option<Columns<IdType>>,
+    pub(super) id_column: Option<Columns<String>>,
     pub(super) sharding_key: Option<String>,
-    pub(super) sharding_field: Option<Field>,
+    pub(super) sharding_field: Option<Columns<Field>>,
     pub(super) shard_weights: Option<Vec<u32>>,
     pub(super) table: Option<String>,
     pub(super) filter: Option<String>,

@@ -55,7 +55,8 @@ impl Source {
             max_ids,
             follow,
             name: _,
-            id_column: _,
+            id_column,
+            unknown_key: _,
             table: _,
             timeout: _,
             ttl: _,
@@ -83,10 +84,13 @@ impl Source {
             key_prefix: redisearch.and_then(|own| own.key_prefix.as_deref()),
             allow_prefix_queries: redisearch.is_some_and(|own| own.allow_prefix_queries),
         };
+        let columns = (id.parts().count() > 1 && placement.is_some()).then_some(id_column);
         let later = [
             (*syntax != Syntax::default()).then(|| ("syntax", json!(syntax))),
             (!analysis.is_empty()).then(|| ("analysis", json!(analysis))),
             max_lag.map(|lag| ("max_lag", json!(humantime::format_duration(lag).to_string()))),
+            // The key names columns, so with several it matters which part of the id each of them is.
+            columns.map(|columns| ("id_column", json!(columns))),
             follow.as_ref().map(|follow| ("follow", json!(follow))),
         ];
         let later: Vec<(&str, Value)> = later.into_iter().flatten().collect();
@@ -95,6 +99,8 @@ impl Source {
         let mut hashed = to_json(&(&first, &key, weights, max_ids));
         hashed.extend(later.iter().flat_map(to_json));
         let key_type = sharding_field.as_ref().map(|field| field.id_type);
+        let mut placing = to_json(&(id.id_type, &key, key_type, weights));
+        placing.extend(columns.iter().flat_map(to_json));
         // Addresses, credentials and limits may differ between hosts.
         let shared = [
             ("engine", json!(first.kind)),
@@ -112,7 +118,7 @@ impl Source {
         ];
         Identity {
             definition: XxHash3_64::oneshot(&hashed),
-            fingerprint: XxHash32::oneshot(0, &to_json(&(id.id_type, &key, key_type, weights))),
+            fingerprint: XxHash32::oneshot(0, &placing),
             is_first_release: later.is_empty(),
             shared: shared.into_iter().chain(later).map(|(name, value)| (name.to_owned(), value)).collect(),
         }

@@ -1,5 +1,6 @@
 //! The configuration file, resolved once into values that cannot be invalid.
 
+mod columns;
 mod engine;
 mod file;
 mod follow;

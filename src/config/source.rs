@@ -22,14 +22,16 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 pub(crate) struct Source {
     pub(crate) name: String,
     pub(crate) engine: engine::Settings,
-    /// The id's name in ClickHouse.
+    /// The id's name in ClickHouse. Several columns have commas between them.
     pub(crate) id_column: String,
     /// The Distributed table, as `database.table`, that `clickwit doctor` compares the source with.
     pub(crate) table: Option<String>,
     /// One per shard. Empty if they are not given, and then any shard may ask.
     pub(crate) weights: Vec<u32>,
-    /// `None` where rows lie at random, or the key is not given.
+    /// `None` where rows lie at random, or the key is not given or not known.
     pub(crate) placement: Option<Placement>,
+    /// Why `sharding_key` cannot be followed. Every shard then gets every id, which is right but slower.
+    pub(crate) unknown_key: Option<String>,
     pub(crate) max_ids: u64,
     pub(crate) timeout: Duration,
     pub(crate) ttl: Duration,
@@ -139,12 +141,15 @@ impl Source {
     pub(super) fn resolve(name: &str, table: &SourceTable, config: &Config) -> Result<Self> {
         let is_word = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         ensure!(is_word, "a source's name becomes part of SQL functions' names: use letters, digits and `_`");
-        let engine = super::engine::settings(table, config)?;
-        let id_column = table.id_column.clone().unwrap_or_else(|| engine.id.name.clone());
+        let mut engine = super::engine::settings(table, config)?;
+        let id_column = super::columns::id_column(table, &engine.id)?;
         let weights = table.shard_weights.clone().unwrap_or_default();
         ensure!(weights.len() <= MAX_SHARDS, "`shard_weights` has more than the limit of {MAX_SHARDS} shards");
         ensure!(!engine.is_per_shard() || !weights.is_empty(), "`{{shard}}` needs `shard_weights`, one per shard");
-        let placement = placement(table, &id_column, engine.id.id_type)?;
+        let unknown_key =
+            table.sharding_key.as_ref().and_then(|key| Some(Placement::column_of(key).err()?.to_string()));
+        let placement = if unknown_key.is_some() { None } else { placement(table, &id_column, &engine)? };
+        engine.sharding_field.take_if(|_| unknown_key.is_some());
         let timeout = table.timeout.map_or(Duration::from_secs(300), |timeout| *timeout);
         ensure!(!timeout.is_zero() && timeout <= MAX_TIMEOUT, "`timeout` must be above 0 and at most 24h");
         let is_followed = table.follow.is_some();
@@ -160,6 +165,7 @@ impl Source {
             table: table.table.clone(),
             weights,
             placement,
+            unknown_key,
             max_ids: table.max_ids.unwrap_or(200_000_000),
             timeout,
             ttl: table.ttl.map_or(config.cache.ttl, |ttl| *ttl),
@@ -176,18 +182,11 @@ impl Source {
     }
 }
 
-fn placement(table: &SourceTable, id_column: &str, id_type: IdType) -> Result<Option<Placement>> {
-    let type_of = |column: &str| match &table.sharding_field {
-        _ if column == id_column => Ok(id_type),
-        Some(field) => Ok(field.id_type),
-        None => bail!(
-            "it names `{column}`, but the id is `{id_column}`: set `id_column = \"{column}\"` if that is the id's \
-             name in ClickHouse, or else `sharding_field = {{ name = \"{column}\", type = \"...\" }}`"
-        ),
-    };
+fn placement(table: &SourceTable, id_column: &str, engine: &engine::Settings) -> Result<Option<Placement>> {
+    let (id, field) = ((id_column, engine.id.id_type), engine.sharding_field.as_ref().map(|field| field.id_type));
     let weights = table.shard_weights.as_deref().unwrap_or_default();
     let placement = match &table.sharding_key {
-        Some(key) => Placement::parse(key, weights, type_of).context("`sharding_key`")?,
+        Some(key) => Placement::parse(key, weights, id, field).context("`sharding_key`")?,
         None => None,
     };
     let by_field = placement.as_ref().is_some_and(|placement| placement.column() != id_column);

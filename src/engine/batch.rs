@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::Settings;
+use super::{Field, Settings};
 use crate::id::{IdType, Value};
 
 /// Takes batches from any thread. An error, such as too many ids, ends the search.
@@ -10,7 +10,7 @@ pub(crate) type Sink<'a> = dyn Fn(&Batch) -> Result<()> + Sync + 'a;
 
 /// Columns of matches. Flush it after each page, and whenever it [is full](Self::is_full).
 pub(crate) struct Batch<'a> {
-    settings: &'a Settings,
+    pub(super) settings: &'a Settings,
     /// The encoded ids, end to end.
     pub(crate) ids: Vec<u8>,
     /// With a sharding field: whether each id has a value of it...
@@ -69,6 +69,13 @@ impl<'a> Batch<'a> {
         self.keys.clear();
         self.times.clear();
         Ok(())
+    }
+}
+
+impl Field {
+    /// The name and type of each of its columns. Several have a tuple for their type, and commas between their names.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (&str, IdType)> {
+        self.id_type.names(&self.name).zip(self.id_type.parts().iter().copied())
     }
 }
 

@@ -6,9 +6,12 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use serde::de::{self, Deserialize, Deserializer};
 
-use super::{Batch, Ranking, Search};
-use crate::id::Value;
+use super::{Batch, Ranking, Search, Settings};
+use crate::id::{IdType, MAX_PARTS, Value};
 use crate::window::Window;
+
+/// The most ids, or sharding values, that the arrays in one match's columns may combine to.
+const MAX_COMBINATIONS: usize = 10_000;
 
 /// A field's value. It is never a float, so an id cannot have been rounded on its way here.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,22 +64,37 @@ impl<'de: 'a, 'a> Deserialize<'de> for Scalar<'a> {
 /// What a field is read for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    Id,
-    Key,
+    /// With the position among the id's columns.
+    Id(usize),
+    /// The same for the sharding field.
+    Key(usize),
     Time,
 }
 
 impl Role {
     pub(super) fn is_key(self) -> bool {
-        self == Self::Key
+        matches!(self, Self::Key(_))
+    }
+
+    pub(super) fn is_id(self) -> bool {
+        matches!(self, Self::Id(_))
+    }
+}
+
+impl Settings {
+    /// The role, name and type of each column of the id, and then of the sharding field.
+    pub(super) fn columns(&self) -> impl Iterator<Item = (Role, &str, IdType)> {
+        let ids = self.id.parts().enumerate().map(|(part, (name, id_type))| (Role::Id(part), name, id_type));
+        let keys = self.sharding_field.iter().flat_map(|field| field.parts().enumerate());
+        ids.chain(keys.map(|(part, (name, id_type))| (Role::Key(part), name, id_type)))
     }
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
-            Self::Id => "id field",
-            Self::Key => "sharding field",
+            Self::Id(_) => "id field",
+            Self::Key(_) => "sharding field",
             Self::Time => "time field",
         })
     }
@@ -85,8 +103,9 @@ impl fmt::Display for Role {
 /// The values of one match. It is reused for all matches of a page, so that a match costs no allocation.
 #[derive(Default)]
 pub(super) struct Document<'a> {
-    ids: Vec<Scalar<'a>>,
-    keys: Vec<Scalar<'a>>,
+    /// Each value is beside the position of its column.
+    ids: Vec<(usize, Scalar<'a>)>,
+    keys: Vec<(usize, Scalar<'a>)>,
     times: Vec<i64>,
 }
 
@@ -95,8 +114,8 @@ impl<'a> Document<'a> {
     #[inline]
     pub(super) fn add(&mut self, role: Role, scalar: Scalar<'a>) -> Result<()> {
         match role {
-            Role::Id => self.ids.push(scalar),
-            Role::Key => self.keys.push(scalar),
+            Role::Id(part) => self.ids.push((part, scalar)),
+            Role::Key(part) => self.keys.push((part, scalar)),
             Role::Time => self.times.push(second(&scalar)?),
         }
         Ok(())
@@ -113,37 +132,65 @@ impl<'a> Document<'a> {
     #[inline]
     pub(super) fn drain_into(&mut self, batch: &mut Batch, search: &Search) -> Result<()> {
         if search.step.is_none() {
-            return self.drain(|id, key| batch.push(id, key, None));
+            return self.drain_at(batch, None);
         }
         let mut times = std::mem::take(&mut self.times);
         times.retain(|&time| search.window.contains(time));
         ensure!(!times.is_empty() || self.ids.is_empty(), "a match came without a time in the window");
-        self.drain(|id, key| times.iter().try_for_each(|&time| batch.push(id, key, Some(time))))?;
+        self.drain(batch.settings, |id, key| times.iter().try_for_each(|&time| batch.push(id, key, Some(time))))?;
         times.clear();
         self.times = times;
         Ok(())
     }
 
+    /// Moves each combination of id and key into `batch`, with `time` whatever the match's own times are.
+    #[inline]
+    pub(super) fn drain_at(&mut self, batch: &mut Batch, time: Option<i64>) -> Result<()> {
+        self.drain(batch.settings, |id, key| batch.push(id, key, time))
+    }
+
     /// Moves each combination of id and key into `ranking`.
     pub(super) fn rank_in(&mut self, ranking: &mut Ranking, score: f32) -> Result<()> {
-        self.drain(|id, key| ranking.push(id, key, score))
+        self.drain(ranking.settings, |id, key| ranking.push(id, key, score))
     }
 
     #[inline]
-    fn drain(&mut self, mut take: impl FnMut(Value, Option<Value>) -> Result<()>) -> Result<()> {
-        for id in &self.ids {
-            if self.keys.is_empty() {
-                take(id.value(), None)?;
-            }
-            for key in &self.keys {
-                take(id.value(), Some(key.value()))?;
-            }
-        }
+    fn drain(&mut self, settings: &Settings, mut take: impl FnMut(Value, Option<Value>) -> Result<()>) -> Result<()> {
+        let key_parts = settings.sharding_field.as_ref().map_or(1, |field| field.id_type.parts().len());
+        for_each_whole(&self.ids, settings.id.id_type.parts().len(), |id| {
+            let keys = for_each_whole(&self.keys, key_parts, |key| take(id, Some(key)))?;
+            if keys == 0 { take(id, None) } else { Ok(()) }
+        })?;
         self.ids.clear();
         self.keys.clear();
         self.times.clear();
         Ok(())
     }
+}
+
+/// Gives `take` each way to pick one of `values` for each of `parts` columns, and returns their number.
+#[inline]
+fn for_each_whole(
+    values: &[(usize, Scalar)],
+    parts: usize,
+    mut take: impl FnMut(Value) -> Result<()>,
+) -> Result<usize> {
+    if parts == 1 {
+        return values.iter().try_for_each(|(_, value)| take(value.value())).map(|()| values.len());
+    }
+    let of_part = |part| values.iter().filter(move |value| value.0 == part).map(|(_, value)| value.value());
+    let count = (0..parts).fold(1, |count: usize, part| count.saturating_mul(of_part(part).count()));
+    ensure!(count <= MAX_COMBINATIONS, "the values of one match make more than {MAX_COMBINATIONS} ids or keys");
+    let mut picked = [Value::Int(0); MAX_PARTS];
+    for mut number in 0..count {
+        for (part, value) in picked[..parts].iter_mut().enumerate() {
+            let choices = of_part(part).count();
+            *value = of_part(part).nth(number % choices).expect("it is one of the choices");
+            number /= choices;
+        }
+        take(Value::Parts(&picked[..parts]))?;
+    }
+    Ok(count)
 }
 
 fn second(time: &Scalar) -> Result<i64> {

@@ -16,7 +16,7 @@ pub(crate) struct Hit {
 }
 
 pub(crate) struct Ranking<'a> {
-    settings: &'a Settings,
+    pub(super) settings: &'a Settings,
     limit: usize,
     best: HashMap<Vec<u8>, (Option<Vec<u8>>, f32)>,
 }

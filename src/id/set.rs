@@ -1,20 +1,21 @@
 //! Sets of ids: their encodings end to end, sorted, each once.
 //!
-//! Ids of a fixed width sort as unsigned little-endian numbers, and Strings by their text.
+//! Ids of 4, 8 or 16 bytes sort as unsigned little-endian numbers, and all others by their bytes, without any length.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use super::radix::{self, Word};
 use super::{IdType, text_of};
 
-/// Evaluates `$body` with `$items` bound to a function from encoded ids to their `(sort key, encoding)` pairs.
+/// Evaluates `$body` with `$items` bound to a function from their type and encoded ids to their `(sort key, encoding)` pairs.
 macro_rules! with_items {
     ($id_type:expr, |$items:ident| $body:expr) => {
         match $id_type.width() {
             Some(4) => with_items!(@ words::<[u8; 4]>, $items, $body),
             Some(8) => with_items!(@ words::<[u8; 8]>, $items, $body),
-            Some(_) => with_items!(@ words::<[u8; 16]>, $items, $body),
-            None => with_items!(@ texts, $items, $body),
+            Some(16) => with_items!(@ words::<[u8; 16]>, $items, $body),
+            _ => with_items!(@ texts, $items, $body),
         }
     };
     (@ $function:expr, $items:ident, $body:expr) => {{
@@ -23,20 +24,18 @@ macro_rules! with_items {
     }};
 }
 
-fn words<W: Word>(ids: &[u8]) -> impl Iterator<Item = (W::Number, &[u8])> {
+fn words<W: Word>(_: IdType, ids: &[u8]) -> impl Iterator<Item = (W::Number, &[u8])> {
     bytemuck::cast_slice::<u8, W>(ids).iter().map(|word| (word.number(), bytemuck::bytes_of(word)))
 }
 
-fn texts(ids: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    IdType::String.split(ids).map(|id| (text_of(id), id))
+fn texts(id_type: IdType, ids: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let has_length = id_type.width().is_none();
+    id_type.split(ids).map(move |id| (if has_length { text_of(id) } else { id }, id))
 }
 
-/// The order of two encoded ids in a set.
-pub(crate) fn compare(id_type: IdType, left: &[u8], right: &[u8]) -> std::cmp::Ordering {
-    match id_type.width() {
-        Some(_) => left.iter().rev().cmp(right.iter().rev()),
-        None => text_of(left).cmp(text_of(right)),
-    }
+/// How two encoded ids lie in a set.
+pub(crate) fn compare(id_type: IdType, left: &[u8], right: &[u8]) -> Ordering {
+    with_items!(id_type, |items| items(id_type, left).cmp(items(id_type, right)))
 }
 
 /// Makes a set of `ids`.
@@ -44,10 +43,10 @@ pub(crate) fn sort(id_type: IdType, ids: &mut Vec<u8>) {
     match id_type.width() {
         Some(4) => sort_words::<[u8; 4]>(ids),
         Some(8) => sort_words::<[u8; 8]>(ids),
-        Some(_) => sort_words::<[u8; 16]>(ids),
-        None => {
+        Some(16) => sort_words::<[u8; 16]>(ids),
+        width => {
             let mut sorted: Vec<&[u8]> = id_type.split(ids).collect();
-            sorted.sort_unstable_by_key(|id| text_of(id));
+            sorted.sort_unstable_by_key(|id| if width.is_none() { text_of(id) } else { id });
             sorted.dedup();
             *ids = sorted.concat();
         }
@@ -79,9 +78,9 @@ pub(crate) struct Order {
 impl Order {
     pub(crate) fn observe(&mut self, id_type: IdType, ids: &[u8]) {
         with_items!(id_type, |items| {
-            let follows = items(&self.last).zip(items(ids)).all(|(last, first)| last.0 < first.0);
-            self.is_broken |= !follows || !items(ids).is_sorted_by(|a, b| a.0 < b.0);
-            items(ids).last().inspect(|(_, id)| self.last = id.to_vec());
+            let follows = id_type.split(ids).take(1).all(|first| compare(id_type, &self.last, first).is_lt());
+            self.is_broken |= !follows || !items(id_type, ids).is_sorted_by(|a, b| a.0 < b.0);
+            items(id_type, ids).last().inspect(|(_, id)| self.last = id.to_vec());
         });
     }
 
@@ -93,13 +92,17 @@ impl Order {
 /// The ids of the set `ids` that are not in the set `known`. Drops the part of `known` that is not above the last of
 /// `ids`, so that a long set can be passed in pieces.
 pub(crate) fn subtract<'a>(id_type: IdType, ids: &'a [u8], known: &mut &[u8]) -> Cow<'a, [u8]> {
-    if with_items!(id_type, |items| items(known).take(1).zip(items(ids).last()).all(|(least, last)| last.0 < least.0)) {
+    if with_items!(id_type, |items| items(id_type, known)
+        .take(1)
+        .zip(items(id_type, ids).last())
+        .all(|(least, last)| last.0 < least.0))
+    {
         return ids.into();
     }
     let (mut new, mut passed) = (Vec::with_capacity(ids.len()), 0);
     with_items!(id_type, |items| {
-        let mut known = items(known).peekable();
-        for (key, id) in items(ids) {
+        let mut known = items(id_type, known).peekable();
+        for (key, id) in items(id_type, ids) {
             while let Some((_, less)) = known.next_if(|(other, _)| *other < key) {
                 passed += less.len();
             }
@@ -118,8 +121,8 @@ pub(crate) fn subtract<'a>(id_type: IdType, ids: &'a [u8], known: &mut &[u8]) ->
 pub(crate) fn merge(id_type: IdType, left: &[u8], right: &[u8]) -> Vec<u8> {
     let mut both = Vec::with_capacity(left.len() + right.len());
     with_items!(id_type, |items| {
-        let mut right = items(right).peekable();
-        for (key, id) in items(left) {
+        let mut right = items(id_type, right).peekable();
+        for (key, id) in items(id_type, left) {
             while let Some((_, less)) = right.next_if(|(other, _)| *other < key) {
                 both.extend_from_slice(less);
             }
@@ -134,38 +137,50 @@ pub(crate) fn merge(id_type: IdType, left: &[u8], right: &[u8]) -> Vec<u8> {
 mod tests {
     use std::collections::BTreeSet;
 
+    use proptest::prelude::*;
+
     use super::*;
     use crate::id::Value;
 
-    fn random_ids(id_type: IdType, rng: &mut fastrand::Rng) -> Vec<u8> {
-        let (count, bits, mut ids) = (rng.usize(..1 << rng.clone().u32(..15)), rng.u32(1..=128), Vec::new());
-        let base = rng.u128(..);
-        for _ in 0..count {
-            let number = base.wrapping_add(rng.u128(..) >> (128 - if rng.u8(..) == 0 { 128 } else { bits }));
+    /// Numbers that cluster, with a few that do not.
+    fn numbers() -> impl Strategy<Value = Vec<u128>> {
+        let offsets = (0..12).prop_flat_map(|power| prop::collection::vec(any::<u128>(), 0..1usize << power));
+        (offsets, any::<u128>(), 0..128).prop_map(|(offsets, base, shift)| {
+            let number = |offset: u128| base.wrapping_add(if offset as u8 == 0 { offset } else { offset >> shift });
+            offsets.into_iter().map(number).collect()
+        })
+    }
+
+    fn encode(id_type: IdType, numbers: &[u128]) -> Vec<u8> {
+        let mut ids = Vec::new();
+        for number in numbers {
             match id_type.width() {
                 Some(width) => ids.extend_from_slice(&number.to_le_bytes()[..width]),
-                None => {
-                    id_type.encode(Value::Text(&(number % 999).to_string().repeat(rng.usize(..50))), &mut ids).unwrap()
-                }
+                None => id_type
+                    .encode(Value::Text(&(number % 999).to_string().repeat(*number as usize % 50)), &mut ids)
+                    .unwrap(),
             }
         }
         ids
     }
 
-    #[test]
-    fn sets_agree_with_a_tree() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for id_type in [IdType::UInt32, IdType::Int64, IdType::Uuid, IdType::String].repeat(25) {
+    const TYPES: [IdType; 5] = [IdType::UInt32, IdType::Int64, IdType::Uuid, IdType::String, IdType::FixedString(3)];
+
+    proptest! {
+        #![proptest_config(crate::fuzz::proptest_config(120))]
+
+        #[test]
+        fn sets_agree_with_a_tree(id_type in prop::sample::select(&TYPES[..]), left in numbers(), right in numbers()) {
             let tree = |ids: &[u8]| -> BTreeSet<(Vec<u8>, Vec<u8>)> {
-                let key = |id: &[u8]| match id_type.width() {
-                    Some(_) => id.iter().rev().copied().collect(),
-                    None => text_of(id).to_vec(),
+                let key = |id: &[u8]| match id_type {
+                    IdType::String => text_of(id).to_vec(),
+                    IdType::FixedString(_) => id.to_vec(),
+                    _ => id.iter().rev().copied().collect(),
                 };
                 id_type.split(ids).map(|id| (key(id), id.to_vec())).collect()
             };
             let flat = |tree: BTreeSet<(Vec<u8>, Vec<u8>)>| tree.into_iter().flat_map(|(_, id)| id).collect::<Vec<_>>();
-            let mut left = random_ids(id_type, &mut rng);
-            let mut right = random_ids(id_type, &mut rng);
+            let (mut left, mut right) = (encode(id_type, &left), encode(id_type, &right));
             right.extend(id_type.split(&left).step_by(3).flatten());
             let (left_tree, right_tree) = (tree(&left), tree(&right));
             sort(id_type, &mut left);

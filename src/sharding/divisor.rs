@@ -36,18 +36,23 @@ impl Divisor {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn it_agrees_with_division() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut numbers = vec![1, 2, 3, 1 << 32, (1 << 32) - 1, 1 << 63, (1 << 63) + 1, u64::MAX - 1, u64::MAX];
-        numbers.extend((0..500).map(|shift| (random.u64(..) >> (shift % 64)).max(1)));
-        numbers.extend((0..500).map(|_| random.u64(1..)));
-        for &divisor in &numbers {
-            for &dividend in numbers.iter().chain(&[0]) {
-                assert_eq!(Divisor::new(divisor).divide(dividend), (dividend / divisor, dividend % divisor));
-            }
+    /// Numbers of any size, and those next to powers of two.
+    fn numbers() -> impl Strategy<Value = u64> {
+        let edges = (0..=64u32, 0..3u128).prop_map(|(power, step)| ((1u128 << power) + step - 1) as u64);
+        prop_oneof![any::<u64>(), (any::<u64>(), 0..64).prop_map(|(number, shift)| number >> shift), edges]
+    }
+
+    proptest! {
+        #![proptest_config(crate::fuzz::proptest_config(50_000))]
+
+        #[test]
+        fn it_agrees_with_division(dividend in numbers(), divisor in numbers()) {
+            let divisor = divisor.max(1);
+            prop_assert_eq!(Divisor::new(divisor).divide(dividend), (dividend / divisor, dividend % divisor));
         }
     }
 }

@@ -1,8 +1,9 @@
-//! ClickHouse's hash functions, as it applies them to one argument.
+//! ClickHouse's hash functions.
 
 use md5::{Digest, Md5};
 use twox_hash::{XxHash3_64, XxHash32, XxHash64};
 
+use self::Combination::{City, Farm, Rehash, Xor};
 use super::replace_each;
 use super::step::Integer;
 
@@ -11,6 +12,20 @@ pub(super) struct Hash {
     pub(super) name: &'static str,
     pub(super) result: Integer,
     method: Method,
+    combination: Combination,
+}
+
+/// How the hash of the arguments so far is joined with that of the next.
+#[derive(Clone, Copy, Debug)]
+enum Combination {
+    /// CityHash's `Hash128to64`.
+    City,
+    /// FarmHash's fingerprint of 128 bits.
+    Farm,
+    /// The hash itself, over the bytes of both.
+    Rehash,
+    /// `intHash32` or `intHash64` of the first, whichever has the result's width, exclusive-or the second.
+    Xor,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,23 +38,24 @@ enum Method {
     IntHash32,
 }
 
-const fn hash(name: &'static str, bytes: u32, method: Method) -> Hash {
-    Hash { name, result: Integer { signed: false, bytes }, method }
+const fn hash(name: &'static str, bytes: u32, combination: Combination, method: Method) -> Hash {
+    Hash { name, result: Integer { signed: false, bytes }, method, combination }
 }
 
-pub(super) static HASHES: [Hash; 12] = [
-    hash("cityHash64", 8, Method::BytesOrBits(naive_cityhash::cityhash64)),
-    hash("farmFingerprint64", 8, Method::BytesOrBits(farmhash::fingerprint64)),
-    hash("halfMD5", 8, Method::Bytes(|bytes| (u128::from_be_bytes(Md5::digest(bytes).into()) >> 64) as u64)),
-    hash("intHash32", 4, Method::IntHash32),
-    hash("intHash64", 8, Method::IntHash64),
-    hash("murmurHash2_64", 8, Method::Bytes(|bytes| murmur2::murmur64a(bytes, 0))),
-    hash("murmurHash3_32", 4, Method::Bytes(|bytes| mur3::murmurhash3_x86_32(bytes, 0).into())),
-    hash("murmurHash3_64", 8, Method::Bytes(murmur3_64)),
-    hash("sipHash64", 8, Method::Bytes(|bytes| siphasher::sip::SipHasher24::new().hash(bytes))),
-    hash("xxHash32", 4, Method::Bytes(|bytes| XxHash32::oneshot(0, bytes).into())),
-    hash("xxHash64", 8, Method::Bytes(|bytes| XxHash64::oneshot(0, bytes))),
-    hash("xxh3", 8, Method::Bytes(XxHash3_64::oneshot)),
+pub(super) static HASHES: [Hash; 13] = [
+    hash("cityHash64", 8, City, Method::BytesOrBits(naive_cityhash::cityhash64)),
+    hash("farmFingerprint64", 8, Farm, Method::BytesOrBits(farmhash::fingerprint64)),
+    hash("halfMD5", 8, Rehash, Method::Bytes(|bytes| (u128::from_be_bytes(Md5::digest(bytes).into()) >> 64) as u64)),
+    hash("intHash32", 4, Xor, Method::IntHash32),
+    hash("intHash64", 8, Xor, Method::IntHash64),
+    hash("murmurHash2_32", 4, Xor, Method::Bytes(|bytes| murmur2::murmur2(bytes, 0).into())),
+    hash("murmurHash2_64", 8, Xor, Method::Bytes(|bytes| murmur2::murmur64a(bytes, 0))),
+    hash("murmurHash3_32", 4, Xor, Method::Bytes(|bytes| mur3::murmurhash3_x86_32(bytes, 0).into())),
+    hash("murmurHash3_64", 8, Xor, Method::Bytes(murmur3_64)),
+    hash("sipHash64", 8, Rehash, Method::Bytes(|bytes| siphasher::sip::SipHasher24::new().hash(bytes))),
+    hash("xxHash32", 4, Xor, Method::Bytes(|bytes| XxHash32::oneshot(0, bytes).into())),
+    hash("xxHash64", 8, City, Method::Bytes(|bytes| XxHash64::oneshot(0, bytes))),
+    hash("xxh3", 8, City, Method::Bytes(XxHash3_64::oneshot)),
 ];
 
 impl Hash {
@@ -52,6 +68,20 @@ impl Hash {
         match self.method {
             Method::Bytes(hash) | Method::BytesOrBits(hash) => hash(bytes),
             Method::IntHash64 | Method::IntHash32 => unreachable!("{} takes only integers", self.name),
+        }
+    }
+
+    /// The hash of several arguments, from that of all but the last and that of the last.
+    pub(super) fn combine(&self, earlier: u64, last: u64) -> u64 {
+        const FACTOR: u64 = 0x9ddf_ea08_eb38_2d69;
+        let scramble = |word: u64, shift: u32| word ^ (word >> shift);
+        let mixed = || (last ^ scramble((earlier ^ last).wrapping_mul(FACTOR), 47)).wrapping_mul(FACTOR);
+        match self.combination {
+            City => scramble(mixed(), 47).wrapping_mul(FACTOR),
+            Farm => scramble(scramble(mixed(), 44).wrapping_mul(FACTOR), 41).wrapping_mul(FACTOR),
+            Rehash => self.of_bytes([earlier.to_le_bytes(), last.to_le_bytes()].as_flattened()),
+            Xor if self.result.bytes == 4 => int_hash_32(earlier) ^ last,
+            Xor => int_hash_64(earlier) ^ last,
         }
     }
 

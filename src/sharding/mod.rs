@@ -5,7 +5,9 @@
 
 mod divisor;
 mod hash;
+mod key;
 mod parser;
+mod program;
 mod slots;
 mod step;
 #[cfg(test)]
@@ -13,60 +15,66 @@ mod tests;
 
 use anyhow::{Result, bail, ensure};
 
-use self::hash::Hash;
-use self::parser::{Call, Key};
+use self::key::Key;
+use self::program::{Program, Shortcut};
 use self::slots::Slots;
-use self::step::{Integer, Step};
-use crate::id::{IdType, text_of};
+use self::step::Integer;
+use crate::id::{IdType, MAX_PARTS, text_of};
 
 /// Values that go through each step together: few enough to stay in the first-level cache.
 const CHUNK: usize = 512;
 
-/// A sharding key over one column, and the shards' weights.
-#[derive(Clone, Debug)]
+/// A sharding key over the id or the sharding field, and the shards' weights.
+#[derive(Clone)]
 pub(crate) struct Placement {
     key: Key,
+    /// The name and type in ClickHouse of the values that are placed. They may have several columns.
+    column: String,
     column_type: IdType,
-    /// What makes an integer of a String or a UUID.
-    first_hash: Option<&'static Hash>,
-    steps: Vec<Step>,
-    result: Integer,
+    program: Program,
     slots: Slots,
 }
 
 impl Placement {
-    /// Reads `key`, an expression as `SHOW CREATE TABLE` prints it. `type_of` gives the type of the column that
-    /// the key names, or the error for a name that it does not know. `None` for a key that places rows at random.
-    pub(crate) fn parse(key: &str, weights: &[u32], type_of: impl Fn(&str) -> Result<IdType>) -> Result<Option<Self>> {
+    /// Reads `key`, an expression as `SHOW CREATE TABLE` prints it. `None` for a key that places rows at random.
+    ///
+    /// It places ids if it reads no column but those of `id`, which is their name and type in ClickHouse. Otherwise it
+    /// places the values of a sharding field, which has one part for each column that [the key reads](Self::column_of).
+    pub(crate) fn parse(key: &str, weights: &[u32], id: (&str, IdType), field: Option<IdType>) -> Result<Option<Self>> {
         let Some(key) = Key::parse(key)? else { return Ok(None) };
-        let column_type = type_of(&key.column)?;
-        let (first_hash, mut result, calls) = match (Integer::of(column_type), &key.calls[..]) {
-            (Some(integer), calls) => (None, integer, calls),
-            (None, [Call::Hash(hash), calls @ ..]) if hash.takes_bytes() => (Some(*hash), hash.result, calls),
-            (None, _) => bail!(
-                "a key must be an integer, but `{0}` is a {column_type}: hash it first, as in `cityHash64({0})`",
-                key.column
+        let (names, (id_column, id_type)) = (key.columns(), id);
+        let read = names.join(",");
+        let (column, column_type) = match field {
+            _ if names.iter().all(|name| id_type.names(id_column).any(|part| part == *name)) => id,
+            Some(field) if field.parts().len() == names.len() && field.names(&read).eq(names.clone()) => {
+                (&*read, field)
+            }
+            None if names.len() == 1 => bail!(
+                "it names `{read}`, but the id is `{id_column}`: set `id_column = \"{read}\"` if that is the id's \
+                 name in ClickHouse, or else `sharding_field = {{ name = \"{read}\", type = \"...\" }}`"
+            ),
+            _ => bail!(
+                "it reads `{}`, so `sharding_field` must list one `{{ name = \"...\", type = \"...\" }}` for each of \
+                 those, in that order",
+                names.join("`, `")
             ),
         };
-        let mut steps = Vec::new();
-        for call in calls {
-            let step = Step::new(*call, result);
-            result = step.result;
-            steps.push(step);
-        }
+        let columns: Vec<_> = column_type.names(column).zip(column_type.parts().iter().copied()).collect();
+        let program = Program::new(&key, &columns)?;
         ensure!(!weights.is_empty(), "it needs `shard_weights`, one per shard, as in `shard_weights = [1, 1, 1]`");
         ensure!(weights.iter().any(|&weight| weight > 0), "`shard_weights` are all 0, so no shard would take a row");
-        Ok(Some(Self { key, column_type, first_hash, steps, result, slots: Slots::new(weights) }))
+        Ok(Some(Self { column: column.to_owned(), key, column_type, program, slots: Slots::new(weights) }))
     }
 
-    /// The column that `key` reads, or `None` if it places rows at random.
+    /// The columns that `key` reads, with commas between them, or `None` if it places rows at random.
+    /// It fails for a key that is not supported.
     pub(crate) fn column_of(key: &str) -> Result<Option<String>> {
-        Ok(Key::parse(key)?.map(|key| key.column))
+        Ok(Key::parse(key)?.map(|key| key.columns().join(",")))
     }
 
-    /// The column that the key reads.
+    /// The columns of the values that are placed, with commas between them: the id's, or else those that the key reads.
     pub(crate) fn column(&self) -> &str {
-        &self.key.column
+        &self.column
     }
 
     /// The key in one spelling, whatever spaces and quotes it was written with.
@@ -74,40 +82,70 @@ impl Placement {
         self.key.to_string()
     }
 
+    /// Whether `key` is this key, however it is spelled.
+    pub(crate) fn has_key(&self, key: &str) -> bool {
+        matches!(Key::parse(key), Ok(Some(other)) if other.to_string() == self.key())
+    }
+
     /// Appends the shard, counted from 0, of each encoded value in `values`.
     pub(crate) fn place(&self, values: &[u8], shards: &mut Vec<u32>) {
         place(self, values, shards);
     }
 
-    /// SQL for the number of the shard, counted from 1, on which a row belongs whose column has the SQL `value`.
-    pub(crate) fn sql(&self, value: &str) -> String {
-        // The cast is free where the types agree. Where they do not, it keeps this SQL true to `place`.
-        let key = self.key.applied_to(format!("to{}({value})", self.column_type));
-        self.slots.sql(&match self.result {
+    /// SQL for the number of the shard, counted from 1, on which a row belongs. `value` is given the position and the
+    /// name of each of [the columns](Self::column) that the key reads, and returns the SQL for it.
+    pub(crate) fn sql(&self, value: impl Fn(usize, &str) -> String) -> String {
+        let key = self.key.sql(&|name| {
+            let position = self.column_type.names(&self.column).position(|each| each == name).unwrap_or_default();
+            let value = value(position, name);
+            // The cast is free where the types agree. Where they do not, it keeps this SQL true to `place`.
+            match self.column_type.parts()[position] {
+                IdType::Enum(_) | IdType::Date => value,
+                IdType::FixedString(length) => format!("toFixedString({value}, {length})"),
+                IdType::DateTime(zone) => format!("toTimeZone({value}, '{}')", zone.iana_name().unwrap_or_default()),
+                plain => format!("to{plain}({value})"),
+            }
+        });
+        self.slots.sql(&match self.program.result {
             Integer { signed: false, .. } => key,
             Integer { bytes: 8, .. } => format!("toUInt64({key})"),
             _ => format!("toUInt32({key})"),
         })
     }
 
-    /// Takes values off the front of `values` and puts them in `words` as integers. Returns how many.
+    /// Takes values off the front of `values` and puts the program's first word for each in `words`. Returns how many.
     #[inline(always)]
     fn load(&self, values: &mut &[u8], words: &mut [u64; CHUNK]) -> usize {
-        match (self.first_hash, self.column_type) {
-            (None, IdType::UInt32) => load_fixed(values, words, |id| u32::from_le_bytes(id).into()),
-            (None, IdType::Int32) => load_fixed(values, words, |id| i32::from_le_bytes(id) as u64),
-            (None, _) => load_fixed(values, words, u64::from_le_bytes),
-            (Some(hash), IdType::Uuid) => load_fixed(values, words, |id: [u8; 16]| hash.of_bytes(&id)),
-            (Some(hash), _) => {
-                let mut count = 0;
-                for (word, id) in words.iter_mut().zip(IdType::String.split(values)) {
-                    *word = hash.of_bytes(text_of(id));
-                    *values = &values[id.len()..];
-                    count += 1;
-                }
-                count
+        match (self.program.shortcut, self.column_type.width()) {
+            (Some(Shortcut::Column), Some(8)) => load_fixed(values, words, u64::from_le_bytes),
+            (Some(Shortcut::Column), Some(4)) if Integer::of(self.column_type).is_some_and(|int| int.signed) => {
+                load_fixed(values, words, |id| i32::from_le_bytes(id) as u64)
             }
+            (Some(Shortcut::Column), Some(4)) => load_fixed(values, words, |id| u32::from_le_bytes(id).into()),
+            (Some(Shortcut::HashOfColumn(hash)), Some(16)) => {
+                load_fixed(values, words, |id: [u8; 16]| hash.of_bytes(&id))
+            }
+            (Some(Shortcut::HashOfColumn(hash)), None) if self.column_type == IdType::String => {
+                self.load_each(values, words, |id| hash.of_bytes(text_of(id)))
+            }
+            _ => self.load_each(values, words, |id| {
+                // A damaged tuple has fewer parts. It matches no row, so any shard will do.
+                let mut row = [&id[..0]; MAX_PARTS];
+                let count = row.iter_mut().zip(self.column_type.split_parts(id)).map(|(to, part)| *to = part).count();
+                if count == self.column_type.parts().len() { (self.program.first)(&row) } else { 0 }
+            }),
         }
+    }
+
+    #[inline(always)]
+    fn load_each(&self, values: &mut &[u8], words: &mut [u64], read: impl Fn(&[u8]) -> u64) -> usize {
+        let mut count = 0;
+        for (word, id) in words.iter_mut().zip(self.column_type.split(values)) {
+            *word = read(id);
+            *values = &values[id.len()..];
+            count += 1;
+        }
+        count
     }
 }
 
@@ -126,10 +164,10 @@ fn load_fixed<const WIDTH: usize>(values: &mut &[u8], words: &mut [u64], read: i
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 fn place(placement: &Placement, mut values: &[u8], shards: &mut Vec<u32>) {
     let mut words = [0; CHUNK];
-    let kept_bits = if placement.result.bytes == 8 { u64::MAX } else { u32::MAX.into() };
+    let kept_bits = if placement.program.result.bytes == 8 { u64::MAX } else { u32::MAX.into() };
     while let count @ 1.. = placement.load(&mut values, &mut words) {
         let words = &mut words[..count];
-        for step in &placement.steps {
+        for step in &placement.program.steps {
             step.apply(words);
         }
         replace_each(words, |word| word & kept_bits);

@@ -1,143 +1,108 @@
-//! The text of a sharding key: one column inside a chain of functions.
-
-use std::fmt;
+//! The text of a sharding key: functions of columns and literals.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::hash::{HASHES, Hash};
+use super::hash::HASHES;
+use super::key::{CONVERSIONS, Call, Key, is_bare, is_word_part};
 
-/// Bounds both the parser's stack and the work per id.
-const MAX_DEPTH: usize = 32;
-
-#[derive(Clone, Debug)]
-pub(super) struct Key {
-    pub(super) column: String,
-    /// Innermost first.
-    pub(super) calls: Vec<Call>,
-}
-
-/// A function and its literal. A divisor is not 0, and fits 64 bits.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Call {
-    Hash(&'static Hash),
-    Modulo(i128),
-    IntDiv(i128),
-    Jump(u32),
-}
+/// The most columns, functions and parentheses in a key. It bounds both the parser's stack and the work per id.
+const MAX_TERMS: usize = 64;
 
 impl Key {
     /// `None` for a key that is random, as is any function of `rand()`.
     pub(super) fn parse(text: &str) -> Result<Option<Self>> {
-        let mut parser = Parser { rest: text, calls: Vec::new() };
-        let column = parser.whole().map_err(|cause| {
-            let hashes = HASHES.each_ref().map(|hash| hash.name).join(", ");
+        let mut parser = Parser { rest: text, terms: 0, is_random: false };
+        let key = parser.whole().map_err(|cause| {
+            let names = HASHES.iter().map(|hash| hash.name).chain(CONVERSIONS.iter().map(|(name, _)| *name));
             anyhow!(
-                "`{:.120}` is not supported: {cause}. Supported are rand(), and one column, alone or inside any \
-                 nesting of x % N, modulo(x, N), intDiv(x, N), jumpConsistentHash(x, N), {hashes}",
-                text.trim()
+                "`{:.120}` is not supported: {cause}. Supported are rand(), and columns, alone or inside any \
+                 nesting of x % N, modulo(x, N), intDiv(x, N), jumpConsistentHash(x, N), {}",
+                text.trim(),
+                names.collect::<Vec<_>>().join(", ")
             )
         })?;
-        Ok(column.map(|column| Self { column, calls: parser.calls }))
-    }
-
-    /// The key as SQL, with `value` for the column. It needs no parentheses to the left of a `%`.
-    pub(super) fn applied_to(&self, value: String) -> String {
-        self.calls.iter().fold(value, |inner, call| match call {
-            Call::Hash(hash) => format!("{}({inner})", hash.name),
-            Call::Modulo(divisor) => format!("{inner} % {divisor}"),
-            Call::IntDiv(divisor) => format!("intDiv({inner}, {divisor})"),
-            Call::Jump(buckets) => format!("jumpConsistentHash({inner}, {buckets})"),
-        })
+        Ok((!parser.is_random).then_some(key))
     }
 }
 
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let column = match &self.column {
-            name if is_bare(name) => name.clone(),
-            name => format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`")),
-        };
-        f.write_str(&self.applied_to(column))
-    }
-}
-
-fn is_word_part(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
-}
-
-fn is_bare(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_part)
-}
-
-/// Each method that reads an expression adds its functions to `calls` and gives its column, or `None` for `rand()`.
 struct Parser<'a> {
     rest: &'a str,
-    calls: Vec<Call>,
+    terms: usize,
+    is_random: bool,
 }
 
 impl<'a> Parser<'a> {
-    fn whole(&mut self) -> Result<Option<String>> {
-        let column = self.expression(0)?;
+    fn whole(&mut self) -> Result<Key> {
+        let key = self.expression()?;
         ensure!(self.rest.trim().is_empty(), self.expected("its end"));
-        Ok(column)
+        Ok(key)
     }
 
-    fn expression(&mut self, depth: usize) -> Result<Option<String>> {
-        let too_deep = || anyhow!("it is nested more than {MAX_DEPTH} deep");
-        ensure!(depth <= MAX_DEPTH, too_deep());
-        let column = self.operand(depth)?;
+    fn count_term(&mut self) -> Result<()> {
+        self.terms += 1;
+        ensure!(self.terms <= MAX_TERMS, "it has more than {MAX_TERMS} columns, functions and parentheses");
+        Ok(())
+    }
+
+    fn expression(&mut self) -> Result<Key> {
+        self.count_term()?;
+        let mut key = self.operand()?;
         loop {
-            ensure!(self.calls.len() <= MAX_DEPTH, too_deep());
             let call = if self.eat('%') || self.eat_keyword("mod") {
                 Call::Modulo(self.divisor()?)
             } else if self.eat_keyword("div") {
                 Call::IntDiv(self.divisor()?)
             } else {
-                return Ok(column);
+                return Ok(key);
             };
-            self.calls.push(call);
+            self.count_term()?;
+            key = Key::Arithmetic(call, key.into());
         }
     }
 
-    fn operand(&mut self, depth: usize) -> Result<Option<String>> {
-        let column = if self.eat('(') {
-            self.expression(depth + 1)?
+    fn operand(&mut self) -> Result<Key> {
+        let key = if self.eat('(') {
+            self.expression()?
         } else if let Some(quote) = ['`', '"'].into_iter().find(|&quote| self.eat(quote)) {
-            return self.quoted_name(quote).map(Some);
+            return self.quoted_name(quote).map(Key::Column);
         } else {
             let name = self.peek_word();
             ensure!(is_bare(name), self.expected("a column or a function"));
             self.rest = &self.rest[name.len()..];
             if !self.eat('(') {
-                return Ok(Some(name.to_owned()));
+                return Ok(Key::Column(name.to_owned()));
             }
-            self.arguments(name, depth + 1)?
+            self.call(name)?
         };
         self.expect(')')?;
-        Ok(column)
+        Ok(key)
     }
 
-    fn arguments(&mut self, function: &str, depth: usize) -> Result<Option<String>> {
+    /// Reads the arguments of `function`.
+    fn call(&mut self, function: &str) -> Result<Key> {
+        if function.eq_ignore_ascii_case("rand") || matches!(function, "rand32" | "rand64") {
+            self.is_random = true;
+            return Ok(Key::Column(String::new()));
+        }
+        if let Some(conversion) = CONVERSIONS.iter().find(|(name, _)| *name == function) {
+            return Ok(Key::Conversion(conversion, self.expression()?.into()));
+        }
+        if let Some(hash) = HASHES.iter().find(|hash| hash.name == function) {
+            let mut arguments = vec![self.expression()?];
+            while hash.takes_bytes() && self.eat(',') {
+                arguments.push(self.expression()?);
+            }
+            return Ok(Key::Hash(hash, arguments));
+        }
         let second: fn(&mut Self) -> Result<Call> = match function {
-            _ if function.eq_ignore_ascii_case("rand") => return Ok(None),
-            "rand32" | "rand64" => return Ok(None),
             "modulo" | "mod" | "MOD" => |parser| parser.divisor().map(Call::Modulo),
             "intDiv" => |parser| parser.divisor().map(Call::IntDiv),
             "jumpConsistentHash" => |parser| parser.buckets().map(Call::Jump),
-            _ => {
-                let hash = HASHES.iter().find(|hash| hash.name == function);
-                let hash = hash.with_context(|| format!("the function `{function:.40}` is unknown"))?;
-                let column = self.expression(depth)?;
-                ensure!(!self.eat(','), "`{function}` has more than one argument");
-                self.calls.push(Call::Hash(hash));
-                return Ok(column);
-            }
+            _ => bail!("the function `{function:.40}` is unknown"),
         };
-        let column = self.expression(depth)?;
+        let first = self.expression()?;
         self.expect(',')?;
-        let call = second(self)?;
-        self.calls.push(call);
-        Ok(column)
+        Ok(Key::Arithmetic(second(self)?, first.into()))
     }
 
     fn divisor(&mut self) -> Result<i128> {

@@ -4,7 +4,7 @@
 
 use super::divisor::Divisor;
 use super::hash::{self, Hash};
-use super::parser::Call;
+use super::key::Call;
 use super::replace_each;
 use crate::id::IdType;
 
@@ -16,12 +16,19 @@ pub(super) struct Integer {
 }
 
 impl Integer {
+    /// Hashes take an Enum and an IPv4 address for their numbers.
     pub(super) fn of(id_type: IdType) -> Option<Self> {
-        Some(Self { signed: id_type.range()?.0 < 0, bytes: id_type.width()? as u32 })
+        match id_type {
+            IdType::Enum(enumeration) => Some(Self { signed: true, bytes: enumeration.bytes() }),
+            IdType::IPv4 => Self::of(IdType::UInt32),
+            _ => {
+                id_type.range().map(|(least, most)| Self { signed: least < 0, bytes: ((most - least).ilog2() + 1) / 8 })
+            }
+        }
     }
 
     /// A literal has the narrowest type that holds it, and a sign only if it needs one.
-    fn of_literal(literal: i128) -> Self {
+    pub(super) fn of_literal(literal: i128) -> Self {
         let of_width = |bytes| Self { signed: literal < 0, bytes };
         [1, 2, 4].map(of_width).into_iter().find(|narrow| narrow.cast(literal) == literal).unwrap_or(of_width(8))
     }
@@ -38,7 +45,7 @@ impl Integer {
         ((word & self.mask()) ^ sign).wrapping_sub(sign)
     }
 
-    fn cast(self, value: i128) -> i128 {
+    pub(super) fn cast(self, value: i128) -> i128 {
         let word = self.wrap(value as u64);
         if self.signed { (word as i64).into() } else { word.into() }
     }
@@ -60,16 +67,24 @@ pub(super) struct Step {
 #[derive(Clone, Copy, Debug)]
 enum Operation {
     Hash(&'static Hash),
+    Cast,
     Remainder(Divisor),
     Quotient { divisor: Divisor, negative: bool },
     Jump { buckets: u32 },
 }
 
 impl Step {
-    pub(super) fn new(call: Call, input: Integer) -> Self {
+    pub(super) fn hash(hash: &'static Hash, input: Integer) -> Self {
+        Self { operation: Operation::Hash(hash), input, result: hash.result }
+    }
+
+    pub(super) fn cast(result: Integer, input: Integer) -> Self {
+        Self { operation: Operation::Cast, input, result }
+    }
+
+    pub(super) fn arithmetic(call: Call, input: Integer) -> Self {
         let magnitude = |literal: i128| Divisor::new(literal.unsigned_abs() as u64);
         let (operation, result) = match call {
-            Call::Hash(hash) => (Operation::Hash(hash), hash.result),
             Call::Jump(buckets) => (Operation::Jump { buckets }, Integer { signed: true, bytes: 4 }),
             Call::Modulo(literal) => {
                 let bytes = (Integer::of_literal(literal).bytes << u32::from(input.signed)).min(8);
@@ -91,6 +106,7 @@ impl Step {
         let Self { input, result, .. } = *self;
         match self.operation {
             Operation::Hash(hash) => hash.of_integers(input, words),
+            Operation::Cast => replace_each(words, |word| result.wrap(word)),
             Operation::Jump { buckets } => replace_each(words, |word| hash::jump(word, buckets)),
             Operation::Remainder(divisor) => {
                 for word in words {

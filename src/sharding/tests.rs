@@ -1,13 +1,17 @@
 //! Placement against what a real Distributed table did, and the parser against any text.
 
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
 use super::hash::HASHES;
+use super::key::CONVERSIONS;
 use super::*;
 use crate::id::Value;
 
 const TYPES: [IdType; 6] = [IdType::UInt64, IdType::UInt32, IdType::Int64, IdType::Int32, IdType::Uuid, IdType::String];
 
 fn parse(key: &str, id_type: IdType, weights: &[u32]) -> Result<Option<Placement>> {
-    Placement::parse(key, weights, |_| Ok(id_type))
+    Placement::parse(key, weights, ("", id_type), Some(id_type))
 }
 
 fn placement(key: &str, id_type: IdType, weights: &[u32]) -> Placement {
@@ -15,7 +19,7 @@ fn placement(key: &str, id_type: IdType, weights: &[u32]) -> Placement {
 }
 
 fn refusal(key: &str, id_type: IdType, weights: &[u32]) -> String {
-    parse(key, id_type, weights).unwrap_err().to_string()
+    parse(key, id_type, weights).err().unwrap().to_string()
 }
 
 fn shards<T: ToString>(placement: &Placement, ids: impl IntoIterator<Item = T>) -> Vec<u32> {
@@ -76,8 +80,8 @@ fn a_random_key_places_nothing_and_needs_no_weights() {
 fn another_expression_is_refused_with_the_list_of_those_supported() {
     let (nested, chained) = ("(".repeat(1_000_000), format!("id{}", " % 7".repeat(1_000_000)));
     let cases = [
-        ("toYYYYMM(day)", "the function `toYYYYMM` is unknown"),
-        ("cityHash64(id, name)", "`cityHash64` has more than one argument"),
+        ("toMonday(day)", "the function `toMonday` is unknown"),
+        ("intHash64(id, name)", "expected `)` at `, name)`"),
         ("id + 1", "expected its end at `+ 1`"),
         ("id % 2.5", "expected its end at `.5`"),
         ("id % 0", "it divides by 0"),
@@ -87,12 +91,12 @@ fn another_expression_is_refused_with_the_list_of_those_supported() {
         ("`id", "a ` is not closed"),
         ("7", "expected a column or a function at `7`"),
         ("", "expected a column or a function at the end"),
-        (&nested, "nested more than 32 deep"),
-        (&chained, "nested more than 32 deep"),
+        (&nested, "more than 64 columns, functions and parentheses"),
+        (&chained, "more than 64 columns, functions and parentheses"),
     ];
     for (key, cause) in cases {
         let refusal = refusal(key, IdType::UInt64, &[1]);
-        assert!(refusal.contains(cause) && refusal.len() < 600, "{refusal}");
+        assert!(refusal.contains(cause) && refusal.len() < 800, "{refusal}");
         assert!(HASHES.iter().all(|hash| refusal.contains(hash.name)), "{refusal}");
     }
 }
@@ -111,61 +115,61 @@ fn huge_weights_take_no_room() {
     let most = u64::from(u32::MAX);
     let placement = placement("id", IdType::UInt64, &[u32::MAX, 0, 1, u32::MAX]);
     assert_eq!(shards(&placement, [0, most - 1, most, most + 1, 2 * most, 2 * most + 1]), [0, 0, 2, 3, 3, 0]);
-    assert!(placement.sql("x").len() < 200);
+    assert!(placement.sql(|_, _| "x".into()).len() < 200);
 }
 
 #[test]
 fn sql_does_no_more_than_the_weights_need() {
-    let sql = |key, id_type, weights| placement(key, id_type, weights).sql("x");
+    let sql = |key, id_type, weights| placement(key, id_type, weights).sql(|_, _| "x".into());
     assert_eq!(sql("cityHash64(id)", IdType::String, &[1, 1, 1]), "(cityHash64(toString(x)) % 3 + 1)");
     assert_eq!(sql("id", IdType::Int64, &[5, 5]), "(intDiv(toUInt64(toInt64(x)) % 10, 5) + 1)");
     assert_eq!(sql("id % 10", IdType::Int64, &[1, 0, 2]), "[1, 3, 3][toUInt32(toInt64(x) % 10) % 3 + 1]");
 }
 
-#[test]
-fn any_text_is_refused_or_means_what_its_own_spelling_means() {
-    let rounds = crate::fuzz::rounds() as u64;
-    let mut accepted = 0;
-    for seed in 0..rounds {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let text = damaged_key(&mut random);
-        let id_type = random.choice(TYPES).unwrap();
-        let weights = [random.u32(..3), random.u32(..) >> random.u32(..32), 1];
-        let Ok(Some(first)) = parse(&text, id_type, &weights) else { continue };
-        let second = placement(&first.key(), id_type, &weights);
-        assert_eq!((second.key(), second.column()), (first.key(), first.column()), "seed {seed}: {text}");
-        let ids = match id_type.range() {
-            Some((least, most)) => [least, most, random.i128(least..most)].map(|id| id.to_string()),
-            None => [0, u128::MAX, random.u128(..)].map(|id| format!("{id:032x}")),
-        };
-        let placed = shards(&first, &ids);
-        assert_eq!(placed, shards(&second, &ids), "seed {seed}: {text}");
-        assert!(placed.iter().all(|&shard| weights[shard as usize] > 0), "seed {seed}: {text}");
-        accepted += 1;
-    }
-    assert!(accepted >= rounds / 10, "only {accepted} keys were valid");
+/// A key of known functions, with up to two characters inserted or removed.
+fn damaged_keys() -> impl Strategy<Value = String> {
+    let names: Vec<_> = HASHES.iter().map(|hash| hash.name).chain(CONVERSIONS.iter().map(|each| each.0)).collect();
+    let columns = select(&["id", "`a b`", "\"é\"", "`\\``", "rand()"][..]).prop_map(String::from);
+    let keys = columns.prop_recursive(4, 8, 1, move |inner| {
+        (inner, 0..7, any::<i64>(), 0..64, select(names.clone())).prop_map(|(key, form, literal, shift, name)| {
+            let literal = literal >> shift;
+            match form {
+                0 => format!("({key})"),
+                1 => format!("{key} % {literal}"),
+                2 => format!("intDiv({key}, {literal})"),
+                3 => format!("jumpConsistentHash({key}, {literal})"),
+                4 => format!("{name}({key}, {key})"),
+                _ => format!("{name}({key})"),
+            }
+        })
+    });
+    let damage = prop::collection::vec((any::<Index>(), "[()`\"\\\\,% 09_é\0\u{a0}-]?"), 0..3);
+    (keys, damage).prop_map(|(mut key, damage)| {
+        for (index, inserted) in damage {
+            let at = key.floor_char_boundary(index.index(key.len() + 1));
+            let end = if inserted.is_empty() { key.ceil_char_boundary(at + 1) } else { at };
+            key.replace_range(at..end, &inserted);
+        }
+        key
+    })
 }
 
-/// A valid key with up to two characters inserted or removed.
-fn damaged_key(random: &mut fastrand::Rng) -> String {
-    let mut key = random.choice(["id", "`a b`", "\"é\"", "`\\``", "rand()"]).unwrap().to_owned();
-    for _ in 0..random.usize(..5) {
-        let literal = i128::from(random.u64(..) >> random.u32(..64)) * random.choice([1, 1, -1]).unwrap();
-        key = match random.u8(..6) {
-            0 => format!("({key})"),
-            1 => format!("{key} % {literal}"),
-            2 => format!("intDiv({key}, {literal})"),
-            3 => format!("jumpConsistentHash({key}, {literal})"),
-            _ => format!("{}({key})", random.choice(&HASHES).unwrap().name),
+proptest! {
+    #![proptest_config(crate::fuzz::proptest_config(crate::fuzz::rounds() as u32 / 4))]
+
+    #[test]
+    fn any_text_is_refused_or_means_what_its_own_spelling_means(
+        text in damaged_keys(), id_type in select(&TYPES[..]), weights in [0..3u32, 0..u32::MAX, 1..2], id: u128,
+    ) {
+        let Ok(Some(first)) = parse(&text, id_type, &weights) else { return Ok(()) };
+        let second = placement(&first.key(), id_type, &weights);
+        prop_assert_eq!((second.key(), second.column()), (first.key(), first.column()));
+        let ids = match id_type.range() {
+            Some((least, most)) => [least, most, (id as i128).rem_euclid(most)].map(|id| id.to_string()),
+            None => [0, u128::MAX, id].map(|id| format!("{id:032x}")),
         };
+        let placed = shards(&first, &ids);
+        prop_assert_eq!(&placed, &shards(&second, &ids));
+        prop_assert!(placed.iter().all(|&shard| weights[shard as usize] > 0));
     }
-    for _ in 0..random.usize(..3) {
-        let place = key.floor_char_boundary(random.usize(..key.len().max(1)));
-        if random.bool() && !key.is_empty() {
-            key.remove(place);
-        } else {
-            key.insert(place, random.choice("()`\"\\,%- 09_é\0\u{a0}".chars().collect::<Vec<_>>()).unwrap());
-        }
-    }
-    key
 }

@@ -13,9 +13,6 @@ use crate::engine::document::Role;
 use crate::id::IdType;
 use crate::window::Window;
 
-/// No id but a String is spelled with more characters than this.
-const UUID_LEN: u64 = 36;
-
 /// How many of the matches are compared with their `_source`, where only that shows a lost value.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Depth {
@@ -107,8 +104,8 @@ impl<'a> Gaps<'a> {
 
     fn check_keyword(&self, column: &Column, definition: Option<&Definition>, depth: Depth) -> Result<()> {
         let Column { role, name, id_type, .. } = column;
-        // Integers and UUIDs read the same in either case, and have a greatest length.
-        let is_text = id_type.is_some_and(|id_type| id_type == IdType::String);
+        // Numbers, UUIDs and addresses read the same in either case.
+        let is_text = id_type.is_some_and(IdType::is_text);
         // An id without a sharding value goes to every shard, and is not lost.
         let query = if role.is_key() { &query::narrow(&self.query, exists(name)) } else { &self.query };
         let Some(definition) = definition else {
@@ -119,7 +116,7 @@ impl<'a> Gaps<'a> {
             !definition.has_normalizer || !is_text,
             "the {role} `{name}` has a `normalizer`, which changes its values"
         );
-        let Some(limit) = definition.ignore_above.filter(|&limit| is_text || limit < UUID_LEN) else { return Ok(()) };
+        let Some(limit) = definition.ignore_above.filter(|&limit| may_exceed(*id_type, limit)) else { return Ok(()) };
         let matches = if role.is_key() { 0 } else { self.count(column, lacks(name))? };
         ensure!(
             matches == 0,
@@ -176,6 +173,11 @@ impl<'a> Gaps<'a> {
         request["size"] = json!(PAGE);
         self.engine.scroll(&request, &[], &filter, |hits| compare_all(hits).map(|()| true))
     }
+}
+
+/// Whether a value of this type can be spelled with more than `limit` characters.
+pub(super) fn may_exceed(id_type: Option<IdType>, limit: u64) -> bool {
+    id_type.and_then(IdType::longest_spelling).is_none_or(|longest| longest as u64 > limit)
 }
 
 /// The values at a dotted `path`, as a keyword holds them. An object's own keys may contain dots too.

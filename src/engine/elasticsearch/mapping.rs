@@ -67,10 +67,8 @@ pub(super) type Wanted<'a> = (Role, &'a str, Option<IdType>);
 
 /// The source's id, then its sharding field, and then `time`.
 pub(super) fn fields<'a>(settings: &'a Settings, time: Option<&'a str>) -> Vec<Wanted<'a>> {
-    let mut fields = vec![(Role::Id, settings.id.name.as_str(), Some(settings.id.id_type))];
-    fields.extend(settings.sharding_field.as_ref().map(|field| (Role::Key, field.name.as_str(), Some(field.id_type))));
-    fields.extend(time.map(|name| (Role::Time, name, None)));
-    fields
+    let columns = settings.columns().map(|(role, name, id_type)| (role, name, Some(id_type)));
+    columns.chain(time.map(|name| (Role::Time, name, None))).collect()
 }
 
 impl<'a> Mapping<'a> {
@@ -87,6 +85,12 @@ impl<'a> Mapping<'a> {
         Ok(Self { columns, window_field, indexes: found.indices.len() as u64, has_remote_index })
     }
 
+    /// The columns of the id.
+    pub(super) fn ids(&self) -> impl Iterator<Item = &Column<'a>> {
+        self.columns.iter().filter(|column| column.role.is_id())
+    }
+
+    /// The first of them.
     pub(super) fn id(&self) -> &Column<'a> {
         &self.columns[0]
     }
@@ -106,6 +110,8 @@ impl<'a> Column<'a> {
             let this = match (role, mapped.as_str()) {
                 (Role::Time, "date" | "date_nanos") => Form::Date,
                 (Role::Time, _) => bail!("it is mapped as {mapped}, not as date or date_nanos"),
+                (_, "date" | "date_nanos") if id_type.is_some_and(IdType::is_time) => Form::Date,
+                (_, "ip") if matches!(id_type, Some(IdType::IPv4 | IdType::IPv6)) => Form::Keyword,
                 (_, "long" | "integer" | "short" | "byte") => Form::Signed,
                 (_, "unsigned_long") => Form::Unsigned,
                 (_, "keyword" | "constant_keyword") => Form::Keyword,

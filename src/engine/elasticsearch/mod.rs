@@ -125,10 +125,8 @@ impl<'a> Elasticsearch<'a> {
     fn prepare(&self, search: &'a Search<'a>) -> Result<Prepared<'a>> {
         let query = query::build(self.settings, self.own, search)?;
         let mapping = self.checked_mapping(search, self.settings.time_field_for(search.window)?, Depth::EveryMatch)?;
-        let query = match mapping.id().is_doc_value() {
-            true => query::narrow(&query, gaps::exists(mapping.id().name)),
-            false => query,
-        };
+        let ids = mapping.ids().filter(|column| column.is_doc_value());
+        let query = ids.fold(query, |query, column| query::narrow(&query, gaps::exists(column.name)));
         Ok(Prepared { search, mapping, query })
     }
 }
@@ -148,12 +146,13 @@ impl Engine for Elasticsearch<'_> {
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
         let prepared = self.prepare(search)?;
-        let by_id = prepared.mapping.id().sort();
+        let by_id: Option<Vec<Json>> = prepared.mapping.ids().map(|column| column.sort()).collect();
         // Where the server cannot sort by the id, `ranking` is given all hits that tie with the last, and chooses.
         let breaks_ties = by_id.is_some();
         let size = (ranking.wanted() + usize::from(!breaks_ties)).min(PAGE);
         let fits_a_page = ranking.wanted() <= size;
-        let mut request = prepared.hits_request(size, [json!("_score")].into_iter().chain(by_id).collect());
+        let mut request =
+            prepared.hits_request(size, [json!("_score")].into_iter().chain(by_id.into_iter().flatten()).collect());
         let search_type = if self.own.global_scores { "dfs_query_then_fetch" } else { "query_then_fetch" };
         // Replicas score differently while they hold different deleted documents, so the same ones are asked.
         let options = [("search_type", search_type), ("preference", "clickwit")];

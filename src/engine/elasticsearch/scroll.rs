@@ -1,5 +1,7 @@
 //! Reading matches as hits that carry doc values and nothing else, which every server allows.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context as _, Result, ensure};
 use reqwest::Method;
 use serde_json::{Value as Json, json};
@@ -23,7 +25,9 @@ impl Prepared<'_> {
     }
 
     pub(super) fn hits_request(&self, size: usize, sort: Json) -> Json {
-        let columns = self.mapping.columns.iter().filter(|column| column.is_doc_value());
+        // A field can be part of both the id and the sharding field, and is asked for once.
+        let mut names = BTreeSet::new();
+        let columns = self.mapping.columns.iter().filter(|column| column.is_doc_value() && names.insert(column.name));
         let fields = columns.map(|column| match column.form {
             Form::Date => json!({"field": column.name, "format": "epoch_second"}),
             _ => json!(column.name),

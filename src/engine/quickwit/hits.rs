@@ -1,6 +1,6 @@
 //! Ids from matching documents: the best by score, or all by a scroll where nothing faster is exact.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
@@ -8,7 +8,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Quickwit;
-use super::mapping::Column;
+use super::mapping::{Column, FieldType};
 use super::reply::{Hit, Reply, parse};
 use super::scope::{Scope, exists};
 use crate::engine::document::{Document, Role, Scalar};
@@ -31,32 +31,44 @@ fn stored<'a>(hit: &Hit<'a>, column: Option<&Column>) -> Result<Vec<Scalar<'a>>>
     if found.starts_with(b"[") { parse(found) } else { Ok(vec![parse(found)?]) }
 }
 
-fn document<'a>(ids: Vec<Scalar<'a>>, hit: &Hit<'a>, scope: &Scope) -> Result<Document<'a>> {
+/// A column that is read from each hit.
+type Wanted<'a> = (Role, &'a Column);
+
+fn document<'a>(hit: &Hit<'a>, columns: &[Wanted]) -> Result<Document<'a>> {
     let mut document = Document::default();
-    ids.into_iter().try_for_each(|id| document.add(Role::Id, id))?;
-    stored(hit, scope.key)?.into_iter().try_for_each(|key| document.add(Role::Key, key))?;
+    for &(role, column) in columns {
+        stored(hit, Some(column))?.into_iter().try_for_each(|value| document.add(role, value))?;
+    }
     Ok(document)
 }
 
-fn source_includes(scope: &Scope) -> String {
-    let columns = [Some(scope.id), scope.key, scope.time.filter(|_| scope.search.step.is_some())];
-    columns.into_iter().flatten().map(|column| column.path.join(".")).collect::<Vec<_>>().join(",")
-}
-
-fn need_stored(id: &Column) -> Result<()> {
-    ensure!(id.stored, "Quickwit can give this answer only from documents: `{}` needs `stored: true`", id.name);
-    Ok(())
+fn source_includes(columns: &[Wanted], scope: &Scope) -> String {
+    let time = scope.time.filter(|_| scope.search.step.is_some());
+    let columns = columns.iter().map(|&(_, column)| column).chain(time).chain([scope.id]);
+    Vec::from_iter(columns.map(|column| column.path.join(".")).collect::<BTreeSet<_>>()).join(",")
 }
 
 impl Quickwit<'_> {
+    /// The columns to read from documents. An id whose sharding value cannot be read goes to every shard.
+    fn stored_columns<'s>(&self, scope: &Scope<'s>, with_id: bool) -> Result<Vec<Wanted<'s>>> {
+        let mut columns: Vec<Wanted> =
+            self.columns(scope)?.into_iter().map(|(role, _, column)| (role, column)).collect();
+        columns.retain(|(_, column)| column.field_type != FieldType::Time || column.is_stored_as_rfc3339);
+        columns.retain(|(role, _)| with_id || role.is_key());
+        for (_, Column { name, stored, .. }) in columns.iter().filter(|(role, _)| role.is_id()) {
+            ensure!(stored, "Quickwit can give this answer only from documents: `{name}` needs `stored: true`");
+        }
+        Ok(columns)
+    }
+
     /// A scroll keeps the splits that it began with, so it is whole once it has given as many hits as it first counted.
     pub(super) fn scroll(&self, scope: &Scope, sink: &Sink) -> Result<()> {
-        need_stored(scope.id)?;
+        let columns = self.stored_columns(scope, true)?;
         let time = scope.time.filter(|_| scope.search.step.is_some());
         if time.is_some_and(|time| !time.is_stored_as_rfc3339) {
             return scope.slices().iter().try_for_each(|slice| self.scroll(slice, sink));
         }
-        let parameters = [("scroll", KEEP), ("_source_includes", &source_includes(scope))];
+        let parameters = [("scroll", KEEP), ("_source_includes", &source_includes(&columns, scope))];
         let first = json!({ "query": scope.query(), "size": PAGE, "track_total_hits": true });
         let mut body = self.elastic(&scope.index.name, &parameters, &first)?;
         // One slice of a larger search has no step of its own, but its ids still need a time.
@@ -65,7 +77,7 @@ impl Quickwit<'_> {
         loop {
             let Reply::<()> { hits, scroll_id, .. } = Reply::read(&body)?;
             for hit in &hits.hits {
-                let mut document = document(stored(hit, Some(scope.id))?, hit, scope)?;
+                let mut document = document(hit, &columns)?;
                 let second = match &stored(hit, time)?[..] {
                     [Scalar::Text(time)] => Some(time.parse::<jiff::Timestamp>()?.as_second()),
                     _ => scope.second,
@@ -89,27 +101,33 @@ impl Quickwit<'_> {
 
     pub(super) fn best_hits(&self, scope: &Scope, ranking: &mut Ranking) -> Result<()> {
         // Quickwit cannot sort by text, and sorts by the first of several values only.
-        let sorts_by_id = scope.id.is_integer() && !scope.id.is_array;
+        let sorts_by_id = scope.id.is_integer() && !scope.id.is_array && self.settings.id.parts().count() == 1;
+        let columns = self.stored_columns(scope, !sorts_by_id)?;
         let (query, tie_break) = if sorts_by_id {
             let query = json!({ "bool": { "must": [scope.query()], "filter": [exists(scope.id)] } });
             (query, json!({ &scope.id.name: { "order": "asc" } }))
         } else {
-            need_stored(scope.id)?;
             (scope.query(), json!({ "_shard_doc": { "order": "desc" } }))
         };
         let sort = json!([{ "_score": { "order": "desc" } }, tie_break]);
         let (mut search_after, mut size) = (Vec::new(), ranking.wanted().min(PAGE));
         while ranking.wanted() > 0 {
             let request = Ranked { query: &query, sort: &sort, size, search_after: &search_after };
-            let body =
-                self.elastic(&self.endpoint.index, &[("_source_includes", &source_includes(scope))], &request)?;
+            let body = self.elastic(
+                &self.endpoint.index,
+                &[("_source_includes", &source_includes(&columns, scope))],
+                &request,
+            )?;
             let hits = Reply::<()>::read(&body)?.hits.hits;
             let mut sort_values = Vec::with_capacity(hits.len());
             for hit in &hits {
                 let [score, tie] = hit.sort[..] else { anyhow::bail!("Quickwit sent a hit without its score") };
                 let score: f32 = score.get().parse().context("Quickwit sent a score that is no number")?;
-                let ids = if sorts_by_id { vec![parse(tie.get().as_bytes())?] } else { stored(hit, Some(scope.id))? };
-                document(ids, hit, scope)?.rank_in(ranking, score)?;
+                let mut document = document(hit, &columns)?;
+                if sorts_by_id {
+                    document.add(Role::Id(0), parse(tie.get().as_bytes())?)?;
+                }
+                document.rank_in(ranking, score)?;
                 sort_values.push((score, tie));
             }
             if hits.len() < size || ranking.wanted() == 0 {
@@ -155,8 +173,7 @@ mod tests {
 
     #[test]
     fn nearly_every_score_has_a_spelling_and_it_is_read_back_exactly() {
-        let mut rng = fastrand::Rng::with_seed(5);
-        let scores = (0..20_000).map(|_| (rng.f32() * 25.0 - 20.0).exp2()).chain([0.0, 1.0]);
+        let scores = (0..20_000).map(|step| (step as f32 / 800.0 - 20.0).exp2()).chain([0.0, 1.0]);
         let spelled: Vec<_> = scores.filter_map(|score| Some((score, spelling(score)?))).collect();
         assert!(spelled.len() > 19_900, "{}", spelled.len());
         for (score, text) in spelled {

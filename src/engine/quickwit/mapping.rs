@@ -27,6 +27,7 @@ pub(super) enum FieldType {
     Signed,
     Text,
     Time,
+    Ip,
     Other,
 }
 
@@ -109,15 +110,23 @@ impl Index {
         Ok(column)
     }
 
-    pub(super) fn ids_of_type(&self, Field { name, id_type }: &Field, setting: &str) -> Result<&Column> {
-        let column = self.ids(name, setting)?;
+    /// The last column of `field`, by whose ranges a large answer is divided. All its columns must fit their types.
+    pub(super) fn ids_of_type(&self, field: &Field, setting: &str) -> Result<&Column> {
+        let columns = field.parts().map(|(name, id_type)| self.column_of_type(name, id_type, setting));
+        Ok(columns.collect::<Result<Vec<_>>>()?.pop().expect("a field has a column"))
+    }
+
+    pub(super) fn column_of_type(&self, name: &str, id_type: IdType, setting: &str) -> Result<&Column> {
+        let time = self.column(name, setting).ok().filter(|column| column.field_type == FieldType::Time);
+        let column = time.filter(|_| id_type.is_time()).map_or_else(|| self.ids(name, setting), Ok)?;
+        let fits = match column.field_type {
+            FieldType::Ip => matches!(id_type, IdType::IPv4 | IdType::IPv6),
+            FieldType::Text => true,
+            _ => !matches!(id_type, IdType::Uuid | IdType::IPv6),
+        };
+        ensure!(fits, "the field `{name}` (`{setting}`) is {}, which holds no {id_type}", column.mapping);
         ensure!(
-            *id_type != IdType::Uuid || column.field_type == FieldType::Text,
-            "the field `{name}` (`{setting}`) is {}, which holds no UUID",
-            column.mapping
-        );
-        ensure!(
-            *id_type != IdType::String || !column.is_lowercased,
+            !id_type.is_text() || !column.is_lowercased,
             "Quickwit lowercases the field `{name}` (`{setting}`): it needs `fast: {{ normalizer: raw }}`"
         );
         Ok(column)
@@ -144,6 +153,7 @@ fn columns(object: &Mapping, parents: &[String]) -> Vec<Column> {
             "i64" => FieldType::Signed,
             "text" => FieldType::Text,
             "datetime" => FieldType::Time,
+            "ip" => FieldType::Ip,
             _ => FieldType::Other,
         };
         vec![Column {
@@ -169,8 +179,14 @@ impl Column {
             FieldType::Signed => vec![IdType::Int64, IdType::Int32],
             FieldType::Text if self.is_lowercased => vec![IdType::Uuid],
             FieldType::Text => vec![IdType::String, IdType::Uuid],
+            FieldType::Ip => vec![IdType::String],
             FieldType::Time | FieldType::Other => Vec::new(),
         }
+    }
+
+    /// Whether a value of `id_type` can be so long that the fast field leaves it out.
+    pub(super) fn may_omit(&self, id_type: IdType) -> bool {
+        self.field_type == FieldType::Text && id_type.longest_spelling().is_none_or(|longest| longest >= 255)
     }
 
     /// Whether the name can be written into a query's text as it is.

@@ -16,8 +16,9 @@ use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 use serde::{Deserialize, Serialize};
 
-use self::mapping::{FieldType, Index};
+use self::mapping::{Column, FieldType, Index};
 use self::scope::Scope;
+use super::document::Role;
 use super::{Description, Endpoint, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
@@ -71,24 +72,40 @@ impl<'a> Quickwit<'a> {
         })
     }
 
+    /// The columns that are read from each match: the id's, and then the sharding field's if `scope` wants it.
+    fn columns<'s>(&self, scope: &Scope<'s>) -> Result<Vec<(Role, IdType, &'s Column)>> {
+        let wanted = self.settings.columns().filter(|(role, ..)| role.is_id() || scope.key.is_some());
+        let find = |(role, name, id_type): (Role, _, _)| {
+            let setting = if role.is_id() { "id_field" } else { "sharding_field" };
+            Ok((role, id_type, scope.index.column_of_type(name, id_type, setting)?))
+        };
+        wanted.map(find).collect()
+    }
+
     fn search_index(&self, scope: &Scope, sink: &Sink) -> Result<()> {
-        if scope.id.field_type == FieldType::Text && self.settings.id.id_type == IdType::String {
-            let reason = "looking for ids of 255 bytes or more, which a fast field omits";
-            if scope.id.is_array {
+        let columns = self.columns(scope)?;
+        let reason = "looking for values of 255 bytes or more, which a fast field omits";
+        for &(role, id_type, column) in &columns {
+            if column.may_omit(id_type) && column.is_array {
                 return self.scroll(scope, sink).context(reason);
             }
-            let left_out = scope.lacking(scope.id);
-            if self.count(&left_out)? > 0 {
-                self.scroll(&left_out, sink).context(reason)?;
+            // Addresses are not cut into ranges, and a histogram would move a day's last nanoseconds into the next.
+            if role.is_id() && column.field_type == FieldType::Ip || column.has_nanoseconds {
+                return self.scroll(scope, sink);
+            }
+            if role.is_id() && column.may_omit(id_type) && self.count(&scope.lacking(column))? > 0 {
+                self.scroll(&scope.lacking(column), sink).context(reason)?;
             }
         }
         self.fast_values(scope, sink)?;
-        // Grouping by the sharding field passes over the documents that have none.
-        scope.key.map_or(Ok(()), |key| self.fast_values(&Scope { key: None, ..scope.lacking(key) }, sink))
+        // Grouping by the sharding field passes over the documents that lack a column of it.
+        let mut keys = columns.iter().filter(|(role, ..)| role.is_key());
+        keys.try_for_each(|(.., key)| self.fast_values(&Scope { key: None, ..scope.lacking(key) }, sink))
     }
 
     fn fast_values(&self, scope: &Scope, sink: &Sink) -> Result<()> {
-        if !stream::serves(scope) {
+        let has_tuple = self.columns(scope)?.iter().any(|(role, ..)| matches!(role, Role::Id(1) | Role::Key(1)));
+        if has_tuple || !stream::serves(scope) {
             return self.terms(scope, &self.survey(scope)?, sink);
         }
         if scope.search.step.is_none() {
@@ -159,7 +176,8 @@ impl Engine for Quickwit<'_> {
         let body = self.client.retry(|| self.client.bytes(self.request(Method::GET, &["version"])))?;
         let version: Version = reply::parse(&body)?;
         let indexes = self.client.retry(|| self.indexes())?;
-        let ids = indexes.iter().map(|index| index.ids(&self.settings.id.name, "id_field"));
+        let ids =
+            indexes.iter().flat_map(|index| self.settings.id.parts().map(|(name, _)| index.ids(name, "id_field")));
         let id = ids.collect::<Result<Vec<_>>>()?[0];
         Ok(Description {
             version: format!("Quickwit {}", version.build.cargo_pkg_version),

@@ -12,9 +12,9 @@ use super::mapping::{Column, FieldType};
 use super::reply::{EXACT_BELOW, Reply, exact};
 use super::scope::Scope;
 use super::{PARALLEL, Quickwit};
+use crate::engine::document::{Document, Role, Scalar};
 use crate::engine::{Batch, Sink};
 use crate::http::Refusal;
-use crate::id::Value;
 use crate::parallel;
 
 /// The most buckets in a reply, by Quickwit's default.
@@ -23,6 +23,8 @@ const MAX_BUCKETS: u64 = 65_000;
 const AIM: u64 = 45_000;
 /// The most parts that a range is cut into at once. Where values bunch, most of them are empty.
 const MAX_PARTS: u64 = 256;
+/// In every time zone of today, a day begins at a multiple of so many seconds.
+const QUARTER_HOUR: u32 = 900;
 
 /// How many documents a scope has, and how far their values spread.
 pub(super) struct Survey {
@@ -70,10 +72,11 @@ struct Bucket<'a> {
 
 /// What the buckets of one depth group by.
 #[derive(Clone, Copy)]
-enum Level<'a> {
-    Time { time: &'a Column, step: u32, since: u32 },
-    Key(&'a Column),
-    Id,
+struct Level<'a> {
+    role: Role,
+    column: &'a Column,
+    /// For a time, the seconds in a bucket.
+    step: Option<u32>,
 }
 
 /// How the request for a range ended.
@@ -92,8 +95,8 @@ impl Survey {
     }
 
     /// `scope` in parts that should each fit a reply: at least `fewest`, if its values can be told apart.
-    fn divide_for_terms<'a>(&self, scope: &Scope<'a>, fewest: u64) -> Vec<Scope<'a>> {
-        let buckets = self.count * if scope.key.is_some() { 2 } else { 1 };
+    fn divide_for_terms<'a>(&self, scope: &Scope<'a>, columns: usize, fewest: u64) -> Vec<Scope<'a>> {
+        let buckets = self.count * columns as u64;
         self.divide(scope, buckets.div_ceil(AIM).clamp(fewest, MAX_PARTS))
     }
 
@@ -116,22 +119,27 @@ impl Extreme<'_> {
     }
 }
 
-impl Buckets<'_> {
-    /// Adds the ids to `batch`, and stops at the first sign that they are not all, or not exact.
-    fn push(&self, levels: &[Level], key: Option<Value>, time: Option<i64>, batch: &mut Batch) -> Result<Page> {
+impl<'a> Buckets<'a> {
+    /// Gives `take` the keys on the way to each innermost bucket, after those in `path`. Stops at the first sign that
+    /// they are not all, or not exact.
+    fn walk(
+        &self,
+        depth: usize,
+        path: &mut Vec<Scalar<'a>>,
+        take: &mut impl FnMut(&[Scalar<'a>]) -> Result<()>,
+    ) -> Result<Page> {
         if self.sum_other_doc_count > 0 {
             return Ok(Page::TooLarge);
         }
         for bucket in &self.buckets {
-            let Some(found) = exact(bucket.key) else { return Ok(Page::Rounded) };
-            let page = match (levels[0], found.value(), &bucket.by) {
-                (Level::Id, id, _) => batch.push(id, key, time).map(|()| Page::Whole),
-                (Level::Key(_), key, Some(inner)) => inner.push(&levels[1..], Some(key), time, batch),
-                (Level::Time { since, .. }, Value::Int(millis), Some(inner)) => {
-                    inner.push(&levels[1..], key, Some((millis as i64 / 1000).max(since.into())), batch)
-                }
-                _ => bail!("Quickwit's aggregation is not nested as it was asked to be"),
+            let Some(key) = exact(bucket.key) else { return Ok(Page::Rounded) };
+            path.push(key);
+            let page = match &bucket.by {
+                _ if path.len() == depth => take(path).map(|()| Page::Whole),
+                Some(inner) => inner.walk(depth, path, take),
+                None => bail!("Quickwit's aggregation is not nested as it was asked to be"),
             }?;
+            path.pop();
             if page != Page::Whole {
                 return Ok(page);
             }
@@ -140,8 +148,13 @@ impl Buckets<'_> {
     }
 }
 
+/// Whether Quickwit gave an aggregation up for its number of buckets, or for its memory.
+pub(super) fn is_over_limit(refusal: &Refusal) -> bool {
+    refusal.body.contains("Aborting aggregation because")
+}
+
 impl Quickwit<'_> {
-    fn aggregate(&self, scope: &Scope, aggs: serde_json::Value) -> Result<Vec<u8>> {
+    pub(super) fn aggregate(&self, scope: &Scope, aggs: serde_json::Value) -> Result<Vec<u8>> {
         let body = json!({ "query": scope.query(), "size": 0, "track_total_hits": true, "aggs": aggs });
         self.elastic(&scope.index.name, &[], &body)
     }
@@ -166,12 +179,13 @@ impl Quickwit<'_> {
     }
 
     pub(super) fn terms(&self, scope: &Scope, survey: &Survey, sink: &Sink) -> Result<()> {
-        let mut parts = survey.divide_for_terms(scope, 1);
+        let columns = self.columns(scope)?.len();
+        let mut parts = survey.divide_for_terms(scope, columns, 1);
         while !parts.is_empty() {
             let smaller = parallel::map(PARALLEL, parts, |part| {
                 let smaller = match self.page(&part, sink)? {
                     Page::Whole => return Ok(Vec::new()),
-                    Page::TooLarge => self.survey(&part)?.divide_for_terms(&part, 4),
+                    Page::TooLarge => self.survey(&part)?.divide_for_terms(&part, columns, 4),
                     Page::Rounded => Vec::new(),
                 };
                 if smaller.len() > 1 { Ok(smaller) } else { self.scroll(&part, sink).map(|()| Vec::new()) }
@@ -182,23 +196,28 @@ impl Quickwit<'_> {
     }
 
     fn page(&self, scope: &Scope, sink: &Sink) -> Result<Page> {
-        let since = scope.search.window.since;
-        let by_time = scope.time.zip(scope.search.step).map(|(time, step)| Level::Time { time, step, since });
-        let levels: Vec<Level> = [by_time, scope.key.map(Level::Key), Some(Level::Id)].into_iter().flatten().collect();
-        let terms = |column: &Column| json!({ "terms": { "field": column.name, "size": MAX_BUCKETS } });
-        let aggs = levels.iter().rfold(json!({}), |inner, level| {
-            let mut by = match *level {
-                Level::Id => return json!({ "by": terms(scope.id) }),
-                Level::Key(key) => terms(key),
-                Level::Time { time, step, .. } => json!({
-                    "date_histogram": { "field": time.name, "fixed_interval": format!("{step}s"), "min_doc_count": 1 }
+        let by_time = scope.time.filter(|_| scope.search.step.is_some());
+        let mut levels =
+            Vec::from_iter(by_time.map(|column| Level { role: Role::Time, column, step: scope.search.step }));
+        let (ids, keys): (Vec<_>, Vec<_>) = self.columns(scope)?.into_iter().partition(|(role, ..)| role.is_id());
+        levels.extend(keys.into_iter().chain(ids).map(|(role, _, column)| Level {
+            role,
+            column,
+            step: (column.field_type == FieldType::Time).then_some(QUARTER_HOUR),
+        }));
+        let aggs = levels.iter().rfold(None, |inner, Level { column, step, .. }| {
+            let mut by = match step {
+                None => json!({ "terms": { "field": column.name, "size": MAX_BUCKETS } }),
+                Some(step) => json!({
+                    "date_histogram": { "field": column.name, "fixed_interval": format!("{step}s"), "min_doc_count": 1 }
                 }),
             };
-            by["aggs"] = inner;
-            json!({ "by": by })
+            if let Some(inner) = inner {
+                by["aggs"] = inner;
+            }
+            Some(json!({ "by": by }))
         });
-        let is_over_limit = |refusal: &Refusal| refusal.body.contains("Aborting aggregation because");
-        let body = match self.aggregate(scope, aggs) {
+        let body = match self.aggregate(scope, json!(aggs)) {
             Err(error) if error.downcast_ref().is_some_and(is_over_limit) => return Ok(Page::TooLarge),
             body => body?,
         };
@@ -207,8 +226,21 @@ impl Quickwit<'_> {
             ensure!(reply.hits.total.value == 0, "Quickwit found matches, but sent no aggregation of them");
             return Ok(Page::Whole);
         };
-        let mut batch = Batch::new(self.settings);
-        let page = by.push(&levels, None, scope.second, &mut batch)?;
+        let (mut batch, mut document) = (Batch::new(self.settings), Document::default());
+        let page = by.walk(levels.len(), &mut Vec::new(), &mut |path| {
+            let mut time = scope.second;
+            for (level, key) in levels.iter().zip(path) {
+                match (level.role, level.step, key) {
+                    (role, None, key) => document.add(role, key.clone())?,
+                    (Role::Time, _, Scalar::Int(millis)) => {
+                        time = Some((*millis as i64 / 1000).max(scope.search.window.since.into()));
+                    }
+                    (role, _, Scalar::Int(millis)) => document.add(role, Scalar::Int(millis / 1000))?,
+                    _ => bail!("Quickwit's histogram has a key that is no time"),
+                }
+            }
+            document.drain_at(&mut batch, time)
+        })?;
         if page == Page::Whole {
             batch.flush(sink)?;
         }

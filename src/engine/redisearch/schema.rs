@@ -8,6 +8,7 @@ use super::connection::{Connection, Release};
 use super::page::{Row, find, get, items, number, text};
 use crate::engine::document::{Document, Role, Scalar};
 use crate::engine::{RedisearchSettings, Settings};
+use crate::id::IdType;
 
 /// The name of a document's Redis key, where a field's name is expected.
 pub(super) const KEY: &str = "__key";
@@ -88,17 +89,20 @@ impl Schema {
         release: Release,
     ) -> Result<Vec<Column>> {
         let prefix = own.key_prefix.as_deref().unwrap_or_default();
-        let column = |role, name: &str| -> Result<Column> {
+        let column = |(role, name, id_type): (Role, &str, IdType)| -> Result<Column> {
             if name == KEY {
                 return Ok(Column { prefix: prefix.to_owned(), ..Column::plain(role, KEY) });
             }
             let attribute = self.attribute(name, &["TAG", "NUMERIC", "TEXT"]);
             let attribute = attribute.with_context(|| format!("the {role} `{name}`"))?;
             let is_double = attribute.field_type == "NUMERIC" && !release.is_first_generation();
+            ensure!(
+                !is_double || !id_type.is_time(),
+                "the {role} `{name}` is NUMERIC, whose times the server may round into the next day: make it a TAG"
+            );
             Ok(Column { is_double, ..self.column(role, attribute) })
         };
-        let key = settings.sharding_field.as_ref().map(|field| column(Role::Key, &field.name));
-        [column(Role::Id, &settings.id.name)].into_iter().chain(key).collect()
+        settings.columns().map(column).collect()
     }
 
     pub(super) fn column(&self, role: Role, attribute: &Attribute) -> Column {
