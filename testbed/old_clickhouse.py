@@ -47,7 +47,9 @@ class OneProcess(Cluster):
         self.scripts = root / "user_scripts"
         self.scripts.mkdir(parents=True)
         tcp, http = free_ports(2)
-        shards = "".join(SHARD.format(weight, REPLICA.format(tcp)) for weight in weights).replace("127.0.0.1", "localhost")
+        shards = "".join(SHARD.format(weight, REPLICA.format(tcp)) for weight in weights).replace(
+            "127.0.0.1", "localhost"
+        )
         (root / "config.xml").write_text(
             CONFIG.format(tcp=tcp, http=http, scripts=self.scripts, shards=shards, more="")
         )

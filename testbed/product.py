@@ -23,6 +23,8 @@ class Failure(Exception):
 def to_toml(value: object) -> str:
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{json.dumps(key)} = {to_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(to_toml, value)) + "]"
     return json.dumps(value, default=str, ensure_ascii=False)
 
 
@@ -53,7 +55,7 @@ class Host:
 
     def source(self, name: str = "events", **keys: object) -> None:
         """Adds a source, or changes some of its keys. The id type is UInt64 unless given."""
-        self.set(f"source.{name}", **({"id_type": self.id_type(name)} | keys))
+        self.set(f"source.{name}", **({"id_type": "UInt64"} | self.tables.get(f"source.{name}", {}) | keys))
 
     def id_type(self, source: str) -> str:
         return str(self.tables.get(f"source.{source}", {}).get("id_type", "UInt64"))

@@ -89,7 +89,7 @@ pub(crate) fn has_spread(id_type: IdType) -> bool {
 impl Ticket {
     /// The ticket's type in ClickHouse.
     pub(crate) fn type_name(id_type: IdType) -> String {
-        let id = id_type.to_string();
+        let id = id_type.sql_type();
         let spread = format!(", low {id}, high {id}, width {id}, buckets Array({id})");
         let spread = if has_spread(id_type) { &spread } else { "" };
         format!("Tuple(token UInt64, origin String, listed UInt8, ids Array({id}){spread})")

@@ -54,7 +54,7 @@ impl<'a> Writer<'a> {
         self.last_block = Instant::now();
         let mut bytes = Vec::new();
         write_varint(rows.count, &mut bytes);
-        bytes.extend(column("id", &self.shape.id_type.to_string()));
+        bytes.extend(column("id", &self.shape.id_type.sql_type()));
         if self.shape.ranked {
             let (mut ranks, mut scores) = (column("rank", "UInt32"), column("score", "Float32"));
             for row in self.shape.split(&rows.bytes) {

@@ -95,12 +95,20 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
     };
     let [search, search_between, search_all, score, score_between, matches, scores] = function_names(name);
     let row = if key_type(source).is_some() { "id, key" } else { "id" };
-    let (plain, between) = (format!("{row}, query"), format!("{row}, query, since, until"));
+    let id_columns = parameters("id", source.id_type());
+    let (id, mut columns) = (value(source.id_type(), &id_columns), id_columns.join(", "));
+    let mut values = id.clone();
+    if let Some(key_type) = key_type(source) {
+        let key_columns = parameters("key", key_type);
+        columns += &format!(", {}", key_columns.join(", "));
+        values += &format!(", {}", value(key_type, &key_columns));
+    }
+    let (plain, between) = (format!("{columns}, query"), format!("{columns}, query, since, until"));
     let with_ticket = |inner: &str, window: &str, scored: u8| {
-        format!("{inner}({row}, {})", ticket_call(source, "query", window, scored))
+        format!("{inner}({values}, {})", ticket_call(source, "query", window, scored))
     };
     let all_ids =
-        format!("id IN (SELECT arrayJoin({}(query, {ALL_SHARDS}, {ALL_TIME})))", executable_function("ids", source));
+        format!("{id} IN (SELECT arrayJoin({}(query, {ALL_SHARDS}, {ALL_TIME})))", executable_function("ids", source));
     let score_body = format!("if(isNull(id), toFloat32(0), {})", lookup(source, "score"));
     Ok(vec![
         function(&matches, &format!("{row}, ticket"), matches_body(source)),
@@ -109,8 +117,24 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         function(&search_between, &between, with_ticket(&matches, WINDOW, 0)),
         function(&score, &plain, with_ticket(&scores, ALL_TIME, 1)),
         function(&score_between, &between, with_ticket(&scores, WINDOW, 1)),
-        function(&search_all, "id, query", all_ids),
+        function(&search_all, &format!("{}, query", id_columns.join(", ")), all_ids),
     ])
+}
+
+/// The names of the parameters that hold the columns of an id or a sharding field.
+fn parameters(stem: &str, id_type: IdType) -> Vec<String> {
+    match id_type.parts().len() {
+        1 => vec![stem.to_owned()],
+        count => (1..=count).map(|part| format!("{stem}{part}")).collect(),
+    }
+}
+
+/// SQL for the id or sharding value that `columns` make. A lone id is not cast, so that the primary index serves it.
+pub(crate) fn value(id_type: IdType, columns: &[String]) -> String {
+    match columns {
+        [only] if !id_type.is_time() => only.clone(),
+        _ => id_type.sql_value(columns),
+    }
 }
 
 pub(crate) fn ticket_call(source: &Source, query: &str, window: &str, scored: u8) -> String {
@@ -138,7 +162,8 @@ fn matches_body(source: &Source) -> String {
 /// The calls stand in lambdas over arrays of one element. That names the first one's result, and lets them be used in
 /// PREWHERE, where ClickHouse otherwise does not find an executable function.
 fn lookup(source: &Source, role: &str) -> String {
-    let array = |value: &str, id_type: IdType| format!("[assumeNotNull(CAST({value}, 'Nullable({id_type})'))]");
+    let array =
+        |value: &str, id_type: IdType| format!("[assumeNotNull(CAST({value}, 'Nullable({})'))]", id_type.sql_type());
     let arrays = [Some(array("id", source.id_type())), key_type(source).map(|key_type| array("key", key_type))];
     let arrays = arrays.into_iter().flatten().collect::<Vec<_>>().join(", ");
     // In a stored view these names must not hide the table's own columns.

@@ -19,7 +19,7 @@ pub(crate) fn type_hash(type_name: &str) -> u32 {
 
 /// The result type of the functions that give a shard's ids.
 pub(crate) fn array_type(source: &Source, ranked: bool) -> String {
-    let id_type = source.id_type();
+    let id_type = source.id_type().sql_type();
     if ranked { format!("Array(Tuple(id {id_type}, rank UInt32, score Float32))") } else { format!("Array({id_type})") }
 }
 
@@ -35,8 +35,8 @@ pub(crate) fn xml(source: &Source, pooled: bool) -> String {
         Function { name, arguments, returns: array_type(source, ranked), options }.xml(source, pooled)
     };
     let lookup = |name, more: &[(&'static str, &str)], returns: &str, options| {
-        let mut arguments = typed(&[("token", "UInt64"), ("shard", "UInt8"), ("id", &source.id_type().to_string())]);
-        arguments.extend(sql::key_type(source).map(|key_type| ("key", key_type.to_string())));
+        let mut arguments = typed(&[("token", "UInt64"), ("shard", "UInt8"), ("id", &source.id_type().sql_type())]);
+        arguments.extend(sql::key_type(source).map(|key_type| ("key", key_type.sql_type())));
         arguments.extend(typed(more));
         Function { name, arguments, returns: returns.to_owned(), options }.xml(source, true)
     };

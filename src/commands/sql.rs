@@ -31,7 +31,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     if args.xml {
         return Ok(out.write_all(xml::xml(&source, args.pool).as_bytes())?);
     }
-    let (name, id_type, settings) = (&source.name, source.id_type(), sql::table_function_settings(&source));
+    let (name, id_type, settings) = (&source.name, source.id_type().sql_type(), sql::table_function_settings(&source));
     let functions = sql::functions(&config, &source, args.cluster.as_deref())?;
     writeln!(
         out,

@@ -19,6 +19,9 @@ const PROBE: &str = "clickwitdoctor";
 
 /// Gives a search that works, if it finds one: `query`, or else a word of its own.
 pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query: Option<&'a str>) -> Option<&'a str> {
+    if let Some(cause) = &source.unknown_key {
+        report.warn("key", cause, "every shard gets every id, which is right but slower: remove `sharding_key`");
+    }
     let bridges = Bridges::of(config);
     let is_up = match &bridges {
         // With bridges, this host never asks the engine, and need not reach it.
@@ -92,7 +95,7 @@ pub(crate) fn describe_within(source: &Source, timeout: Duration) -> Result<Stri
         let (id, mapping) = (&settings.id, &engine.id_mapping);
         let fitting: Vec<_> = engine.id_types.iter().map(ToString::to_string).collect();
         ensure!(
-            engine.id_types.contains(&id.id_type),
+            engine.id_types.contains(&id.id_type.stored_as()),
             "the engine holds `{}` as {mapping}, which can be a {} in ClickHouse, but not a {}",
             id.name,
             fitting.join(" or "),

@@ -92,7 +92,7 @@ impl Nodes<'_> {
         let (function, shard) = (sql::executable_function("own", source), source.weights.len());
         let ids =
             format!("{function}({text}, toUInt32({shard}), {window}, toUInt32({}))", source.identity().fingerprint);
-        let wanted = format!("Array({})", source.id_type());
+        let wanted = format!("Array({})", source.id_type().sql_type());
         // The type alone would be known without a call.
         for (node, gives) in self.ask(&format!("if(length({ids}) < 1e18, toTypeName({ids}), '')"), "system.one")? {
             ensure!(gives == wanted, "the XML on {node} gives {gives}, and not {wanted}");

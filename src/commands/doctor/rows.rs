@@ -41,7 +41,9 @@ impl Rows<'_> {
         let mut columns = vec![(&self.source.id_column[..], self.source.id_type())];
         columns.extend(self.source.placement.as_ref().map(|placement| (placement.column(), self.key_type())));
         columns.dedup();
-        for &(column, said) in &columns {
+        let columns = columns.iter().flat_map(|(names, id_type)| id_type.names(names).zip(id_type.parts()));
+        let columns: Vec<_> = columns.collect();
+        for &(column, &said) in &columns {
             let is = self.table.column_type(column)?;
             ensure!(is == said, "`{column}` is a {is} in ClickHouse, but a {said} in the source");
         }
@@ -66,12 +68,6 @@ impl Rows<'_> {
         Ok(format!("{:?} in the cluster `{cluster}`", self.table.weights))
     }
 
-    /// Whether `key` is the source's own, however it is spelled.
-    fn is_own_key(&self, own: &Placement, key: Option<&str>) -> bool {
-        let parsed = key.map(|key| Placement::parse(key, &self.source.weights, |_| Ok(self.key_type())));
-        matches!(parsed, Some(Ok(Some(other))) if other.key() == own.key())
-    }
-
     fn key(&self) -> Result<String> {
         let Some(own) = &self.source.placement else {
             let is_per_shard = self.source.engine.is_per_shard();
@@ -86,7 +82,7 @@ impl Rows<'_> {
         for (node, engine_full) in seen {
             let there = Definition { database: database.clone(), name: name.clone(), engine_full };
             // A table without a key takes no INSERT, so its rows alone can tell.
-            if let Some(key) = there.key().filter(|&key| !self.is_own_key(own, Some(key))) {
+            if let Some(key) = there.key().filter(|&key| !own.has_key(key)) {
                 bail!("{} is sharded by `{key}` on {node}, but `sharding_key` is `{}`", there.full_name(), own.key());
             }
         }
@@ -95,7 +91,7 @@ impl Rows<'_> {
 
     /// Tests the start of every part, since rows that went straight into a local table have parts of their own.
     fn placement(&self, placement: &Placement, sample: u64) -> Result<String> {
-        let (table, shard) = (self.table.definition.sql_name(), placement.sql(&identifier(placement.column())));
+        let (table, shard) = (self.table.definition.sql_name(), placement.sql(|_, column| identifier(column)));
         let count = |condition: &str| {
             self.nodes.server.rows::<(u32, u64, u64)>(&format!(
                 "SELECT toUInt32(shardNum()) AS clickwit_shard, count(), countIf({shard} != shardNum()) FROM {table}
@@ -123,7 +119,9 @@ impl Rows<'_> {
         let Some(query) = query else {
             return report.note("search", &format!("to test the engine's ids against the rows too, {advice}"));
         };
-        let (function, id) = (sql::executable_function("ids", self.source), identifier(&self.source.id_column));
+        let columns: Vec<_> = self.source.id_type().names(&self.source.id_column).map(identifier).collect();
+        let (function, id) =
+            (sql::executable_function("ids", self.source), sql::value(self.source.id_type(), &columns));
         let ids =
             |shard: &str| format!("(SELECT arrayJoin({function}({}, {shard}, {})))", literal(query), sql::ALL_TIME);
         let count = |condition: &str| {
@@ -156,7 +154,9 @@ impl Rows<'_> {
         let others = report.need("other tables", "grant this user SHOW TABLES and SHOW COLUMNS", others);
         for other in others.iter().flatten().filter(|other| other.full_name() != self.table.definition.full_name()) {
             let why = match other.key() {
-                key if !self.is_own_key(own, key) => format!("is sharded by `{}`", key.unwrap_or("no key")),
+                key if !key.is_some_and(|key| own.has_key(key)) => {
+                    format!("is sharded by `{}`", key.unwrap_or("no key"))
+                }
                 _ if other.cluster_argument() != self.table.definition.cluster_argument() => {
                     "is on another cluster".into()
                 }

@@ -138,7 +138,7 @@ impl Output for Pieces {
 impl Format {
     fn render(self, id_type: IdType, rows: &Rows) -> Bytes {
         // Quickwit's integers all have 64 bits, and existing queries say so.
-        if matches!(self, Self::ClickHouseRowBinary) && id_type.width() != Some(4) {
+        if matches!(self, Self::ClickHouseRowBinary) && (id_type.range().is_none() || id_type.width() == Some(8)) {
             return rows.bytes.clone();
         }
         let mut out = Vec::new();

@@ -129,7 +129,7 @@ fn probe<'a>(arguments: &'a Arguments, source: &Source, more: usize) -> Result<P
          them anew",
         source.name
     );
-    let ids = arguments.column(2, &source.id_type().to_string())?;
-    let keys = key_type.map_or(Ok(ids), |key_type| arguments.column(3, &key_type.to_string()))?;
+    let ids = arguments.column(2, &source.id_type().sql_type())?;
+    let keys = key_type.map_or(Ok(ids), |key_type| arguments.column(3, &key_type.sql_type()))?;
     Ok(Probe { count: arguments.rows, ids, keys, shard: arguments.column(1, "UInt8")?[0] })
 }

@@ -78,8 +78,11 @@ impl<'a> Builder<'a> {
             given.entry(name.clone()).or_insert(if analysis == Analysis::Keyword { Kind::Keyword } else { Kind::Text });
         }
         given.extend(settings.time_field.clone().map(|name| (name, Kind::Time)));
-        for field in settings.sharding_field.iter().chain([&settings.id]) {
-            given.insert(field.name.clone(), Kind::of(field.id_type));
+        for (_, name, id_type) in settings.columns() {
+            // The time field stays a time where it is a sharding column too.
+            if !id_type.is_time() || settings.time_field.as_deref() != Some(name) {
+                given.insert(name.to_owned(), Kind::of(id_type.stored_as()));
+            }
         }
         Ok(Self { settings, folder, draft, rows, given, seen: BTreeMap::new(), counts: Counts::default() })
     }
@@ -115,7 +118,7 @@ impl<'a> Builder<'a> {
         }
         let mut has_id = false;
         flatten(&row, "", &mut |name, value| {
-            has_id |= name == self.settings.id.name && !value.is_null();
+            has_id |= self.settings.id.parts().any(|(part, _)| part == name) && !value.is_null();
             self.learn(name, value)
         })?;
         if has_id {
@@ -137,10 +140,14 @@ impl<'a> Builder<'a> {
         guesses.retain(|&kind| suggests(value, text, kind));
 
         let field = |what: &str| format!("the {what} `{name}`");
-        for typed in self.settings.sharding_field.iter().chain([&self.settings.id]).filter(|typed| typed.name == name) {
+        for (_, _, id_type) in self.settings.columns().filter(|column| column.1 == name) {
             // Such a number may have been rounded, so it is no String id either.
-            ensure!(!value.is_f64(), "{}: `{text:.80}` is not written as an integer of 64 bits", field("field"));
-            typed.id_type.encode(id::Value::Text(text), &mut Vec::new()).with_context(|| field("field"))?;
+            ensure!(
+                !value.is_f64() || id_type.is_time(),
+                "{}: `{text:.80}` is not written as an integer of 64 bits",
+                field("field")
+            );
+            id_type.encode(id::Value::Text(text), &mut Vec::new()).with_context(|| field("field"))?;
         }
         match self.given.get(name) {
             Some(Kind::Time) => {

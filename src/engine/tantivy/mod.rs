@@ -26,6 +26,7 @@ use self::file::{Packed, REBUILD};
 use self::segment::{Match, Segment, Words};
 use super::{Batch, Description, Engine, Field, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
+use crate::id::IdType;
 use crate::parallel;
 use crate::window::Window;
 
@@ -65,12 +66,16 @@ impl<'a> Snapshot<'a> {
         Ok(Self { settings, packed, searcher: reader.searcher() })
     }
 
-    /// The column of an id or a sharding field.
-    fn identifying(&self, field: &'a Field) -> Result<Column<'_>> {
-        let column = self.packed.contents.columns.get(&field.name)?;
-        let (name, kind) = (column.name, column.kind);
-        ensure!(!kind.id_types().is_empty(), "the index holds `{name}` as {kind}, and not as an id or key: {REBUILD}");
-        Ok(column)
+    /// The columns of an id or a sharding field.
+    fn identifying(&self, field: &'a Field) -> Result<Vec<Column<'_>>> {
+        let find = |(name, id_type): (_, IdType)| {
+            let column = self.packed.contents.columns.get(name)?;
+            let kind = column.kind;
+            let fits = !kind.id_types().is_empty() || kind == Kind::Time && id_type.is_time();
+            ensure!(fits, "the index holds `{name}` as {kind}, and not as an id or key: {REBUILD}");
+            Ok(column)
+        };
+        field.parts().map(find).collect()
     }
 
     fn time(&self, window: Window) -> Result<Option<Column<'_>>> {
@@ -115,7 +120,7 @@ impl<'a> Snapshot<'a> {
         let weight = self.query(search)?.weight(scoring)?;
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         parallel::map(threads, self.searcher.segment_readers(), |reader| {
-            job(reader, Segment::open(reader, id, key)?, weight.scorer(reader, 1.0)?)
+            job(reader, Segment::open(reader, &id, key.as_deref())?, weight.scorer(reader, 1.0)?)
         })
     }
 }
@@ -184,7 +189,7 @@ impl Engine for Tantivy<'_> {
         let index = Snapshot::open(self.settings)?;
         let is_whole = index.searcher.index().validate_checksum().is_ok_and(|damaged| damaged.is_empty());
         ensure!(is_whole, "the index in {} is damaged: {REBUILD}", folder(self.settings)?.display());
-        let (kind, format) = (index.identifying(&self.settings.id)?.kind, index.packed.format);
+        let (kind, format) = (index.identifying(&self.settings.id)?[0].kind, index.packed.format);
         Ok(Description {
             version: format!("an embedded index of format {format} with {} documents", index.searcher.num_docs()),
             id_mapping: kind.to_string(),

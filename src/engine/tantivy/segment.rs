@@ -3,12 +3,15 @@
 //! Every value is first read as a word: a u64 whose order is the values' order, which for text is its place in the
 //! segment's dictionary. Text is then looked up for many words at once, since a single look-up decodes a whole block.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
 use tantivy::columnar::{self, MonotonicallyMappableToU64, StrColumn};
 use tantivy::{DocId, SegmentReader};
 
-use super::column::{Column, Kind};
-use crate::id::Value;
+use super::column::{Column, Kind, MICROS};
+use crate::id::{MAX_PARTS, Value};
 
 /// One column of one segment.
 pub(super) struct Words {
@@ -53,8 +56,79 @@ impl Spelling {
         match self.kind {
             Kind::Unsigned => Value::Int(word.into()),
             Kind::Signed => Value::Int(i64::from_u64(word).into()),
+            Kind::Time => Value::Int(i64::from_u64(word).div_euclid(MICROS).into()),
             _ => Value::Text(&self.texts[self.words.binary_search(&word).expect("the word was spelled")]),
         }
+    }
+}
+
+/// Gives `take` each way to pick one of the document's words from each of `columns`, after those in `picked`.
+pub(super) fn for_each_combination(
+    columns: &[Words],
+    document: DocId,
+    picked: &mut Vec<u64>,
+    take: &mut impl FnMut(&[u64]),
+) {
+    let Some((first, rest)) = columns.split_first() else { return take(picked) };
+    for word in first.of(document) {
+        picked.push(word);
+        for_each_combination(rest, document, picked, take);
+        picked.pop();
+    }
+}
+
+/// The columns of an id or a sharding field. Of several, each combination of words that is met is given a number,
+/// which then serves as its word.
+struct Parts {
+    columns: Vec<Words>,
+    numbers: RefCell<HashMap<Vec<u64>, u64>>,
+}
+
+/// The spellings of each column and, if there are several, their words by the number of the combination.
+struct Values(Vec<Spelling>, Vec<Vec<u64>>);
+
+impl Parts {
+    fn open(segment: &SegmentReader, columns: &[Column]) -> Result<Self> {
+        let columns = columns.iter().map(|&column| Words::open(segment, column)).collect::<Result<_>>()?;
+        Ok(Self { columns, numbers: RefCell::default() })
+    }
+
+    #[inline]
+    fn for_each(&self, document: DocId, mut take: impl FnMut(u64)) {
+        if let [only] = &self.columns[..] {
+            return only.of(document).for_each(take);
+        }
+        let mut numbers = self.numbers.borrow_mut();
+        for_each_combination(&self.columns, document, &mut Vec::new(), &mut |words| {
+            let next = numbers.len() as u64;
+            take(*numbers.entry(words.to_vec()).or_insert(next));
+        });
+    }
+
+    /// What `words` stand for. The numbers that were given out so far are forgotten.
+    fn spell(&self, words: impl Iterator<Item = u64>) -> Result<Values> {
+        if let [only] = &self.columns[..] {
+            return Ok(Values(vec![only.spell(words)?], Vec::new()));
+        }
+        let mut numbered = Vec::from_iter(self.numbers.take());
+        numbered.sort_unstable_by_key(|&(_, number)| number);
+        let spell = |(part, column): (usize, &Words)| column.spell(numbered.iter().map(|(words, _)| words[part]));
+        let spellings = self.columns.iter().enumerate().map(spell).collect::<Result<_>>()?;
+        Ok(Values(spellings, numbered.into_iter().map(|(words, _)| words).collect()))
+    }
+}
+
+impl Values {
+    #[inline]
+    fn with<R>(&self, word: u64, take: impl FnOnce(Value) -> R) -> R {
+        if let [only] = &self.0[..] {
+            return take(only.value(word));
+        }
+        let mut parts = [Value::Int(0); MAX_PARTS];
+        for ((part, spelling), &word) in parts.iter_mut().zip(&self.0).zip(&self.1[word as usize]) {
+            *part = spelling.value(word);
+        }
+        take(Value::Parts(&parts[..self.0.len()]))
     }
 }
 
@@ -66,26 +140,26 @@ pub(super) struct Match<T> {
 }
 
 pub(super) struct Segment {
-    ids: Words,
-    keys: Option<Words>,
+    ids: Parts,
+    keys: Option<Parts>,
 }
 
 impl Segment {
-    pub(super) fn open(segment: &SegmentReader, id: Column, key: Option<Column>) -> Result<Self> {
-        Ok(Self { ids: Words::open(segment, id)?, keys: key.map(|key| Words::open(segment, key)).transpose()? })
+    pub(super) fn open(segment: &SegmentReader, id: &[Column], key: Option<&[Column]>) -> Result<Self> {
+        Ok(Self { ids: Parts::open(segment, id)?, keys: key.map(|key| Parts::open(segment, key)).transpose()? })
     }
 
     /// Adds a match for each combination of the document's ids and keys.
     pub(super) fn gather<T: Copy>(&self, document: DocId, extra: T, matches: &mut Vec<Match<T>>) {
-        for id in self.ids.of(document) {
+        self.ids.for_each(document, |id| {
             let before = matches.len();
             if let Some(keys) = &self.keys {
-                matches.extend(keys.of(document).map(|key| Match { id, key: Some(key), extra }));
+                keys.for_each(document, |key| matches.push(Match { id, key: Some(key), extra }));
             }
             if matches.len() == before {
                 matches.push(Match { id, key: None, extra });
             }
-        }
+        });
     }
 
     /// Empties `matches` into `take`, as values.
@@ -98,7 +172,10 @@ impl Segment {
         let keys = self.keys.as_ref().map(|keys| keys.spell(matches.iter().filter_map(|found| found.key)));
         let keys = keys.transpose()?;
         matches.drain(..).try_for_each(|Match { id, key, extra }| {
-            take(ids.value(id), keys.as_ref().zip(key).map(|(keys, key)| keys.value(key)), extra)
+            ids.with(id, |id| match keys.as_ref().zip(key) {
+                Some((keys, key)) => keys.with(key, |key| take(id, Some(key), extra)),
+                None => take(id, None, extra),
+            })
         })
     }
 }
