@@ -46,7 +46,7 @@ def run(report: Report, root: Path) -> None:
                 partial(count, each)
                 for each in (f"id IN (SELECT id FROM {cat})", f"id IN {url}", f"id GLOBAL IN {url}")
             ]
-            guarded = partial(count, "search_events(id, 'q')")
+            by_function = partial(count, "search_events(id, 'q')")
 
             def table_function(query: str = "q") -> None:
                 count(f"id IN (SELECT id FROM executable({PROGRAM}, (SELECT '{query}', shardNum()), {SHIPPED}))")
@@ -55,11 +55,11 @@ def run(report: Report, root: Path) -> None:
                 engine.serve_file(query := uuid4().hex, answer)
                 table_function(query)
 
-            race(table_function, guarded, *peers, rounds=1)
-            cold, hit, function, by_cat, by_url, by_global = race(miss, table_function, guarded, *peers, rounds=15)
+            race(table_function, by_function, *peers, rounds=1)
+            cold, hit, function, by_cat, by_url, by_global = race(miss, table_function, by_function, *peers, rounds=15)
     report.within("the query on a hit", hit, ("`cat`", by_cat), 1.1)
     report.faster("the query on a hit", hit, ("`url()`", by_url), 4)
     report.faster("the query on a miss", cold, ("`url()`", by_url), 3.5)
     report.faster("the query on a miss", cold, ("`GLOBAL IN url()`", by_global), 3.5)
-    report.within("the guarded function on a hit", function, ("the table function", hit), 1.3)
-    report.faster("the guarded function on a hit", function, ("`url()`", by_url), None)
+    report.within("`search_events` on a hit", function, ("the table function", hit), 1)
+    report.faster("`search_events` on a hit", function, ("`url()`", by_url), None)

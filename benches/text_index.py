@@ -39,4 +39,4 @@ def run(report: Report, root: Path) -> None:
     if len(found) != 1:
         raise RuntimeError(f"the two indexes disagree: {found}")
     for case, time in [("miss", cold), ("hit", warm)]:
-        report.within(f"two words in WordNet, on a {case}", time, ("ClickHouse's text index", own), None)
+        report.within(f"two words in WordNet, on a {case}", time, ("ClickHouse's text index", own), 1.3)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import threading
@@ -192,3 +193,12 @@ def test_searchers_that_disagree_with_the_sharding_key_are_an_error(host):
         assert host.ids("word", 1) == [0, 2]
         with pytest.raises(Failure, match="searcher 2 has a match that `sharding_key` places on shard 1"):
             host.ids("word", 2)
+
+
+def test_doctor_has_a_bridge_check_every_searcher(host, bridges, new_host):
+    with StandIn("0.9.0") as engine:
+        engine.create_index(index_config("part1"))
+        engine.ingest("part1", [{"id": 1, "ts": 1, "body": "word"}])
+        host.source(**engine.source("part{shard}"), shard_weights=[1, 1])
+        report = bridges().caller(new_host()).run("clickwit", "doctor", "--local", "--query=word").stdout.decode()
+    assert re.search("FAULT bridge: .*part2", report)

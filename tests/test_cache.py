@@ -1,11 +1,13 @@
 """The cache that one host's processes share."""
 
+import itertools
 import os
 import shutil
 import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from array import array
 
 import pytest
 
@@ -265,3 +267,34 @@ def test_search_prints_the_same_answer_and_takes_a_closed_pipe_quietly(host, rea
     assert search.stdout.readline() == b"0\n"
     search.stdout.close()
     assert (search.wait(), search.stderr.read()) == (0, b"")
+
+
+@pytest.mark.parametrize("program", ["clickwit", "clickwit-udf"])
+def test_a_folder_that_was_deleted_is_made_anew_and_closed_to_others(host, ready, program):
+    host.set("log", file=None)
+    arguments = ["warm", "events", "q"] if program == "clickwit" else ["events"]
+    process = host.start(program, *arguments, umask=0o022)
+    process.communicate(request("q", 1))
+    assert process.returncode == 0 and len(host.entries()) == 1
+    assert {path.stat().st_mode & 0o777 for path in [host.cache, *host.cache.rglob("*")]} == {0o750, 0o640}
+
+
+def test_an_entry_that_cannot_be_mapped_is_not_removed(host, ready):
+    ready.answer("many", range(4_000_000))
+    host.cli("warm", "events", "many")
+    [entry], mapped = host.entries(), 0
+    # The limit rises until the program starts, at which point it has no room yet for the entry's 32 MB.
+    while not any("cannot map" in record["message"] for record in host.log()):
+        mapped += 8 << 20
+        host.prefix = ["prlimit", f"--as={mapped}"]
+        assert host.run("clickwit-udf", "events", stdin=request("many", 1)).returncode != 0
+    assert entry.exists()
+
+
+@pytest.mark.parametrize("sharding_key", [None, "id"])
+def test_a_section_that_is_too_long_to_sort_in_memory_is_whole(host, ready, sharding_key):
+    count = 4_500_000
+    ready.answer("long", itertools.chain(range(3 * count - 3, -1, -3), range(0, 3 * count, 3000)))
+    host.source(sharding_key=sharding_key, max_ids=count)
+    host.cli("warm", "events", "long")
+    assert host.udf(request("long", 1)) == array("Q", range(0, 3 * count, 3)).tobytes()

@@ -219,6 +219,6 @@ def test_every_fault_at_once(tmp_path):
     storm = Storm(tmp_path, seed=1)
     storm.run(700)
     assert storm.wrong == []
-    assert storm.outcomes["exact"] > 350, storm.outcomes
+    assert storm.outcomes["exact"] > 350 and storm.lookups > 70, storm.outcomes
     assert {kind.split()[0] for kind in storm.faults()} >= {"kill", "stop", "full", "engine", "bridge's"}
     assert storm.faults().keys() >= set(EVENTS)

@@ -173,3 +173,17 @@ def test_the_stream_serves_other_types_and_fields_by_the_index_name(host, bridge
 def test_the_stream_refuses_with_a_cause(ready, bridges, path, status, cause):
     found, body = ask(bridges(), path)
     assert found == status and cause in json.loads(body)["message"]
+
+
+def test_the_stream_does_not_answer_from_another_source_in_place_of_a_faulty_one(host, ready, bridges):
+    ready.serve(host, name="narrow", filter="id:1")
+    bridge = bridges()
+    bridge.host.source("events", timeout="0s")
+    status, body = ask(bridge, STREAM + "q")
+    assert status == 400 and "[source.events]" in json.loads(body)["message"]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_request_with_a_part_that_the_bridge_does_not_know_is_refused(ready, bridges, version):
+    status, body = ask(bridges(), f"/clickwit/{version}/clear", "POST", '{"source": "events", "older_than": 5}')
+    assert status == 400 and "upgrade clickwit on the bridge" in json.loads(body)["message"]

@@ -12,7 +12,6 @@ from testbed.quickwit import StandIn, field, index_config
 WEIGHTS = [1, 2, 1]
 ROWS, MATCHES = 3000, 300
 T0 = 1_767_225_600
-GUARD = "a row is not on the shard where source events places it"
 SETTINGS = "SETTINGS check_exit_code = 1, command_read_timeout = 310000"
 
 
@@ -118,27 +117,21 @@ def detours(cluster):
         ("outer WHERE {}(id, 'error')", 3 * MATCHES),
     ],
 )
-def test_sql_that_would_lose_rows_is_right_or_an_error(cluster, detours, source, expected):
+def test_the_functions_are_right_on_rows_that_lie_elsewhere(cluster, detours, source, expected):
     sql = "SELECT count() FROM " + source.replace("REVERSED", detours)
     assert int(cluster.query(sql.format("search_events_all"))) == expected
-    try:
-        found = int(cluster.query(sql.format("search_events")))
-    except RuntimeError as error:
-        assert GUARD in str(error)
-    else:
-        assert found == expected
+    assert int(cluster.query(sql.format("search_events"))) == expected
 
 
-def test_the_table_function_has_no_guard(cluster):
+def test_the_table_function_loses_rows_that_lie_elsewhere(cluster):
     assert int(cluster.query(f"SELECT count() FROM by_user WHERE {FORMS['Native']}")) < MATCHES
 
 
-def test_the_guard_cannot_see_a_row_that_the_index_skips(cluster):
-    """The limit that the manual states: one match, on another table, and no row left to test."""
+def test_the_only_match_is_found_on_the_wrong_shard(cluster):
     cluster.table("sparse", "id UInt64", "0")
     [shard] = [shard for shard in (1, 2, 3) if 10 in cluster.hosts[0].ids("id:10", shard)]
     cluster.query("INSERT INTO sparse_local VALUES (10)", shard % 3)
-    assert cluster.query("SELECT count() FROM sparse WHERE search_events(id, 'id:10')") == "0"
+    assert cluster.query("SELECT count() FROM sparse WHERE search_events(id, 'id:10')") == "1"
     assert cluster.query("SELECT count() FROM sparse WHERE search_events_all(id, 'id:10')") == "1"
 
 
@@ -152,8 +145,7 @@ def test_tables_sharded_by_another_column_or_at_random(cluster):
     assert int(cluster.query("SELECT count() FROM by_user WHERE search_by_user(id, user_id, 'error')")) == MATCHES
     assert sum(len(cluster.hosts[0].ids("error", shard, source="by_user")) for shard in (1, 2, 3)) == MATCHES
     assert int(cluster.query("SELECT count() FROM anywhere WHERE search_anywhere(id, 'error')")) == MATCHES
-    with pytest.raises(RuntimeError, match="a row is not on the shard"):
-        cluster.query("SELECT count() FROM events WHERE search_by_user(id, user_id, 'error')")
+    assert int(cluster.query("SELECT count() FROM events WHERE search_by_user(id, user_id, 'error')")) == MATCHES
 
 
 @pytest.mark.parametrize(
@@ -198,25 +190,52 @@ def test_a_function_takes_a_bound_as_text(cluster):
     assert int(cluster.query(sql, session_timezone="UTC")) == 3
 
 
-@pytest.mark.parametrize("change", [{"shard_weights": [1, 1, 1]}, {"sharding_key": "id"}, {"id_type": "UInt32"}])
-def test_a_function_refuses_a_source_that_changed_after_it_was_made(cluster, change):
+@pytest.mark.parametrize("change", [{"shard_weights": [1, 1, 1]}, {"sharding_key": "id"}])
+def test_a_function_follows_a_placement_that_changed_after_it_was_made(cluster, change):
     host = cluster.hosts[0]
     host.source("changed", **host.tables["source.events"])
     cluster.install("changed")
     host.source("changed", **change)
-    with pytest.raises(RuntimeError, match="made for another key, weights or id type"):
-        cluster.query("SELECT count() FROM events WHERE search_changed(id, 'error')")
+    assert int(cluster.query("SELECT count() FROM events WHERE search_changed(id, 'error')")) == MATCHES
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_each_function_refuses_an_id_type_that_changed_after_it_was_made(cluster, pooled):
+    host = cluster.hosts[0]
+    host.source("changed", **host.tables["source.events"])
+    cluster.install("changed", pooled)
+    host.source("changed", id_type="UInt32")
+    calls = [f"{name}(id, 'error')" for name in ("search_changed", "search_changed_all", "score_changed")]
+    for call in [*calls, "length(clickwit_top_changed('error', 0, 0, 0, 3))"]:
+        with pytest.raises(RuntimeError, match="made for another `id_type`"):
+            cluster.query(f"SELECT count() FROM events WHERE {call} > 0")
 
 
 @pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN", "GLOBAL JOIN"])
-def test_a_join_on_the_id_works_as_the_guards_message_says(cluster, join):
+@pytest.mark.parametrize("clause", ["WHERE", "PREWHERE"])
+def test_a_join_on_the_id(cluster, join, clause):
     joined = f"a {join} (SELECT number AS id FROM numbers({ROWS})) b ON a.id = b.id"
-    assert int(cluster.query(f"SELECT count() FROM events {joined} PREWHERE search_events(a.id, 'error')")) == MATCHES
-    assert (
-        int(cluster.query(f"SELECT count() FROM (SELECT id FROM events WHERE {FORMS['function']}) {joined}")) == MATCHES
-    )
-    with pytest.raises(RuntimeError, match="In a join, search in PREWHERE or a subquery"):
-        cluster.query(f"SELECT count() FROM events {joined} WHERE search_events(a.id, 'error')")
+    assert int(cluster.query(f"SELECT count() FROM events {joined} {clause} search_events(a.id, 'error')")) == MATCHES
+
+
+def test_a_null_id_matches_nothing_and_is_kept_under_not(cluster):
+    assert cluster.query("SELECT search_events(NULL, '*'), NOT search_events(NULL, '*')") == "0\t1"
+    assert cluster.query("SELECT countIf(NOT search_events(nullIf(id, 10), '*')) FROM events") == "1"
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("search_events(id)", "expect 2 arguments"),
+        ("search_events('error', id)", "must be constants"),
+        ("search_events(id, toString(user_id))", "must be constants"),
+        ("search_events(id, NULL)", "NULL"),
+    ],
+)
+def test_a_wrong_call_gets_a_short_error(cluster, call, cause):
+    with pytest.raises(RuntimeError, match=cause) as error:
+        cluster.query(f"SELECT count() FROM events WHERE {call}")
+    assert len(str(error.value)) < 600
 
 
 @pytest.mark.parametrize("text", ["it's", 'say "hi"', "tab\tnew\nline", "a&b=c#d%20+", "back\\slash", "ошибка 错误 🔥"])
@@ -255,12 +274,8 @@ def test_the_manuals_queries(cluster):
 
 
 @pytest.mark.parametrize("sql", ["SELECT countIf({}) FROM events", "SELECT sum({}) FROM (SELECT * FROM events)"])
-def test_outside_where_the_table_function_works_and_a_function_is_right_or_an_error(cluster, sql):
-    assert int(cluster.query(sql.format(FORMS["Native"]))) == MATCHES
-    try:
-        assert int(cluster.query(sql.format(FORMS["function"]))) == MATCHES
-    except RuntimeError as error:
-        assert "NOT_FOUND_COLUMN_IN_BLOCK" in str(error)
+def test_outside_where(cluster, sql):
+    assert [int(cluster.query(sql.format(FORMS[form]))) for form in ("Native", "function")] == [MATCHES] * 2
 
 
 def test_the_shipped_delete(cluster):

@@ -83,11 +83,11 @@ def every_source(host, **keys):
         host.source(name, **keys)
 
 
-def running(cluster):
-    """The processes of `clickwit-udf` for the source `events` that this cluster's nodes started."""
+def running(cluster, command="clickwit-udf\0events\0"):
+    """The processes with `command` that this cluster's nodes started: by default, the table functions of `events`."""
     lists = (path for node in cluster.nodes for path in Path(f"/proc/{node.pid}/task").glob("*/children"))
     children = (int(pid) for path in lists for pid in read(path).split())
-    return [pid for pid in children if "clickwit-udf\0events\0" in read(Path(f"/proc/{pid}/cmdline"))]
+    return [pid for pid in children if command in read(Path(f"/proc/{pid}/cmdline"))]
 
 
 def read(path):
@@ -117,12 +117,13 @@ def test_a_fault_fails_every_form_and_names_its_cause(cluster, engine, fault, ca
         assert_fails(cluster, form, cause)
 
 
-def test_weights_for_too_few_shards_fail_every_form(cluster):
+def test_weights_for_too_few_shards_fail_the_table_function_and_only_slow_the_others(cluster):
     every_source(cluster.hosts[0], shard_weights=[1, 1])
     for form in FORMS:
-        # A function carries the fingerprint of its source's placement; the table function has only its shard's number.
-        cause = "made for another key, weights or id type" if form in ("function", "pooled") else "shard 3 asked"
-        assert_fails(cluster, form, cause)
+        if form in ("function", "pooled"):
+            assert count(cluster, FORMS[form][0]) == 3000
+        else:
+            assert_fails(cluster, form, "shard 3 asked")
 
 
 @pytest.mark.parametrize("id_type", ["UInt32", "UUID", "String"])
@@ -144,7 +145,7 @@ def test_a_request_of_another_form_fails(cluster, request_):
 def test_a_kill_before_the_first_id_fails_the_query(cluster, engine, form):
     def kill():
         engine.faults.meanwhile = None
-        for pid in running(cluster):
+        for pid in running(cluster, "\0events\0"):
             os.kill(pid, signal.SIGKILL)
 
     engine.faults.meanwhile = kill
@@ -186,3 +187,11 @@ def test_fifty_queries_of_each_shipped_form_outlast_a_search_of_30_seconds(clust
         found = [pool.submit(count, cluster, each, node=n % 3) for each in conditions for n in range(50)]
         assert [each.result() for each in found] == [3000] * 200
     assert engine.searches == 2
+
+
+def test_a_cancelled_query_does_not_wait_for_its_own_search(cluster, engine):
+    with engine.faults.hold(), ThreadPoolExecutor() as pool:
+        for form in ("Native", "function"):
+            cancelled = pool.submit(count, cluster, FORMS[form][0], max_execution_time=1)
+            # ClickHouse would give a process that went on searching 10 s.
+            assert "TIMEOUT_EXCEEDED" in str(cancelled.exception(timeout=9))

@@ -15,7 +15,7 @@ use twox_hash::XxHash3_64;
 
 use super::claims::Claim;
 use super::{Answer, Call, Outcome, Output, join};
-use crate::cache::{Entry, Part, Turn};
+use crate::cache::{Entry, Part, PinNames, Turn};
 use crate::id::{self, IdType, Value, set, write_varint};
 use crate::request::{Question, RequestKind};
 use crate::window::Window;
@@ -116,18 +116,21 @@ impl Ticket {
     }
 }
 
-/// The ticket of `call` for the query called `query_id`, as a Native column of one row.
+/// The ticket of `call` as a Native column of one row. `query_id` is the query's id, `@`, and a time.
 ///
 /// In a stored view, ClickHouse asks once for each part of the ticket that the function uses. Parts of different
 /// tickets would not fit together, so a query is held to the first one that it was given.
 pub(crate) fn for_query(call: &Arc<Call>, query_id: &str, waiting: &mut dyn Output) -> Outcome<Vec<u8>> {
     let (cache, key) = (&call.host.cache, call.key());
+    // An id that a client chose is often used again, but one that ClickHouse made is a UUID.
+    let shared = query_id.split('@').next().filter(|id| id.parse::<uuid::Uuid>().is_ok());
+    let names = PinNames { unique: query_id, shared };
     let read = |entry: Entry| Some(id::text_of(&entry.rows(0..1).ok()?[0].bytes).to_vec());
-    if let Some(ticket) = cache.pinned(query_id, &key).and_then(read) {
+    if let Some(ticket) = cache.pinned(&names, &key).and_then(read) {
         return Ok(ticket);
     }
     call.respond(waiting)?;
-    if let Some(ticket) = cache.pin(query_id, &key).and_then(read) {
+    if let Some(ticket) = cache.pin(&names, &key).and_then(read) {
         return Ok(ticket);
     }
     // Without a cache to hold it in, the ticket must be the same whatever the answer is. So it rules no row out,

@@ -34,6 +34,7 @@ pub(crate) use self::fill::{Draft, Turn, WaitEnd};
 pub(crate) use self::inflow::Inflow;
 pub(crate) use self::ledger::Counts;
 use self::open::OpenEntries;
+pub(crate) use self::pins::PinNames;
 pub(crate) use self::scratch::Scratch;
 use crate::log;
 use crate::request::Question;

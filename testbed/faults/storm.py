@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import signal
 import subprocess
@@ -14,6 +15,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from testbed.faults import function
 from testbed.faults.bridges import LossyProxy, Post
 from testbed.faults.call import FORMS, Call, Wrong
 from testbed.faults.engine import BULK, HOUR, HOURS, SHARDS, START, WORDS, FlakyEngine, right_ids
@@ -49,6 +51,7 @@ class Storm(ExitStack):
         self.root, self.seed = root, seed
         self.outcomes: Counter[str] = Counter()
         self.events: Counter[str] = Counter()
+        self.lookups = 0
         self.wrong: list[str] = []
         self.lock = threading.Lock()
 
@@ -108,15 +111,20 @@ class Storm(ExitStack):
         [fault] = rng.choices(["", "kill", "stop", "full", "slow reader", "reader leaves"], [55, 22, 11, 5, 5, 2])
         call = replace(call, form=rng.choice([*FORMS]), max_age=rng.choice(["0s", *[""] * 15]))
         call = replace(call, fault=f"{fault} {any_step(rng)}" if fault in ("kill", "stop", "full") else "")
-        process = call.begin(host)
+        is_lookup = call.source == "events" and not call.top and "reader" not in fault and rng.random() < 0.3
         try:
-            outcome = self.attend(call, host, process, right, fault, rng)
+            if is_lookup:
+                every = self.right(replace(call, shard=0))
+                outcome = function.judge(replace(call, form="lookup"), host, every, lambda each: resume(each, fault, rng))
+            else:
+                outcome = self.attend(call, host, call.begin(host), right, fault, rng)
         except Wrong as wrong:
             outcome = "WRONG"
             self.wrong.append(f"call {number}: {wrong}")
         with self.lock:
             self.outcomes[outcome] += 1
             self.events.update([fault] if "reader" in fault else [])
+            self.lookups += is_lookup
 
     def attend(
         self,
@@ -133,13 +141,7 @@ class Storm(ExitStack):
             process.stdout.close()
             process.communicate(timeout=120)
             return "unread"
-        # Waiters take over from a filler that has been silent for 4 s.
-        pause = 5.5 if rng.random() < 0.04 else 0.02 + rng.expovariate(10)
-        patience = time.monotonic() + 120
-        while fault == "stop" and process.poll() is None and time.monotonic() < patience:
-            with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=pause)
-            process.send_signal(signal.SIGCONT)
+        resume(process, fault, rng)
         return call.judge(host, process, right)
 
     def strike(self, event: str, rng: random.Random) -> None:
@@ -171,6 +173,9 @@ class Storm(ExitStack):
             machine.shift_clock(0)
             machine.set("bridge", urls=[])
             self.engine.serve(machine)
+            # A fill file that is still empty is left alone for 4 s, in case its filler is about to lock it.
+            for fill in machine.fills():
+                os.utime(fill, (0, 0))
             call = Call("RowBinary", "half", since=1, until=START + HOUR)
             if call.judge(machine, call.begin(machine), self.right(call)) != "exact":
                 self.wrong.append(f"{machine.root.name} does not recover")
@@ -180,6 +185,17 @@ class Storm(ExitStack):
         """The faults that struck, by kind."""
         in_processes = sum((machine.struck() for machine in self.machines), Counter[str]())
         return in_processes + self.events + self.engine.struck + self.proxy.struck
+
+
+def resume(process: subprocess.Popen[bytes], fault: str, rng: random.Random) -> None:
+    """Lets a process that stops itself go on, after a pause."""
+    # Waiters take over from a filler that has been silent for 4 s.
+    pause = 5.5 if rng.random() < 0.04 else 0.02 + rng.expovariate(10)
+    patience = time.monotonic() + 120
+    while fault == "stop" and process.poll() is None and time.monotonic() < patience:
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=pause)
+        process.send_signal(signal.SIGCONT)
 
 
 def any_step(rng: random.Random) -> str:

@@ -1,0 +1,65 @@
+"""`search_events` beside the first release's function and the table function, for answers of four sizes."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from pathlib import Path
+
+from benches import ids
+from benches.report import Report, race, scaled
+from testbed import ROOT
+from testbed.deployment import Deployment, statements
+from testbed.product import Host
+from testbed.ready import ReadyEngine
+
+SHARDS = 3
+PROGRAM = "'clickwit-udf events --format Native', Native, 'id UInt64'"
+TABLES = {"sorted by the id": ("by_id", "id"), "sorted otherwise": ("by_other", "intHash64(id)")}
+
+
+def private_memory(cluster: Deployment) -> int:
+    """The most anonymous memory that any of the cluster's lookup processes holds."""
+    lists = (path for node in cluster.nodes for path in Path(f"/proc/{node.pid}/task").glob("*/children"))
+    children = [Path("/proc", pid) for path in lists for pid in path.read_text().split()]
+    lookups = [child for child in children if re.search("--step\0(has|fetch)", (child / "cmdline").read_text())]
+    return max(int(re.findall(r"RssAnon:\s*(\d+)", (child / "status").read_text())[0]) << 10 for child in lookups)
+
+
+def run(report: Report, root: Path) -> None:
+    rows = scaled(10_000_000)
+    with ReadyEngine(root / "engine") as engine:
+        host = engine.serve(Host(root / "host"), SHARDS, ttl="1h")
+        with Deployment(root, [1] * SHARDS, [host]) as cluster:
+            for table, order in TABLES.values():
+                cluster.table(table, "id UInt64, amount UInt32", "id", order)
+                cluster.insert(table, f"SELECT number, number % 1000 FROM numbers({rows})")
+                cluster.everywhere(f"OPTIMIZE TABLE {table}_local FINAL")
+            cluster.install()
+            # What that release installed for this very source. It calls a function that today's XML still has.
+            first = statements((ROOT / "tests/data/release-1/functions.sql").read_text())[0]
+            cluster.everywhere(first.replace("FUNCTION search_events", "FUNCTION first_release"))
+
+            def count(table: str, condition: str, matches: int) -> None:
+                sql = f"SELECT count(), sum(amount) FROM {table} WHERE {condition}"
+                if int(cluster.query(sql, use_query_condition_cache=0).split()[0]) != matches:
+                    raise RuntimeError(f"not {matches} rows for {sql}")
+
+            for matches in (10, 1000, scaled(100_000), scaled(2_000_000)):
+                # Spread over the whole table and all shards, and sent in no order.
+                spread = f"number * 1000003 % {matches} * {rows // matches} + intHash32(number) % {rows // matches}"
+                engine.serve_file(query := f"q{matches}", ids.write(root / query, matches, spread))
+                listed = f"id IN (SELECT id FROM executable({PROGRAM}, (SELECT '{query}', shardNum())))"
+                conditions = [f"search_events(id, '{query}')", f"first_release(id, '{query}')", listed]
+                for shape, (table, _) in TABLES.items():
+                    runners = [partial(count, table, condition, matches) for condition in conditions]
+                    race(*runners, rounds=1)
+                    ours, earlier, table_function = race(*runners, rounds=15)
+                    case = f"{matches:,} matches, {shape}"
+                    report.within(case, ours, ("the first release", earlier), 1.15)
+                    if matches == scaled(2_000_000):
+                        report.within(case, ours, ("the table function", table_function), 1)
+
+            engine.serve_file("large", ids.write(root / "large", large := scaled(30_000_000), "number"))
+            count("by_id", "search_events(id, 'large')", rows)
+            report.bounded(f"private memory of a lookup, up to {large:,} matches", private_memory(cluster), 32 << 20, "B")
