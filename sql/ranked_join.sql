@@ -1,8 +1,8 @@
 -- The rows of the best {top} matches, best first. The join brings the rank; the IN lets the primary key skip the rest.
--- On a table that the source does not describe, write toUInt32(0) for shardNum(), or rows are lost.
+-- It asks for the best matches of all shards, so the rows may lie anywhere.
 WITH hits AS (
     SELECT hit.id AS id, hit.rank AS rank, hit.score AS score
-    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, shardNum(), toDateTime(0), toDateTime(0), {top:UInt32})) AS hit)
+    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, toUInt32(0), toDateTime(0), toDateTime(0), {top:UInt32})) AS hit)
 )
 SELECT e.id, e.category, hits.rank, hits.score
 FROM events AS e

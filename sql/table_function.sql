@@ -1,5 +1,5 @@
--- The table function needs no XML and no SQL function, and streams. It has no guard: use it only on the table that
--- the source describes. Native checks types, brings a failure's cause to the error, and lets a query be cancelled.
+-- The table function needs no XML and no SQL function, and streams. It finds only rows that lie where the
+-- source places them. Native checks types, brings a failure's cause to the error, and lets a query be cancelled.
 SELECT count()
 FROM events
 WHERE id IN (

@@ -1,17 +1,16 @@
 -- A page of {size} from the best {top} matches, in which no category comes three times in a row.
 -- Each place takes the best match that is left and allowed. The page ends early if none is.
--- On a table that the source does not describe, write toUInt32(0) for shardNum(), or rows are lost.
-WITH hits AS (
-    SELECT hit.id AS id, hit.rank AS rank, hit.score AS score
-    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, shardNum(), toDateTime(0), toDateTime(0), {top:UInt32})) AS hit)
+WITH best AS (
+    SELECT id, category, score_events(id, {query:String}) AS score
+    FROM events
+    WHERE search_events(id, {query:String})
+    ORDER BY score DESC, id
+    LIMIT {top:UInt32}
 ),
 candidates AS (
-    SELECT arraySort(groupArray((hits.rank, e.id, e.category))) AS matches
-    FROM events AS e
-    JOIN hits ON e.id = hits.id
-    WHERE e.id IN (SELECT id FROM hits)
+    SELECT arraySort(groupArray((-score, id, category))) AS matches FROM best
 )
-SELECT chosen.2 AS id, chosen.3 AS category, chosen.1 AS rank
+SELECT chosen.2 AS id, chosen.3 AS category, -chosen.1 AS score
 FROM candidates
 ARRAY JOIN arrayFold(
     (page, place) -> arrayConcat(page, arraySlice(

@@ -95,10 +95,14 @@ class TestRanking:
         def weighted(row):
             return float(row[3]) * (1 + math.log1p(int(row[0]) * 7 % 50)) * (2 if row[1] == "news" else 1)
 
-        best = run(cluster, "ranked_join", query="fox", top=40)
-        page = [row[0] for row in run(cluster, "rerank", query="fox", top=40, size=10)]
+        best = run(cluster, "ranked_join", query="fox", top=RANKED)
+        page = [row[0] for row in run(cluster, "rerank", query="fox", size=10)]
         assert page == [row[0] for row in sorted(best, key=weighted, reverse=True)[:10]]
         assert page != [row[0] for row in best[:10]]
+
+    def test_a_page_of_one_category(self, cluster):
+        page = run(cluster, "ranked_page", query="fox", category="wiki", size=3, skip=4)
+        assert [row[:2] for row in page] == [[str(n), "wiki"] for n in (59, 71, 83)]
 
     def test_no_category_comes_three_times_in_a_row(self, cluster):
         page = run(cluster, "varied_page", query="fox", top=40, size=13)
