@@ -10,6 +10,9 @@ use super::{Batch, Ranking, Search, Settings};
 use crate::id::{IdType, MAX_PARTS, Value};
 use crate::window::Window;
 
+/// Quickwit 0.8 makes a double of each integer in an aggregation, prints it with `.0`, and reads that back as ten times
+/// the integer, divided by ten. Below this size every step is exact.
+pub(super) const EXACT_BELOW: i128 = 900_000_000_000_000;
 /// The most ids, or sharding values, that the arrays in one match's columns may combine to.
 const MAX_COMBINATIONS: usize = 10_000;
 

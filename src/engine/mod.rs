@@ -3,6 +3,7 @@
 //! An engine reads a sharding field if it is asked to, but never decides which shard an id belongs to.
 
 mod batch;
+mod cover;
 mod document;
 pub(crate) mod elasticsearch;
 pub(crate) mod quickwit;
@@ -16,6 +17,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 pub(crate) use self::batch::{Batch, Sink};
+pub(crate) use self::cover::{Cell, Cover, CoverRequest, CoverTime};
 pub(crate) use self::ranking::Ranking;
 pub(crate) use self::settings::*;
 pub(crate) use self::tantivy::{Builder, has_index};
@@ -42,6 +44,16 @@ pub(crate) trait Engine: Sync {
     /// `None` until the first copy is finished.
     fn complete_until(&self) -> Result<Option<SystemTime>> {
         Ok(None)
+    }
+
+    /// Cells that hold every match, in each combination of its values. `Search::step` makes no difference.
+    fn cover(&self, _search: &Search, _request: &CoverRequest) -> Result<Cover> {
+        Ok(Cover::Unproved(cover::NO_COVER.into()))
+    }
+
+    /// Fails with the cause, unless the engine's mapping keeps the values of all fields of `request` exactly.
+    fn check_cover(&self, _request: &CoverRequest) -> Result<()> {
+        Err(anyhow::anyhow!(cover::NO_COVER))
     }
 
     /// Asks the engine what it is and how it maps the fields. An id field that is unknown or that it cannot

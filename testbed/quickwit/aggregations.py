@@ -35,10 +35,12 @@ class Aggregator:
         [kind] = request.keys() - {"aggs"}
         if kind in ("min", "max"):
             return self.extreme(kind, request[kind]["field"], matches)
+        if kind == "stats":
+            return self.stats(request[kind]["field"], matches)
         if kind == "terms":
             return self.terms(request[kind], request.get("aggs", {}), matches)
-        if kind == "date_histogram":
-            return self.date_histogram(request[kind], request.get("aggs", {}), matches)
+        if kind in ("date_histogram", "histogram"):
+            return self.histogram(request[kind], request.get("aggs", {}), matches)
         if kind == "composite" and not self.old:
             return self.composite(request[kind], matches)
         raise Refusal(400, f"invalid aggregation request: unknown variant `{kind}`")
@@ -63,6 +65,10 @@ class Aggregator:
             return {"value": None}
         unit = 1e6 if matches[0][0].index.fields[path]["type"] == "datetime" else 1.0
         return {"value": (min(values) if kind == "min" else max(values)) * unit}
+
+    def stats(self, path: str, matches: Matches) -> Json:
+        count = sum(1 for split, numbers in matches for _ in self.values(split, path, numbers))
+        return {"count": count} | {kind: self.extreme(kind, path, matches)["value"] for kind in ("min", "max")}
 
     def grouped(self, path: str, key_of: Callable[[Any], Any], matches: Matches) -> dict[Any, Group]:
         groups: dict[Any, Group] = defaultdict(lambda: defaultdict(list))
@@ -103,8 +109,8 @@ class Aggregator:
             return value
         return float(value) if abs(value) < 10**14 else quick_float(repr(float(value)))
 
-    def date_histogram(self, request: Json, inner: Json, matches: Matches) -> Json:
-        step = int(request["fixed_interval"].removesuffix("s")) * 1000
+    def histogram(self, request: Json, inner: Json, matches: Matches) -> Json:
+        step = request.get("interval") or int(request["fixed_interval"].removesuffix("s")) * 1000
         groups = self.grouped(request["field"], lambda time: time // step * step, matches)
         self.buckets += len(groups)
         self.ids = self.ids or 0

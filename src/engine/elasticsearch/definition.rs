@@ -1,12 +1,12 @@
-//! What a field's own mapping says and `_field_caps` does not: its alias, its normalizer and its `ignore_above`.
+//! What a field's own mapping says and `_field_caps` does not: its alias, and the options that change values.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use reqwest::Method;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::mapping::Mapping;
 use super::{EVERY_INDEX, Elasticsearch, reply};
 use crate::http::Refusal;
 
@@ -16,6 +16,7 @@ pub(super) struct Definition {
     /// The fields that hold its values: itself, or those that it is an alias of.
     pub(super) targets: BTreeSet<String>,
     pub(super) has_normalizer: bool,
+    pub(super) has_null_value: bool,
     /// The least of all indexes.
     pub(super) ignore_above: Option<u64>,
     /// Whether the server is Elasticsearch 7.14 or later, which lists a keyword that is too long in `_ignored`.
@@ -38,14 +39,15 @@ struct Options {
     /// Set for an alias, which cannot lead to another alias.
     path: Option<String>,
     normalizer: Option<String>,
+    null_value: Option<IgnoredAny>,
     ignore_above: Option<u64>,
 }
 
 impl Elasticsearch<'_> {
     /// `None` where the server does not tell: on Elastic Serverless, for a remote cluster, for a user who may not ask,
     /// and for a key of a `flattened` field, which inherits that field's options.
-    pub(super) fn definition(&self, name: &str, mapping: &Mapping) -> Result<Option<Definition>> {
-        if mapping.has_remote_index {
+    pub(super) fn definition(&self, name: &str, has_remote_index: bool) -> Result<Option<Definition>> {
+        if has_remote_index {
             return Ok(None);
         }
         let mut definition = Definition::default();
@@ -73,12 +75,15 @@ impl Elasticsearch<'_> {
         let indexes: BTreeMap<String, Index> = reply::parse(&body)?;
         let fields = indexes.into_values().flat_map(|index| index.mappings.into_values());
         let mut aliased = BTreeSet::new();
-        for Options { path, normalizer, ignore_above } in fields.flat_map(|field| field.mapping.into_values()) {
+        for Options { path, normalizer, null_value, ignore_above } in
+            fields.flat_map(|field| field.mapping.into_values())
+        {
             match path {
                 Some(target) => aliased.insert(target),
                 None => definition.targets.insert(name.to_owned()),
             };
             definition.has_normalizer |= normalizer.is_some();
+            definition.has_null_value |= null_value.is_some();
             definition.ignore_above = definition.ignore_above.into_iter().chain(ignore_above).min();
         }
         Ok(aliased)

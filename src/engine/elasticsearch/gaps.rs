@@ -53,7 +53,7 @@ impl<'a> Gaps<'a> {
             if !is_keyword && !self.has_ignored_values {
                 continue;
             }
-            let definition = self.engine.definition(column.name, mapping)?;
+            let definition = self.engine.definition(column.name, mapping.has_remote_index)?;
             if self.has_ignored_values {
                 self.check_ignored(column, definition.as_ref())?;
             }

@@ -20,6 +20,12 @@ pub(super) struct Capabilities {
     fields: BTreeMap<String, BTreeMap<String, Capability>>,
 }
 
+impl Capabilities {
+    pub(super) fn has_remote_index(&self) -> bool {
+        self.indices.iter().any(|index| index.contains(':'))
+    }
+}
+
 #[derive(Deserialize)]
 struct Capability {
     aggregatable: bool,
@@ -81,7 +87,7 @@ impl<'a> Mapping<'a> {
             let column = Column::new(found, wanted, is_read).with_context(|| format!("the {role} `{name}`"))?;
             if is_read { columns.push(column) } else { window_field = Some(column) }
         }
-        let has_remote_index = found.indices.iter().any(|index| index.contains(':'));
+        let has_remote_index = found.has_remote_index();
         Ok(Self { columns, window_field, indexes: found.indices.len() as u64, has_remote_index })
     }
 
@@ -97,7 +103,7 @@ impl<'a> Mapping<'a> {
 }
 
 impl<'a> Column<'a> {
-    fn new(found: &Capabilities, (role, name, id_type): Wanted<'a>, is_read: bool) -> Result<Self> {
+    pub(super) fn new(found: &Capabilities, (role, name, id_type): Wanted<'a>, is_read: bool) -> Result<Self> {
         let unmapped = found.fields.get(name).and_then(|types| types.get(UNMAPPED));
         let unmapped_in = unmapped.map_or(Vec::new(), |unmapped| unmapped.indices.clone());
         if name == "_id" && role != Role::Time {

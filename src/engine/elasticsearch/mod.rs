@@ -1,6 +1,7 @@
 //! Elasticsearch and OpenSearch: the choice between one page, scripted packing and a scroll, and ranking.
 
 mod context;
+mod cover;
 mod definition;
 mod gaps;
 mod mapping;
@@ -16,9 +17,9 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use self::gaps::{Depth, Gaps};
-use self::mapping::Mapping;
+use self::mapping::{Capabilities, Mapping};
 use self::reply::Reply;
-use super::{Batch, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink};
+use super::{Batch, Cover, CoverRequest, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
 use crate::window::Window;
@@ -100,13 +101,17 @@ impl<'a> Elasticsearch<'a> {
         Reply::<()>::whole(&self.fetch(|| self.search_request(&request))?)?.total()
     }
 
-    fn mapping(&self, fields: &[mapping::Wanted<'a>], with_time: bool) -> Result<Mapping<'a>> {
-        let names = fields.iter().map(|(_, name, _)| *name).collect::<Vec<_>>().join(",");
+    fn capabilities<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<Capabilities> {
+        let names = names.collect::<Vec<_>>().join(",");
         let body = self.fetch(|| {
             let request = self.client.request(Method::GET, &[&self.own.endpoint.index, "_field_caps"]);
             request.query(&EVERY_INDEX).query(&[("fields", names.as_str()), ("include_unmapped", "true")])
         })?;
-        let mapping = Mapping::new(&reply::parse(&body)?, fields, with_time);
+        reply::parse(&body)
+    }
+
+    fn mapping(&self, fields: &[mapping::Wanted<'a>], with_time: bool) -> Result<Mapping<'a>> {
+        let mapping = Mapping::new(&self.capabilities(fields.iter().map(|&(_, name, _)| name))?, fields, with_time);
         mapping.with_context(|| format!("the index `{}`", self.own.endpoint.index))
     }
 
@@ -183,6 +188,14 @@ impl Engine for Elasticsearch<'_> {
             (request["track_total_hits"], request["size"]) = (json!(true), json!(PAGE));
         }
         self.scroll(&request, &options, &prepared.hits_filter(true), take)
+    }
+
+    fn cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
+        self.find_cover(search, request)
+    }
+
+    fn check_cover(&self, request: &CoverRequest) -> Result<()> {
+        self.check_cover_fields(request)
     }
 
     fn describe(&self) -> Result<Description> {

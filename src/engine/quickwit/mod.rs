@@ -2,6 +2,7 @@
 //!
 //! From fastest to slowest, the ways are 0.8's [`stream`], [`terms`] aggregations, and a scroll over [`hits`].
 
+mod cover;
 mod cuts;
 mod hits;
 mod mapping;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::mapping::{Column, FieldType, Index};
 use self::scope::Scope;
 use super::document::Role;
-use super::{Description, Endpoint, Engine, Ranking, Search, Settings, Sink};
+use super::{Cover, CoverRequest, Description, Endpoint, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
 use crate::id::IdType;
@@ -162,6 +163,14 @@ impl Engine for Quickwit<'_> {
         let each = parallel::map(PARALLEL, self.indexes()?, |index| self.split_sums(&index, windows))?;
         let total = |window| each.iter().fold(0u64, |total, sums: &Vec<u64>| total.wrapping_add(sums[window]));
         Ok(Some((0..windows.len()).map(total).collect()))
+    }
+
+    fn cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
+        self.find_cover(search, request)
+    }
+
+    fn check_cover(&self, request: &CoverRequest) -> Result<()> {
+        self.client.retry(|| self.indexes())?.iter().try_for_each(|index| index.check_cover(request).map(drop))
     }
 
     fn describe(&self) -> Result<Description> {

@@ -4,11 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::engine::document::Scalar;
-
-/// 0.8 makes a double of each integer in an aggregation, prints it with `.0`, and reads that back as ten times the
-/// integer, divided by ten. Below this size every step is exact.
-pub(super) const EXACT_BELOW: i128 = 900_000_000_000_000;
+use crate::engine::document::{EXACT_BELOW, Scalar};
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     // Checking all the text at once is faster than checking each string.

@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 
 use super::cuts::Mark;
 use super::mapping::{Column, FieldType};
-use super::reply::{EXACT_BELOW, Reply, exact};
+use super::reply::{Reply, exact};
 use super::scope::Scope;
 use super::{PARALLEL, Quickwit};
-use crate::engine::document::{Document, Role, Scalar};
+use crate::engine::document::{Document, EXACT_BELOW, Role, Scalar};
 use crate::engine::{Batch, Sink};
 use crate::http::Refusal;
 use crate::parallel;

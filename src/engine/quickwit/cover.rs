@@ -1,0 +1,61 @@
+//! Where the matches lie, from aggregations over each index.
+
+use anyhow::{Result, ensure};
+use serde_json::Value as Json;
+
+use super::Quickwit;
+use super::mapping::{FieldType, Index};
+use super::reply::Reply;
+use super::scope::Scope;
+use super::terms::is_over_limit;
+use crate::engine::Search;
+use crate::engine::cover::{Aggregation, Clock, Cover, CoverBuilder, CoverRequest};
+use crate::id::IdType;
+
+const SETTING: &str = "a column of the table's order";
+
+impl Index {
+    /// How it holds the time, if the fast fields of `request` keep their columns' values.
+    pub(super) fn check_cover(&self, request: &CoverRequest) -> Result<Option<Clock>> {
+        let find = |name: &str, id_type: IdType| {
+            let column = self.column_of_type(name, id_type, SETTING)?;
+            // In an array, one value could be missing without a change in any count. An integer field takes "007" for 7.
+            let fits = match id_type {
+                _ if column.is_array => false,
+                IdType::String | IdType::FixedString(_) => !column.is_integer(),
+                _ => !id_type.is_time() || column.field_type != FieldType::Text,
+            };
+            ensure!(fits, "the field `{name}` is {}, which does not keep its column's values", column.mapping);
+            Ok(column)
+        };
+        request.fields.iter().try_for_each(|field| find(&field.name, field.id_type).map(drop))?;
+        let Some(time) = request.time else { return Ok(None) };
+        let is_date = find(&time.name, IdType::Date)?.field_type == FieldType::Time;
+        Ok(Some(Clock { is_date, ticks_per_second: if is_date { 1_000_000_000 } else { time.ticks_per_second } }))
+    }
+}
+
+impl Quickwit<'_> {
+    pub(super) fn find_cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
+        let mut cover = CoverBuilder::new(request);
+        for index in self.client.retry(|| self.indexes())? {
+            let scope = Scope::new(self.settings, &index, search)?;
+            let ask = |aggs| {
+                let body = match self.aggregate(&scope, aggs) {
+                    Err(error) if error.downcast_ref().is_some_and(is_over_limit) => return Ok(None),
+                    body => body?,
+                };
+                let reply = Reply::<Json>::read(&body)?;
+                Ok(Some((reply.hits.total.value, reply.aggregations.unwrap_or_default())))
+            };
+            match index.check_cover(request) {
+                Ok(clock) => Aggregation { clock, has_arrays: false, ask: &ask }.add_to(&mut cover)?,
+                Err(cause) => cover.fail(Cover::Unproved(format!("{cause:#}"))),
+            }
+            if cover.has_failed() {
+                break;
+            }
+        }
+        Ok(cover.finish())
+    }
+}
