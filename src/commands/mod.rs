@@ -1,6 +1,7 @@
 //! The two programs' commands.
 
 mod cache;
+mod cover;
 mod doctor;
 mod explain;
 mod follow;
@@ -52,6 +53,8 @@ enum Command {
     Doctor(doctor::Args),
     Sql(sql::Args),
     #[command(hide = true)]
+    Cover(cover::Args),
+    #[command(hide = true)]
     Manuals(manuals::Args),
 }
 
@@ -69,6 +72,7 @@ pub fn cli_main() -> ExitCode {
         Command::Init(args) => init::run(args, config),
         Command::Install(args) => install::run(args, config),
         Command::Doctor(args) => doctor::run(args, config),
+        Command::Cover(args) => cover::run(args, config),
         Command::Manuals(args) => manuals::run(args),
         Command::Sql(args) => sql::run(args, config),
     };

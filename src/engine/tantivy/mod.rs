@@ -3,6 +3,7 @@
 mod analysis;
 mod build;
 mod column;
+mod cover;
 mod file;
 mod query;
 mod segment;
@@ -24,7 +25,7 @@ pub(crate) use self::build::Builder;
 use self::column::{Column, Kind, MICROS};
 use self::file::{Packed, REBUILD};
 use self::segment::{Match, Segment, Words};
-use super::{Batch, Description, Engine, Field, Ranking, Search, Settings, Sink};
+use super::{Batch, Cover, CoverRequest, Description, Engine, Field, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::id::IdType;
 use crate::parallel;
@@ -183,6 +184,14 @@ impl Engine for Tantivy<'_> {
     fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
         let build = Packed::open(folder(self.settings)?)?.contents.build;
         Ok(Some(vec![XxHash3_64::oneshot_with_seed(QUERY_REVISION, &build.to_le_bytes()); windows.len()]))
+    }
+
+    fn cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
+        self.find_cover(search, request)
+    }
+
+    fn check_cover(&self, request: &CoverRequest) -> Result<()> {
+        Snapshot::open(self.settings)?.cover_columns(request).map(drop)
     }
 
     fn describe(&self) -> Result<Description> {
