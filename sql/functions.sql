@@ -2,27 +2,46 @@
 --   executable('clickwit-udf events --format Native', Native, 'id UInt64',
 --       (SELECT 'text', shardNum()), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
 
-CREATE OR REPLACE FUNCTION search_events AS (x, q) ->
-    indexHint(x IN (SELECT arrayJoin(clickwit_own_events(q, shardNum(), toDateTime(0), toDateTime(0), toUInt32(2732530352)))))
-    AND (x IN (SELECT arrayJoin(clickwit_own_events(q, shardNum(), toDateTime(0), toDateTime(0), toUInt32(2732530352)))))
-      + throwIf(shardNum() != 0 AND (cityHash64(toUInt64(x)) % 3 + 1) != shardNum(),
-        'clickwit: a row is not on the shard where source events places it, so rows would be lost. In a join, search in PREWHERE or a subquery; on another table, use search_events_all; else run clickwit doctor') = 1;
+CREATE OR REPLACE FUNCTION clickwit_settle_events AS (id, ticket, found) ->
+    arrayMap(
+        (clickwit_id, clickwit_found) -> clickwit_fetch_events(tupleElement(ticket, 'token'), toUInt8(shardNum()), clickwit_id, toFloat32(clickwit_found), if(clickwit_found = -2, tupleElement(ticket, 'origin'), '')),
+        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [found])[1];
 
-CREATE OR REPLACE FUNCTION search_events_between AS (x, q, since, until) ->
-    indexHint(x IN (SELECT arrayJoin(clickwit_own_events(q, shardNum(), toDateTime(since),
-        toDateTime(until) + (until > toDateTime(until))
-        + throwIf(match(toTypeName((since, until)), 'Date(32)?[,)]'),
-            'clickwit: a date has no time zone: give since and until as DateTime')
-        + throwIf(NOT arrayAll(t -> toFloat64(t) BETWEEN 0 AND 4294967295, [toDateTime64(since, 3), toDateTime64(until, 3)]),
-            'clickwit: since and until must be times from 1970 to 2106, or Unix seconds; 0 is no bound'), toUInt32(2732530352)))))
-    AND (x IN (SELECT arrayJoin(clickwit_own_events(q, shardNum(), toDateTime(since),
-        toDateTime(until) + (until > toDateTime(until))
-        + throwIf(match(toTypeName((since, until)), 'Date(32)?[,)]'),
-            'clickwit: a date has no time zone: give since and until as DateTime')
-        + throwIf(NOT arrayAll(t -> toFloat64(t) BETWEEN 0 AND 4294967295, [toDateTime64(since, 3), toDateTime64(until, 3)]),
-            'clickwit: since and until must be times from 1970 to 2106, or Unix seconds; 0 is no bound'), toUInt32(2732530352)))))
-      + throwIf(shardNum() != 0 AND (cityHash64(toUInt64(x)) % 3 + 1) != shardNum(),
-        'clickwit: a row is not on the shard where source events places it, so rows would be lost. In a join, search in PREWHERE or a subquery; on another table, use search_events_all; else run clickwit doctor') = 1;
+CREATE OR REPLACE FUNCTION clickwit_decide_events AS (id, ticket, found) ->
+    found != 0 AND (found = 1 OR clickwit_settle_events(id, ticket, found) > 0);
 
-CREATE OR REPLACE FUNCTION search_events_all AS (x, q) ->
-    x IN (SELECT arrayJoin(clickwit_ids_events(q, toUInt32(0), toDateTime(0), toDateTime(0))));
+CREATE OR REPLACE FUNCTION clickwit_matches_events AS (id, ticket) ->
+    isNotNull(id)
+    AND (NOT tupleElement(ticket, 'listed') OR id IN tupleElement(ticket, 'ids'))
+    AND (tupleElement(ticket, 'listed') OR id BETWEEN tupleElement(ticket, 'low') AND tupleElement(ticket, 'high')
+        AND indexHint(empty(tupleElement(ticket, 'buckets')) OR intDiv(id, tupleElement(ticket, 'width')) IN tupleElement(ticket, 'buckets'))
+        AND (empty(tupleElement(ticket, 'sieve')) OR bitTest(reinterpretAsUInt8(substring(tupleElement(ticket, 'sieve'), bitAnd(bitShiftRight(toUInt64(id) * 11400714819323198485, 44), length(tupleElement(ticket, 'sieve')) - 1) + 1, 1)), bitShiftRight(toUInt64(id) * 11400714819323198485, 61)))
+        AND clickwit_decide_events(id, ticket, arrayMap(
+        (clickwit_id) -> clickwit_has_events(tupleElement(ticket, 'token'), toUInt8(shardNum()), clickwit_id),
+        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))])[1]));
+
+CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, ticket) ->
+    if(isNull(id), toFloat32(0), clickwit_settle_events(id, ticket, arrayMap(
+        (clickwit_id) -> clickwit_score_events(tupleElement(ticket, 'token'), toUInt8(shardNum()), clickwit_id),
+        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))])[1]));
+
+CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
+    clickwit_matches_events(id, clickwit_ticket_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9)))));
+
+CREATE OR REPLACE FUNCTION search_events_between AS (id, query, since, until) ->
+    clickwit_matches_events(id, clickwit_ticket_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
+            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
+            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9)))));
+
+CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
+    clickwit_scores_events(id, clickwit_ticket_events(query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9)))));
+
+CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
+    clickwit_scores_events(id, clickwit_ticket_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
+            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
+            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 1, concat(initialQueryID(), '@', toString(now64(9)))));
+
+CREATE OR REPLACE FUNCTION search_events_all AS (id, query) ->
+    id IN (SELECT arrayJoin(clickwit_ids_events(query, toUInt32(0), toDateTime(0), toDateTime(0))));

@@ -36,9 +36,9 @@ def block(*columns: tuple[str, Sequence[Any]]) -> bytes:
     return varint(len(columns)) + varint(len(columns[0][1])) + body
 
 
-def ticket_request(query: str, since: int = 0, until: int = 0) -> bytes:
+def ticket_request(query: str, since: int = 0, until: int = 0, scored: bool = False) -> bytes:
     times = [("DateTime", [since]), ("DateTime", [until])]
-    return block(("String", [query]), *times, ("UInt8", [0]), ("String", [uuid.uuid4().hex]))
+    return block(("String", [query]), *times, ("UInt8", [0]), ("UInt8", [scored]), ("String", [uuid.uuid4().hex]))
 
 
 def result(reply: bytes) -> tuple[BytesIO, str, int]:

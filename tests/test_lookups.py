@@ -170,6 +170,6 @@ def test_more_matches_than_can_be_scored_are_refused(host):
     host.source(engine="tantivy", path="index")
     documents = (json.dumps({"id": [*range(n, n + 1000)], "body": "fox"}) + "\n" for n in range(0, 1_001_000, 1000))
     host.cli("index", "events", stdin="".join(documents).encode())
-    request = lookup.block(("String", ["fox"]), ("DateTime", [0]), ("DateTime", [0]), ("UInt8", [1]), ("String", ["id"]))
+    request = lookup.ticket_request("fox", scored=True)
     with pytest.raises(Failure, match="more than 1000000 matches, which is the limit for a score"):
         host.udf(request, args=["--step", "ticket"])

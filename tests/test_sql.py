@@ -227,7 +227,7 @@ def test_a_null_id_matches_nothing_and_is_kept_under_not(cluster):
     ("call", "cause"),
     [
         ("search_events(id)", "expect 2 arguments"),
-        ("search_events('error', id)", "must be constants"),
+        ("search_events('error', id)", "types UInt64, String"),
         ("search_events(id, toString(user_id))", "must be constants"),
         ("search_events(id, NULL)", "NULL"),
     ],

@@ -15,4 +15,4 @@ pub(crate) mod sql;
 pub(crate) mod table;
 pub(crate) mod xml;
 
-pub(crate) use self::pipe::{Pipe, await_input};
+pub(crate) use self::pipe::{Pipe, await_input, widen_input};

@@ -172,6 +172,13 @@ impl Drop for Pipe {
     }
 }
 
+/// Makes stdin's pipe longer, so that ClickHouse and this process take turns less often. It stays well below the
+/// greatest size, since a user's pipes share a quota and there may be many such processes.
+pub(crate) fn widen_input() {
+    // Past the quota the pipe stays as it is, which is only slower.
+    let _ = fcntl(io::stdin(), FcntlArg::F_SETPIPE_SZ(LARGE_SIZE / 4));
+}
+
 /// Whether stdin has more, or was closed, `within` that time.
 pub(crate) fn await_input(within: Duration) -> Result<bool> {
     is_ready(io::stdin().as_fd(), PollFlags::POLLIN, within)

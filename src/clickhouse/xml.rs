@@ -44,13 +44,14 @@ pub(crate) fn xml(source: &Source, pooled: bool) -> String {
         ("query", "String"),
         ("since", "DateTime"),
         ("until", "DateTime"),
+        ("fault", "UInt8"),
         ("scored", "UInt8"),
         ("query_id", "String"),
     ];
     let ticket = Function {
         name: "ticket",
         arguments: typed(&ticket),
-        returns: Ticket::type_name(source.id_type()),
+        returns: Ticket::type_name(source),
         options: "--step ticket",
     };
     let can_rank = !source.engine.is_per_shard();

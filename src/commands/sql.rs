@@ -19,6 +19,9 @@ pub(super) struct Args {
     /// With --xml: keep the processes of `clickwit_ids_NAME` and `clickwit_top_NAME` between queries too
     #[arg(long, requires = "xml")]
     pool: bool,
+    /// Print only the condition, with the table's own column names
+    #[arg(long, conflicts_with_all = ["xml", "cluster"])]
+    call: bool,
     /// Create the functions ON CLUSTER
     #[arg(long, value_name = "NAME", conflicts_with = "xml")]
     cluster: Option<String>,
@@ -28,6 +31,9 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let config = Config::load(config)?;
     let source = config.source(&args.source)?;
     let mut out = std::io::stdout().lock();
+    if args.call {
+        return Ok(writeln!(out, "{}", sql::call(&source, "{query:String}"))?);
+    }
     if args.xml {
         return Ok(out.write_all(xml::xml(&source, args.pool).as_bytes())?);
     }

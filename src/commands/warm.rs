@@ -76,7 +76,9 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     };
 
     let (window, kind) = (args.window.window()?, RequestKind::from_top(args.top));
-    let reach = args.shard.map_or(Reach::Searches, Reach::Shard);
+    // A cover is one more request to the engine, which the first query should not have to wait for either.
+    let has_cover = !source.cover.columns.is_empty() && kind == RequestKind::Ids;
+    let reach = args.shard.map_or(if has_cover { Reach::Ticket } else { Reach::Searches }, Reach::Shard);
     let given = args.queries.into_iter().chain(listed);
     let mut jobs: Vec<Job> = given.map(|query| (Question { query, fields: Vec::new(), window, kind }, reach)).collect();
     jobs.extend(args.recent.map(|count| recent(&host.cache, &source.name, count)).transpose()?.unwrap_or_default());

@@ -8,8 +8,8 @@ use bytesize::ByteSize;
 use humantime_serde::Serde;
 use serde::Deserialize;
 
-use super::Follow;
 use super::columns::Columns;
+use super::{CoverColumn, Follow};
 use crate::engine::{EngineName, Field};
 use crate::http::Header;
 use crate::id::IdType;
@@ -97,6 +97,10 @@ pub(super) struct SourceTable {
     pub(super) sharding_key: Option<String>,
     pub(super) sharding_field: Option<Columns<Field>>,
     pub(super) shard_weights: Option<Vec<u32>>,
+    #[serde(default)]
+    pub(super) cover: Vec<CoverColumn>,
+    #[serde(default)]
+    pub(super) read_with_final: bool,
     pub(super) table: Option<String>,
     pub(super) filter: Option<String>,
     #[serde(default)]

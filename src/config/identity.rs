@@ -57,6 +57,7 @@ impl Source {
             name: _,
             id_column,
             unknown_key: _,
+            cover,
             table: _,
             timeout: _,
             ttl: _,
@@ -91,6 +92,7 @@ impl Source {
             max_lag.map(|lag| ("max_lag", json!(humantime::format_duration(lag).to_string()))),
             // The key names columns, so with several it matters which part of the id each of them is.
             columns.map(|columns| ("id_column", json!(columns))),
+            (!cover.columns.is_empty()).then(|| ("cover", json!(cover.columns))),
             follow.as_ref().map(|follow| ("follow", json!(follow))),
         ];
         let later: Vec<(&str, Value)> = later.into_iter().flatten().collect();

@@ -1,6 +1,7 @@
 //! The configuration file, resolved once into values that cannot be invalid.
 
 mod columns;
+mod cover;
 mod engine;
 mod file;
 mod follow;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use url::Url;
 
+pub(crate) use self::cover::{CoverColumn, CoverSettings, MAX_COVER_COLUMNS, Rounding, UNITS};
 pub(crate) use self::file::{CacheTable, Limits};
 pub(crate) use self::follow::Follow;
 pub(crate) use self::source::{Layout, Source};

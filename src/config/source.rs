@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::file::SourceTable;
-use super::{Config, Follow};
+use super::{Config, CoverSettings, Follow};
 use crate::engine::{self, EngineName};
 use crate::id::IdType;
 use crate::request::{self, Delivery, Freshness, MAX_TOP, Question, Request, RequestKind};
@@ -32,6 +32,7 @@ pub(crate) struct Source {
     pub(crate) placement: Option<Placement>,
     /// Why `sharding_key` cannot be followed. Every shard then gets every id, which is right but slower.
     pub(crate) unknown_key: Option<String>,
+    pub(crate) cover: CoverSettings,
     pub(crate) max_ids: u64,
     pub(crate) timeout: Duration,
     pub(crate) ttl: Duration,
@@ -78,6 +79,12 @@ impl Source {
             Some(placement) if placement.column() == self.id_column => Layout::ById(placement),
             Some(placement) => Layout::ByField(placement),
         }
+    }
+
+    /// The engine's settings for each of the source's searchers, of which most sources have one.
+    pub(crate) fn searchers(&self) -> impl Iterator<Item = engine::Settings> {
+        let count = if self.engine.is_per_shard() { self.weights.len() as u32 } else { 1 };
+        (1..=count).map(|shard| self.engine.for_shard(shard))
     }
 
     /// The sections of one search's entry.
@@ -166,6 +173,7 @@ impl Source {
             weights,
             placement,
             unknown_key,
+            cover: CoverSettings::new(&table.cover, table.read_with_final).context("`cover`")?,
             max_ids: table.max_ids.unwrap_or(200_000_000),
             timeout,
             ttl: table.ttl.map_or(config.cache.ttl, |ttl| *ttl),

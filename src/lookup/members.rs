@@ -76,7 +76,13 @@ impl Members {
 
     /// 0 if `id` is no member, and else its score, or 1 where rows have none.
     pub(super) fn look_up(&self, id: &[u8]) -> f32 {
-        if self.may_hold(id) { self.search(id) } else { 0.0 }
+        self.result(match &self.signposts {
+            _ if !self.may_hold(id) => None,
+            Signposts::ByValue { least, shift, starts } => {
+                self.search_numbers(id, stretch_of(id, *least, *shift, starts))
+            }
+            Signposts::ByPosition(offsets) => self.search_others(id, offsets),
+        })
     }
 
     /// Looks up each of `ids`.
@@ -89,17 +95,31 @@ impl Members {
         }
     }
 
+    /// Each step is a loop of its own whose loads do not depend on each other, so that the processor waits for many
+    /// at once. In one loop it would wait for memory three times for each id, which takes ten times as long.
     fn look_up_fixed<const LEN: usize>(&self, ids: &[u8], results: &mut [f32]) {
         results.fill(0.0);
-        let mut passed = [0; RUN];
+        let Signposts::ByValue { least, shift, starts } = &self.signposts else { return };
+        let width = LEN + self.shape.len_after_id();
+        let (mut passes, mut passed, mut stretches) = ([false; RUN], [0; RUN], [(0, 0); RUN]);
         for (ids, results) in ids.as_chunks::<LEN>().0.chunks(RUN).zip(results.chunks_mut(RUN)) {
-            // There is no branch here for the processor to guess wrongly.
+            ids.iter().zip(&mut passes).for_each(|(id, passes)| *passes = self.may_hold(id));
             let mut count = 0;
-            for (index, id) in ids.iter().enumerate() {
+            for (index, &passes) in passes[..ids.len()].iter().enumerate() {
                 passed[count % RUN] = index;
-                count += usize::from(self.may_hold(id));
+                count += usize::from(passes);
             }
-            passed[..count].iter().for_each(|&index| results[index] = self.search(&ids[index]));
+            let (passed, stretches) = (&passed[..count], &mut stretches[..count]);
+            for (&index, stretch) in passed.iter().zip(&mut *stretches) {
+                *stretch = stretch_of(&ids[index], *least, *shift, starts);
+            }
+            // Reading a byte of each stretch's middle brings the stretch into the processor's cache.
+            let middle =
+                |&(start, end): &(usize, usize)| self.rows.bytes.get((start + end) / 2 * width).map_or(0, |byte| *byte);
+            std::hint::black_box(stretches.iter().map(middle).fold(0, u8::wrapping_add));
+            for (&index, &stretch) in passed.iter().zip(&*stretches) {
+                results[index] = self.result(self.search_numbers(&ids[index], stretch));
+            }
         }
     }
 
@@ -110,26 +130,25 @@ impl Members {
     }
 
     #[inline(always)]
-    fn search(&self, id: &[u8]) -> f32 {
-        let row = match &self.signposts {
-            Signposts::ByValue { least, shift, starts } => self.search_numbers(id, *least, *shift, starts),
-            Signposts::ByPosition(offsets) => self.search_others(id, offsets),
-        };
+    fn result(&self, row: Option<&[u8]>) -> f32 {
         // A negative result would mean that the section is missing. No engine scores below zero.
         row.map_or(0.0, |row| self.shape.fields(row).1.map_or(1.0, |(_, score)| score.max(0.0)))
     }
 
+    /// Searches the rows from `start` up to `end`.
     #[inline(always)]
-    fn search_numbers(&self, id: &[u8], least: u64, shift: u32, starts: &[usize]) -> Option<&[u8]> {
-        let part = (leading_bits(id).checked_sub(least)? >> shift) as usize;
-        let &[mut start, end] = starts.get(part..)?.first_chunk()?;
+    fn search_numbers(&self, id: &[u8], (mut start, end): (usize, usize)) -> Option<&[u8]> {
         let width = id.len() + self.shape.len_after_id();
         let row = |index: usize| &self.rows.bytes[index * width..][..width];
-        let number = |id: &[u8]| LE::read_uint128(id, id.len());
+        let number = |id: &[u8]| (leading_bits(id), if id.len() == 16 { LE::read_u64(id) } else { 0 });
         let mut len = Some(end - start).filter(|&len| len > 0)?;
         while len > 1 {
             let half = len / 2;
-            start += if number(&row(start + half)[..id.len()]) <= number(id) { half } else { 0 };
+            start = std::hint::select_unpredictable(
+                number(&row(start + half)[..id.len()]) <= number(id),
+                start + half,
+                start,
+            );
             len -= half;
         }
         Some(row(start)).filter(|row| row[..id.len()] == *id)
@@ -142,6 +161,14 @@ impl Members {
         let row = from(offsets[after.checked_sub(1)?]).find(|row| order(row) != Ordering::Less)?;
         order(row).is_eq().then_some(row)
     }
+}
+
+/// The first row that may have the number `id`, and the row after the last.
+#[inline(always)]
+fn stretch_of(id: &[u8], least: u64, shift: u32, starts: &[usize]) -> (usize, usize) {
+    // An id outside the range gets the last stretch, and is not found there.
+    let part = ((leading_bits(id).wrapping_sub(least) >> shift) as usize).min(starts.len() - 2);
+    (starts[part], starts[part + 1])
 }
 
 /// A number that never falls as ids of 4, 8 or 16 bytes rise.

@@ -9,7 +9,7 @@ use super::report::Report;
 use crate::bridge::{Bridges, Extent, Reply};
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
-use crate::engine::{Search, Settings};
+use crate::engine::Search;
 use crate::request::Question;
 use crate::window::Window;
 
@@ -68,18 +68,13 @@ fn finds_any(bridges: Option<&Bridges>, source: &Source, query: &str) -> Result<
         };
     }
     let (search, found) = (Search { query, fields: &[], window, step: None }, AtomicBool::new(false));
-    for settings in searchers(source) {
+    for settings in source.searchers() {
         settings.connect(deadline)?.search(&search, &|_| {
             found.store(true, Relaxed);
             Ok(())
         })?;
     }
     Ok(found.into_inner())
-}
-
-fn searchers(source: &Source) -> impl Iterator<Item = Settings> {
-    let count = if source.engine.is_per_shard() { source.weights.len() as u32 } else { 1 };
-    (1..=count).map(|shard| source.engine.for_shard(shard))
 }
 
 /// What the engine is, if it can deliver the source's ids. With a searcher per shard, each must.
@@ -90,7 +85,7 @@ pub(crate) fn describe(source: &Source) -> Result<String> {
 pub(crate) fn describe_within(source: &Source, timeout: Duration) -> Result<String> {
     let deadline = Deadline::after(source.timeout.min(timeout));
     let mut found = Vec::new();
-    for settings in searchers(source) {
+    for settings in source.searchers() {
         let engine = settings.connect(deadline)?.describe()?;
         let (id, mapping) = (&settings.id, &engine.id_mapping);
         let fitting: Vec<_> = engine.id_types.iter().map(ToString::to_string).collect();

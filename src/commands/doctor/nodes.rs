@@ -62,8 +62,11 @@ impl Nodes<'_> {
     }
 
     fn xml(&self, source: &Source, nodes: &[String]) -> Result<String> {
-        let name = sql::executable_function("ticket", source);
-        self.function(&name, nodes).map(|_| format!("{name} is loaded on {}", nodes.join(", ")))
+        let name = sql::executable_function("ids", source);
+        self.function(&name, nodes)?;
+        // The first release's XML lacks this one.
+        self.function(&sql::executable_function("ticket", source), nodes)?;
+        Ok(format!("{name} is loaded on {}", nodes.join(", ")))
     }
 
     /// Functions that were made for an older source, or by an older release, are a fault.
@@ -75,7 +78,7 @@ impl Nodes<'_> {
                 ensure!(self.normal(create)? == wanted, "{name} on {node} is not what this source needs");
             }
         }
-        Ok(sql::function_names(&source.name)[..5].join(", "))
+        Ok(sql::public_names(&source.name).join(", "))
     }
 
     /// `statement` in the one spelling that the server gives it.

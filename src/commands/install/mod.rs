@@ -75,7 +75,9 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     ensure!(!names.is_empty(), "{} has no source: `clickwit init` adds one", config.path.display());
     let sources = names.iter().map(|name| config.source(name)).collect::<Result<Vec<_>>>()?;
     apply(&install(&args, &config, &sources, &files)?)?;
-    servers.iter().filter(|_| !args.dry_run).try_for_each(|server| warn_if_unseen(server, &sources[0]))
+    servers.iter().filter(|_| !args.dry_run).try_for_each(|server| warn_if_unseen(server, &sources[0]))?;
+    sources.iter().for_each(|source| eprintln!("Search with: {}", sql::example(source)));
+    Ok(())
 }
 
 /// A server with `user_defined_zookeeper_path` copies its functions to the other nodes by itself, and refuses ON CLUSTER.
@@ -156,7 +158,7 @@ fn undo(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
     let on_cluster = sql::on_cluster(args.cluster.as_deref());
     let mut statements = Vec::new();
     for name in &known {
-        let names = sql::function_names(name).map(|name| identifier(&name));
+        let names = sql::public_names(name).into_iter().chain(sql::inner_names(name)).map(|name| identifier(&name));
         statements.extend(names.map(|name| format!("DROP FUNCTION IF EXISTS {name}{on_cluster}")));
         if installed.iter().any(|source| source == name) {
             files.remove(&xml_path(args, name))?;

@@ -63,7 +63,7 @@ impl Args {
     fn check_returns(&self, source: &Source, type_name: &str) -> Result<()> {
         ensure!(
             self.returns.is_none_or(|declared| declared == xml::type_hash(type_name)),
-            "the functions were made for another `id_type` than this host's source `{}` has: `clickwit install` makes \
+            "the functions were made for another `id_type` or `cover` than this host's source `{}` has: `clickwit install` makes \
              them anew",
             source.name
         );

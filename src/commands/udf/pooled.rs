@@ -37,6 +37,9 @@ pub(super) enum Step {
 
 impl Udf {
     pub(super) fn answer_blocks(&mut self, step: Step) -> Outcome {
+        if step != Step::Ticket {
+            clickhouse::widen_input();
+        }
         let mut input = BufReader::new(File::from(std::io::stdin().as_fd().try_clone_to_owned()?));
         let (mut arguments, mut snapshots, mut results) = (Arguments::default(), Snapshots::new(), Vec::new());
         loop {
@@ -55,25 +58,30 @@ impl Udf {
         }
     }
 
-    /// The arguments are `query, since, until, scored, query_id`.
+    /// The arguments are `query, since, until, fault, scored, query_id`.
     fn ticket(&mut self, arguments: &Arguments) -> Outcome {
         if arguments.rows > 1 {
             return Err(anyhow!("the search and its time window must be constants, not columns").into());
         }
+        if let Some(fault) =
+            usize::from(arguments.column(3, "UInt8")?[0]).checked_sub(1).and_then(|at| sql::WINDOW_FAULTS.get(at))
+        {
+            return Err(anyhow!(*fault).into());
+        }
         let text = |index| anyhow::Ok(String::from_utf8(text_of(arguments.column(index, "String")?).to_vec())?);
         let time = |index| arguments.column(index, "DateTime").map(LE::read_u32);
-        let kind = if arguments.column(3, "UInt8")? == [0] { RequestKind::Ids } else { RequestKind::Scores };
+        let kind = if arguments.column(4, "UInt8")? == [0] { RequestKind::Ids } else { RequestKind::Scores };
         let query = text(0).context("the query is not valid UTF-8")?;
         let question = Question { query, fields: Vec::new(), window: Window::new(time(1)?, time(2)?)?, kind };
 
         let (config, source) = self.settings()?;
-        let type_name = Ticket::type_name(source.id_type());
+        let type_name = Ticket::type_name(&source);
         self.args.check_returns(&source, &type_name)?;
         let mut request = source.request(question, 0, self.args.max_age);
         request.delivery = Delivery::Ticket;
         let call = self.begin(&config, source, request)?;
         let mut reply = Reply::new(&mut self.pipe, &type_name);
-        let ticket = ticket::for_query(&call, &text(4)?, &mut reply)?;
+        let ticket = ticket::for_query(&call, &text(5)?, &mut reply)?;
         reply.send(1, &ticket)
     }
 

@@ -1,0 +1,110 @@
+//! The functions that `search_NAME` and `score_NAME` call, once ClickHouse has worked out their ticket.
+//!
+//! The parts of a ticket are constants. So ClickHouse drops the terms that do not apply, and prunes by the others.
+
+use super::{executable_function, key_type};
+use crate::answer::ticket;
+use crate::config::Source;
+use crate::id::IdType;
+use crate::lookup::FIRST_MISSING;
+
+fn part(name: &str) -> String {
+    format!("tupleElement(ticket, '{name}')")
+}
+
+/// The parameters that stand for a row in a lookup.
+pub(super) fn row(source: &Source) -> &'static str {
+    if key_type(source).is_some() { "id, key" } else { "id" }
+}
+
+/// The parameters for the columns of the source's cover.
+pub(super) fn cover_parameters(source: &Source) -> Vec<String> {
+    (1..=source.cover.columns.len()).map(|number| format!("sorted{number}")).collect()
+}
+
+/// Whether the row is a match. `within` and `decide` name the functions that have those bodies.
+pub(super) fn matches(source: &Source, within: &str, decide: &str) -> String {
+    let mut terms = vec!["isNotNull(id)".to_owned()];
+    // In a hint the cover only chooses granules, and costs nothing for each row. But under FINAL, a granule that is
+    // read for another row's sake may hold the old version of a row whose new version was skipped.
+    let as_hint = |term: String| if source.cover.is_final { term } else { format!("indexHint({term})") };
+    terms.extend(cover(source, &cover_parameters(source), "ticket").into_iter().map(as_hint));
+    terms.push(format!("(NOT {} OR id IN {})", part("listed"), part("ids")));
+    let mut unlisted = vec![format!("{within}(id, ticket)")];
+    if ticket::is_integer(source.id_type()) {
+        unlisted.push(format!("(empty({0}) OR {1})", part("sieve"), ticket::sieve_sql("id", &part("sieve"))));
+    }
+    unlisted.push(format!("{decide}({}, ticket, {})", row(source), look_up(source, "has")));
+    terms.push(format!("({} OR {})", part("listed"), unlisted.join("\n        AND ")));
+    terms.join("\n    AND ")
+}
+
+/// Whether the id lies where the matches do. An id of the wrong type fails here, and ClickHouse's message quotes
+/// the function in which it failed, so this one is short.
+pub(super) fn within(source: &Source) -> String {
+    if !ticket::is_integer(source.id_type()) {
+        return "1".to_owned();
+    }
+    let [low, high, width, buckets] = ["low", "high", "width", "buckets"].map(part);
+    format!("id BETWEEN {low} AND {high}\n    AND indexHint(empty({buckets}) OR intDiv(id, {width}) IN {buckets})")
+}
+
+/// The terms that hold for every match, over the SQL for the cover's `columns` and for the `ticket`.
+pub(crate) fn cover(source: &Source, columns: &[String], ticket: &str) -> Vec<String> {
+    let (cover, part) = (&source.cover, |name: &str| format!("tupleElement({ticket}, '{name}')"));
+    let value = |name: &str| {
+        let index = cover.columns.iter().position(|listed| listed.column == name);
+        columns[index.expect("the cover lists each of its columns")].as_str()
+    };
+    let values = cover.values.iter().map(|(name, field)| match field.id_type {
+        IdType::Enum(_) => field.id_type.sql_value(&[value(name)]),
+        _ => value(name).to_owned(),
+    });
+    let values: Vec<String> = values.collect();
+    let bucket =
+        cover.time.as_ref().map(|time| format!("intDiv({}, {})", time.key_sql(value(&time.column)), part("step")));
+    let term = |level: usize| {
+        let (cells, cell) = (part(&format!("cells{level}")), [&values[..level], bucket.as_slice()].concat().join(", "));
+        format!("(empty({cells}) OR ({cell}) IN {cells})")
+    };
+    cover.levels().into_iter().map(term).collect()
+}
+
+/// Whether a row matches, given what the first lookup `found`. `settle` is the function that has the body [`settle`].
+pub(super) fn decide(source: &Source, settle: &str) -> String {
+    format!("found != 0 AND (found = 1 OR {settle}({}, ticket, found) > 0)", row(source))
+}
+
+pub(super) fn score(source: &Source, settle: &str) -> String {
+    format!("if(isNull(id), toFloat32(0), {settle}({}, ticket, {}))", row(source), look_up(source, "score"))
+}
+
+/// The result for a row of which the first lookup `found` nothing certain. Only one row of a block carries the
+/// ticket's origin, since that holds the whole query.
+pub(super) fn settle(source: &Source) -> String {
+    let origin = format!("if(clickwit_found = {FIRST_MISSING}, {}, '')", part("origin"));
+    call(source, "fetch", Some(&format!("toFloat32(clickwit_found), {origin}")))
+}
+
+fn look_up(source: &Source, role: &str) -> String {
+    call(source, role, None)
+}
+
+/// A call of an executable function on the row, and with `more` also on `found`. It stands in a lambda over arrays of
+/// one element, because in PREWHERE ClickHouse finds an executable function only there.
+fn call(source: &Source, role: &str, more: Option<&str>) -> String {
+    let cast =
+        |value, id_type: IdType| (value, format!("[assumeNotNull(CAST({value}, 'Nullable({})'))]", id_type.sql_type()));
+    let key = key_type(source).map(|key_type| cast("key", key_type));
+    let (mut names, mut arrays): (Vec<_>, Vec<_>) = [cast("id", source.id_type())].into_iter().chain(key).unzip();
+    // In a stored view, a lambda's parameters must not hide the table's own columns.
+    let prefixed = |names: &[&str]| names.iter().map(|name| format!("clickwit_{name}")).collect::<Vec<_>>().join(", ");
+    let mut arguments = format!("{}, toUInt8(shardNum()), {}", part("token"), prefixed(&names));
+    if let Some(more) = more {
+        arguments += &format!(", {more}");
+        names.push("found");
+        arrays.push("[found]".to_owned());
+    }
+    let function = executable_function(role, source);
+    format!("arrayMap(\n        ({}) -> {function}({arguments}),\n        {})[1]", prefixed(&names), arrays.join(", "))
+}
