@@ -22,7 +22,7 @@ glibc=$(readelf --version-info "$usr"/bin/* | grep -o 'GLIBC_[0-9.]\+' | cut -d_
 
 "$programs/clickwit" manuals "$usr/share"
 gzip -9n "$usr"/share/man/man1/*
-install -D -m 644 -t "$usr/lib/systemd/system" "$here/clickwit.service"
+install -D -m 644 -t "$usr/lib/systemd/system" "$here"/*.service
 install -D -m 644 -t "$docs/examples" "$here/../udf_configs/clickwit.toml"
 for part in "$here"/../{*.md,docs,sql,udf_configs}; do
     [ ! -e "$part" ] || cp -r --no-preserve=mode "$part" "$docs"

@@ -23,7 +23,7 @@ CONFIG = """<clickhouse>
   <listen_host>127.0.0.1</listen_host><tcp_port>{tcp}</tcp_port><http_port>{http}</http_port>
   <user_scripts_path>{scripts}/</user_scripts_path>
   <user_defined_executable_functions_config>{scripts}/*_function.xml</user_defined_executable_functions_config>
-  <remote_servers><main>{shards}</main></remote_servers>{more}
+  <remote_servers><main>{shards}</main><first>{first}</first></remote_servers>{more}
 </clickhouse>"""
 SHARD = "<shard><weight>{}</weight>{}</shard>"
 REPLICA = "<replica><host>127.0.0.1</host><port>{}</port></replica>"
@@ -43,6 +43,7 @@ class Cluster:
 
     `more` is further XML for each node's configuration. With several `replicas`, the first replica of every shard
     comes first, so node N belongs to shard `N % len(weights) + 1`. An insert into a Distributed table writes to each.
+    The cluster `first` has only the first shard.
     """
 
     def __init__(
@@ -60,14 +61,14 @@ class Cluster:
         self.tcp, self.http = ports[::2], ports[1::2]
         self._homes = [root / f"node{n + 1}" for n in range(count)]
         self._envs = envs or [{}] * count
-        shards = "".join(
+        shards = [
             SHARD.format(weight, "".join(map(REPLICA.format, self.tcp[shard :: len(weights)])))
             for shard, weight in enumerate(weights)
-        )
+        ]
+        shared = {"scripts": self.scripts, "shards": "".join(shards), "first": shards[0], "more": more}
         for home, tcp, http in zip(self._homes, self.tcp, self.http, strict=True):
             home.mkdir()
-            config = CONFIG.format(tcp=tcp, http=http, scripts=self.scripts, shards=shards, more=more)
-            (home / "config.xml").write_text(config)
+            (home / "config.xml").write_text(CONFIG.format(tcp=tcp, http=http, **shared))
         self.nodes = [self._spawn(n) for n in range(count)]
         for n in range(count):
             self._await(n)

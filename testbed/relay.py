@@ -54,7 +54,7 @@ class Relay:
                         self.end_headers()
                         self.wfile.write(reply[1])
 
-            do_POST = do_DELETE = do_GET
+            do_POST = do_PUT = do_DELETE = do_GET
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Connection)
         self.url = f"http://127.0.0.1:{self._server.server_port}"

@@ -93,6 +93,7 @@ def test_manuals_completions_unit_and_example(dist, tmp_path, install):
     for path in ("zsh/vendor-completions/_clickwit", "fish/vendor_completions.d/clickwit.fish"):
         assert "doctor" in (share / path).read_text()
     assert "clickwit serve" in (prefix / "lib/systemd/system/clickwit.service").read_text()
+    assert "clickwit follow %i" in (prefix / "lib/systemd/system/clickwit-follow@.service").read_text()
     example = share / "doc/clickwit/examples/clickwit.toml"
     assert "search_events" in run(prefix / "bin/clickwit", "--config", example, "sql", "events")
 

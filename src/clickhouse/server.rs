@@ -1,4 +1,4 @@
-//! A connection to a ClickHouse server, for the commands that set up and check. A search never needs one.
+//! A connection to a ClickHouse server, for the commands that set up, check and follow. A search never needs one.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -73,6 +73,15 @@ impl Server {
 
     pub(crate) fn one<T: RowOwned + RowRead>(&self, sql: &str) -> Result<T> {
         self.wait_for(self.client.query_raw(sql).fetch_one())
+    }
+
+    /// Gives `take` the rows in RowBinary, in pieces that may end anywhere. The timeout counts for each piece.
+    pub(crate) fn stream(&self, sql: &str, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut pieces = self.client.query_raw(sql).fetch_bytes("RowBinary")?;
+        while let Some(piece) = self.wait_for(pieces.next())? {
+            take(&piece)?;
+        }
+        Ok(())
     }
 
     fn wait_for<T>(&self, reply: impl Future<Output = clickhouse::error::Result<T>>) -> Result<T> {

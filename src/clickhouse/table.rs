@@ -1,6 +1,6 @@
-//! What a server knows about a Distributed table: its cluster, key, weights and columns.
+//! What a server knows about a table: its columns, and the cluster, key and weights of a Distributed one.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clickhouse::Row;
 use serde::Deserialize;
 
@@ -28,22 +28,34 @@ impl Definition {
 
     /// The cluster as it is written, unless the table is not Distributed.
     pub(crate) fn cluster_argument(&self) -> Option<&str> {
-        arguments(&self.engine_full)?.first().copied()
+        arguments_of(&self.engine_full, "Distributed")?.first().copied()
     }
 
     /// The sharding key, if the table has one.
     pub(crate) fn key(&self) -> Option<&str> {
-        arguments(&self.engine_full)?.get(3).copied()
+        arguments_of(&self.engine_full, "Distributed")?.get(3).copied()
     }
 }
 
 pub(crate) struct Table {
     pub(crate) definition: Definition,
-    pub(crate) cluster: String,
+    /// `None` for a MergeTree table, which counts as one shard.
+    pub(crate) cluster: Option<String>,
     /// One per shard.
     pub(crate) weights: Vec<u32>,
-    /// Each column's name and type.
-    columns: Vec<(String, String)>,
+    pub(crate) columns: Vec<Column>,
+}
+
+/// A row of `system.columns`.
+#[derive(Clone, Row, Deserialize)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    #[serde(rename = "type")]
+    pub(crate) declared: String,
+    /// Such as `MATERIALIZED` or `ALIAS`, and empty for an ordinary column.
+    pub(crate) default_kind: String,
+    pub(crate) default_expression: String,
+    server_zone: String,
 }
 
 impl Table {
@@ -56,8 +68,16 @@ impl Table {
         ))?;
         let missing = || format!("{} has no table `{name}` that this user may see", server.url);
         let definition = found.into_iter().next().with_context(missing)?;
+        let columns = server.rows(&format!(
+            "SELECT name, type, default_kind, default_expression, serverTimezone() AS server_zone FROM system.columns
+             WHERE database = {} AND table = {} ORDER BY position",
+            literal(&definition.database),
+            literal(&definition.name)
+        ))?;
         let Some(cluster) = definition.cluster_argument() else {
-            bail!("`{name}` is not a Distributed table; name the Distributed table that lies over it");
+            let is_merge_tree = engine_name(&definition.engine_full).ends_with("MergeTree");
+            ensure!(is_merge_tree, "`{name}` is neither a Distributed nor a MergeTree table");
+            return Ok(Self { definition, cluster: None, weights: vec![1], columns });
         };
         let cluster = cluster_name(server, cluster)?;
         let weights = server.rows(&format!(
@@ -66,35 +86,87 @@ impl Table {
             literal(&cluster)
         ))?;
         ensure!(!weights.is_empty(), "`{name}` is on the cluster `{cluster}`, which is not in system.clusters");
-        let columns = server.rows(&format!(
-            "SELECT name, type FROM system.columns WHERE database = {} AND table = {} ORDER BY position",
-            literal(&definition.database),
-            literal(&definition.name)
-        ))?;
-        Ok(Self { definition, cluster, weights, columns })
+        Ok(Self { definition, cluster: Some(cluster), weights, columns })
+    }
+
+    /// The table that holds the rows on each shard: this one, unless it is Distributed.
+    pub(crate) fn local(&self) -> Local {
+        let Definition { database, name, engine_full } = &self.definition;
+        match arguments_of(engine_full, "Distributed").as_deref() {
+            Some([_, own, name, ..]) => Local { database: unquoted(own), name: unquoted(name) },
+            _ => Local { database: database.clone(), name: name.clone() },
+        }
+    }
+
+    pub(crate) fn declared_type(&self, column: &str) -> Result<&str> {
+        let Some(found) = self.columns.iter().find(|known| known.name == column) else {
+            let names: Vec<_> = self.columns.iter().map(|known| known.name.as_str()).collect();
+            bail!("`{}` has no column `{column}`; it has {:.400}", self.definition.full_name(), names.join(", "));
+        };
+        Ok(&found.declared)
+    }
+
+    /// The column of this name, or else each of those that it lists with commas between them.
+    pub(crate) fn listed<'a>(&self, names: &'a str) -> Vec<&'a str> {
+        if self.declared_type(names).is_ok() { vec![names] } else { names.split(',').map(str::trim).collect() }
     }
 
     /// The type of a column that serves as id or as sharding field.
     pub(crate) fn column_type(&self, column: &str) -> Result<IdType> {
-        let table = self.definition.full_name();
-        let Some((_, declared)) = self.columns.iter().find(|(name, _)| name == column) else {
-            let names: Vec<_> = self.columns.iter().map(|(name, _)| name.as_str()).collect();
-            bail!("`{table}` has no column `{column}`; it has {:.400}", names.join(", "));
-        };
-        let plain = ["LowCardinality(", "Nullable("].iter().fold(&declared[..], |inner, wrapper| {
-            inner.strip_prefix(wrapper).and_then(|inner| inner.strip_suffix(')')).unwrap_or(inner)
-        });
-        let supported = "UInt64, UInt32, Int64, Int32, UUID and String";
-        plain.parse().map_err(|_| anyhow!("`{column}` of `{table}` is a {declared}; supported are {supported}"))
+        let (table, declared) = (self.definition.full_name(), self.declared_type(column)?);
+        let zone = literal(&self.columns[0].server_zone);
+        // A time without a zone is in the server's. Its scale makes no difference to a sharding key.
+        let is_unzoned =
+            declared.contains("DateTime") && !declared.contains(['\'', ',']) && !declared.contains("Array(");
+        let zoned = if is_unzoned { &format!("DateTime({zone})") } else { declared };
+        zoned.parse().with_context(|| format!("`{column}` of `{table}` is a {declared}"))
     }
+}
+
+fn engine_name(engine_full: &str) -> &str {
+    engine_full.split([' ', '(']).next().unwrap_or_default()
+}
+
+/// Whether the engine folds the rows that share a sorting key, so that its table is read with FINAL.
+pub(crate) fn folds_rows(engine_full: &str) -> bool {
+    engine_name(engine_full).strip_suffix("MergeTree").is_some_and(|kind| !["", "Replicated", "Shared"].contains(&kind))
+}
+
+/// The name of a table that holds rows.
+pub(crate) struct Local {
+    /// Empty where each replica has the table in its default database.
+    database: String,
+    name: String,
+}
+
+impl Local {
+    pub(crate) fn sql_name(&self) -> String {
+        match &self.database[..] {
+            "" => identifier(&self.name),
+            database => format!("{}.{}", identifier(database), identifier(&self.name)),
+        }
+    }
+
+    /// The condition for this table's rows in a system table.
+    pub(crate) fn condition(&self) -> String {
+        let database = if self.database.is_empty() { "currentDatabase()".into() } else { literal(&self.database) };
+        format!("database = {database} AND table = {}", literal(&self.name))
+    }
+}
+
+/// A name as it stands among an engine's arguments, without its quotes and escapes.
+fn unquoted(argument: &str) -> String {
+    let Some(inner) = argument.strip_prefix(['\'', '`']).and_then(|rest| rest.strip_suffix(['\'', '`'])) else {
+        return argument.to_owned();
+    };
+    let mut letters = inner.chars();
+    std::iter::from_fn(|| letters.next().and_then(|letter| if letter == '\\' { letters.next() } else { Some(letter) }))
+        .collect()
 }
 
 /// The name that `argument`, the engine's first, stands for. It may hold macros, as in `'{cluster}'`.
 fn cluster_name(server: &Server, argument: &str) -> Result<String> {
-    let mut name = match argument.starts_with('\'') {
-        true => server.one(&format!("SELECT {argument}"))?,
-        false => argument.trim_matches('`').to_owned(),
-    };
+    let mut name = unquoted(argument);
     if name.contains('{') {
         for (key, value) in server.rows::<(String, String)>("SELECT macro, substitution FROM system.macros")? {
             name = name.replace(&format!("{{{key}}}"), &value);
@@ -103,9 +175,9 @@ fn cluster_name(server: &Server, argument: &str) -> Result<String> {
     Ok(name)
 }
 
-/// The arguments of `Distributed(...)`. The key is in no column of its own.
-fn arguments(engine_full: &str) -> Option<Vec<&str>> {
-    let text = engine_full.strip_prefix("Distributed(")?;
+/// The arguments of `function`, if `text` begins with a call of it. Engines and types are written that way too.
+pub(crate) fn arguments_of<'a>(text: &'a str, function: &str) -> Option<Vec<&'a str>> {
+    let text = text.strip_prefix(function)?.strip_prefix('(')?;
     let (mut arguments, mut start, mut depth, mut quote) = (Vec::new(), 0, 0, None);
     let mut letters = text.char_indices();
     while let Some((place, letter)) = letters.next() {
@@ -134,8 +206,10 @@ mod tests {
 
     #[test]
     fn the_key_is_the_fourth_argument_whatever_the_names_hold() {
+        let arguments = |engine| arguments_of(engine, "Distributed");
         let engine = r"Distributed('a,)', 'it\'s', 't', intDiv(`x, (y`, 10) % 3, 'policy') SETTINGS a = (1)";
         assert_eq!(arguments(engine).unwrap(), ["'a,)'", r"'it\'s'", "'t'", "intDiv(`x, (y`, 10) % 3", "'policy'"]);
+        assert_eq!(unquoted(arguments(engine).unwrap()[1]), "it's");
         assert_eq!(arguments("Distributed('c', '', 't')").unwrap().len(), 3);
         assert_eq!(arguments("MergeTree ORDER BY (a, b)"), None);
     }

@@ -27,7 +27,9 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
-    let settings = Config::load(config)?.source(&args.source)?.engine;
+    let source = Config::load(config)?.source(&args.source)?;
+    ensure!(source.follow.is_none(), "`{}` has a `follow` table, so `clickwit follow` fills its index", args.source);
+    let settings = source.engine;
     ensure!(
         settings.name() == EngineName::Tantivy,
         "`{}` searches {}, which keeps its own index",

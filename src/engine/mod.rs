@@ -4,6 +4,7 @@
 
 mod batch;
 mod cover;
+pub(crate) mod currency;
 mod document;
 pub(crate) mod elasticsearch;
 pub(crate) mod quickwit;

@@ -1,1 +1,208 @@
-//! Copying a ClickHouse table into an engine, and keeping that copy current.
+//! Keeping an index in step with a ClickHouse table.
+//!
+//! A round lists each shard's parts, copies what is new, compares what has changed, and only then removes the
+//! documents that have no row. Last it records the time at which it began: the index has every row inserted before.
+
+mod copy;
+mod elasticsearch;
+mod embedded;
+mod fields;
+mod folding;
+mod lease;
+mod metrics;
+mod node;
+mod outside;
+mod parts;
+mod plain;
+mod progress;
+mod quickwit;
+mod replica;
+mod rows;
+mod target;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::ProgressBar;
+
+use self::copy::Copier;
+use self::elasticsearch::Elasticsearch;
+use self::embedded::Embedded;
+use self::fields::Fields;
+pub(crate) use self::fields::{HASH_ID, can_index, hash_of};
+pub(crate) use self::metrics::Metrics;
+use self::node::Node;
+use self::plain::Pass;
+use self::progress::Progress;
+use self::quickwit::Quickwit;
+use self::replica::Replicas;
+use self::target::{Stop, Target};
+use crate::clickhouse::server::Server;
+use crate::clickhouse::table::Table;
+use crate::config::{Follow, Source};
+use crate::engine::Backend;
+use crate::engine::currency::Currency;
+use crate::engine::tantivy::Taken;
+
+/// How often in one round a shard's parts may be listed again because one was merged away before it was read.
+const MAX_PASSES: usize = 1000;
+
+pub(crate) struct Follower<'a> {
+    source: &'a Source,
+    servers: &'a [Server],
+    /// The shards that this follower copies. If there is none, it copies all.
+    shards: &'a [u32],
+    metrics: &'a Metrics,
+    replicas: Replicas,
+    /// It is dropped by a round that fails, so that the next one starts from what was saved.
+    session: Option<Session<'a>>,
+    /// Whether a round has got as far as opening the index.
+    has_begun: bool,
+}
+
+/// An open index, and how far each claimed shard has been followed.
+struct Session<'a> {
+    fields: Fields,
+    target: Box<dyn Target + 'a>,
+    shards: BTreeMap<u32, Progress>,
+}
+
+/// The source's `follow` table and the name of its ClickHouse table, if it can be followed.
+fn followed(source: &Source) -> Result<(&Follow, &str)> {
+    let remedy = "add one, or write the source with `clickwit init --text COLUMN`";
+    let follow =
+        source.follow.as_ref().with_context(|| format!("`{}` has no `follow` table: {remedy}", source.name))?;
+    let engine = &source.engine;
+    ensure!(!matches!(engine.backend, Backend::Redisearch(_)), "`follow` cannot fill an index of {}", engine.name());
+    ensure!(!engine.is_per_shard(), "`follow` fills one index for all shards, so the source cannot have `{{shard}}`");
+    Ok((follow, source.table.as_deref().context("`follow` needs the source's `table`")?))
+}
+
+/// Checks, without touching the engine, that the source can be followed on this table.
+pub(crate) fn check(source: &Source, table: &Table) -> Result<()> {
+    Fields::new(source, followed(source)?.0, table).map(drop)
+}
+
+impl<'a> Follower<'a> {
+    pub(crate) fn new(
+        source: &'a Source,
+        servers: &'a [Server],
+        shards: &'a [u32],
+        metrics: &'a Metrics,
+    ) -> Result<Self> {
+        followed(source)?;
+        let is_embedded = matches!(source.engine.backend, Backend::Tantivy(_));
+        ensure!(shards.is_empty() || !is_embedded, "an embedded index has one writer, so `--shard` does not apply");
+        Ok(Self { source, servers, shards, metrics, replicas: Replicas::default(), session: None, has_begun: false })
+    }
+
+    pub(crate) fn round(&mut self, bar: &ProgressBar) -> Result<()> {
+        let began = SystemTime::now();
+        let (follow, name) = followed(self.source)?;
+        let mut tables = self.servers.iter().map(|server| Table::read(server, name));
+        let first = tables.next().context("no ClickHouse server is given")?;
+        let table = first.or_else(|error| tables.find(Result::is_ok).unwrap_or(Err(error)))?;
+        let fields = Fields::new(self.source, follow, &table)?;
+        let nodes = Node::all(self.servers, &table)?;
+        let count = table.weights.len() as u32;
+        if let Some(shard) = self.shards.iter().find(|&&shard| shard > count) {
+            bail!(Stop(format!("`--shard {shard}`: the table has {count} shards")));
+        }
+        let mut session = match self.session.take().filter(|session| session.fields == fields) {
+            Some(session) => session,
+            None => Session { target: self.open(&fields)?, fields, shards: BTreeMap::new() },
+        };
+        self.has_begun = true;
+
+        let mut delay = 0;
+        for shard in self.claim(&mut session, count)? {
+            let behind = self.catch_up(&mut session, shard, &table, &nodes, bar);
+            delay = delay.max(behind.with_context(|| format!("shard {shard}"))?);
+        }
+        let Session { target, shards, .. } = &mut session;
+        if shards.values().any(Progress::has_removals) {
+            // What is saved must not count on a document that is about to go.
+            target.save(&shards.values().map(Progress::text).collect(), None)?;
+            shards.values_mut().try_for_each(|progress| progress.tidy(&mut **target))?;
+        }
+        let until = began - Duration::from_secs(delay);
+        target.save(&shards.values().map(Progress::text).collect(), Some(Currency { until, shards: count }))?;
+        self.metrics.complete(until);
+        self.session = Some(session);
+        Ok(())
+    }
+
+    /// Whether a round's error may pass. Before the index has been opened, it is likely one of the set-up.
+    pub(crate) fn may_recover(&self, error: &anyhow::Error) -> bool {
+        self.has_begun && !error.is::<Stop>() && !error.is::<Taken>()
+    }
+
+    /// Records that the follower ends between two rounds, so that the next one has nothing to check.
+    pub(crate) fn close(self) -> Result<()> {
+        let Some(Session { mut target, mut shards, .. }) = self.session else { return Ok(()) };
+        shards.values_mut().for_each(|progress| progress.note.is_open = false);
+        target.save(&shards.values().map(Progress::text).collect(), None)?;
+        target.close()
+    }
+
+    fn open(&self, fields: &Fields) -> Result<Box<dyn Target + 'a>> {
+        let (source, metrics) = (self.source, self.metrics);
+        Ok(match &source.engine.backend {
+            Backend::Elasticsearch(own) => Box::new(Elasticsearch::open(source, &own.endpoint, fields, metrics)?),
+            Backend::Quickwit(endpoint) => Box::new(Quickwit::open(source, endpoint, fields)?),
+            _ => Box::new(Embedded::open(&source.engine, fields, metrics)?),
+        })
+    }
+
+    /// Claims this follower's shards, and gives those of them that the table's `count` shards include.
+    fn claim(&self, session: &mut Session, count: u32) -> Result<Vec<u32>> {
+        let mut highest = count;
+        for shard in 1..=u32::MAX {
+            if shard > highest {
+                break;
+            }
+            if !self.shards.is_empty() && !self.shards.contains(&shard) && shard <= count {
+                continue;
+            }
+            let progress = match session.shards.entry(shard) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(Progress::claim(shard, &mut *session.target)?),
+            };
+            // Whoever follows the first shard also empties those that have left the cluster.
+            if shard == 1 {
+                highest = highest.max(progress.note.shards);
+                progress.note.shards = highest;
+            } else if shard > count {
+                progress.vacate();
+            }
+        }
+        Ok(session.shards.keys().copied().filter(|&shard| shard <= count).collect())
+    }
+
+    /// Gives the seconds by which the replica that was read is behind the others.
+    fn catch_up(
+        &mut self,
+        session: &mut Session,
+        shard: u32,
+        table: &Table,
+        nodes: &[Node],
+        bar: &ProgressBar,
+    ) -> Result<u64> {
+        let (progress, table) = (session.shards.get_mut(&shard).expect("the shard is claimed"), &table.local());
+        let (fields, metrics) = (&session.fields, self.metrics);
+        let own = nodes.iter().filter(|node| node.shard == shard);
+        let choice = self.replicas.choose(own, &progress.note.replica, table, fields)?;
+        let (node, facts) = (choice.node, &choice.facts);
+        progress.meet(&node.name, facts);
+        let copier = Copier { node, fields, target: &mut *session.target, metrics, bar };
+        let mut pass = Pass { copier, table, facts, progress };
+        for _ in 0..MAX_PASSES {
+            if if facts.folds_rows() { pass.folding()? } else { pass.plain()? } {
+                return Ok(choice.delay.unwrap_or(0));
+            }
+        }
+        bail!("its parts change faster than they can be read")
+    }
+}

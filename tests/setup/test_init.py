@@ -50,6 +50,25 @@ def test_other_keys(site, key, args, keys):
     assert {name: written(site).get(name) for name in ["id_type", *keys]} == {"id_type": "UInt32"} | keys
 
 
+@pytest.mark.parametrize(
+    ("table", "warning"),
+    [
+        ({}, None),
+        ({"key": "id + user"}, "cannot work out the sharding key `id + user`"),
+        ({"key": "user", "columns": "id Nullable(UInt64), user Int32"}, "`id` is Nullable"),
+    ],
+)
+def test_what_may_cost_speed_or_rows_gets_a_warning(site, table, warning):
+    site.table(**table)
+    site.fill()
+    command = ["init", site.nodes[0], "--table=events", "--engine=tantivy", "--dry-run"]
+    done = site.host.run("clickwit", *command)
+    assert done.returncode == 0 and (warning.encode() in done.stderr if warning else not done.stderr)
+    assert (b"sharding_key" in done.stdout) == (table.get("key") != "id + user")
+    site.fill()
+    assert b"not unique: 120 sampled rows have 60 ids" in site.host.run("clickwit", *command).stderr
+
+
 @pytest.mark.parametrize("old", ["\ufeff# mine\r\n\r\n  [cache] \r\nttl   = '5s'\r\n", "[cache]\nttl = '5s' # no end"])
 def test_the_file_only_grows_and_a_repeat_adds_nothing(site, old):
     config = site.host.config
@@ -78,12 +97,13 @@ def test_a_new_file_is_readable_whatever_the_umask(site, tmp_path):
 @pytest.mark.parametrize(
     ("table", "args", "cause"),
     [
-        ({"key": "id + user"}, [], "--every-id.*is not supported"),
-        ({"columns": "id UInt16"}, [], "is a UInt16; supported are"),
+        ({"columns": "id Float32", "key": "rand()"}, [], "is a Float32.*Supported are"),
         ({"columns": "id UUID"}, [], "the engine holds `id` as u64.* not a UUID"),
         ({}, ["--id-field=uid"], "has no column `uid`; it has id, user"),
         ({}, ["--id-field=uid", "--id-column=id"], "uid"),
         ({}, ["--set", "tll=5s"], "unknown field `tll`"),
+        ({}, ["--text=user", "--filter=usr"], "has no column `usr`"),
+        ({}, ["--text=id"], "`id` is the id or the sharding field"),
         ({}, ["my-events"], "letters, digits"),
         ({}, ["--clickhouse-user=nobody"], "Authentication failed"),
     ],
@@ -96,10 +116,14 @@ def test_a_refusal_names_the_cause_and_writes_nothing(site, table, args, cause):
     assert site.host.config.read_bytes() == before and site.password not in str(refusal.value)
 
 
-def test_a_source_that_differs_and_a_local_table_are_refused(site):
+def test_a_source_that_differs_and_a_table_without_parts_are_refused(site):
     site.source(shard_weights=[1, 1], id_field="id")
     with pytest.raises(Failure, match="has a source `events` with another `shard_weights`"):
         init(site)
-    for table, cause in [("events_local", "not a Distributed table"), ("it's", "has no table `it's`")]:
+    site.cluster.query("CREATE TABLE other (id UInt64) ENGINE = Memory")
+    for table, cause in [
+        ("other", "neither a Distributed nor a MergeTree table"),
+        ("it's", "has no table `it's`"),
+    ]:
         with pytest.raises(Failure, match=cause):
             site.host.cli("init", site.nodes[0], "--table", table, "--engine=tantivy", "--path", site.host.root)

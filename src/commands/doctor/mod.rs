@@ -1,6 +1,7 @@
 //! `clickwit doctor`: checks the chain from the configuration to the rows, and says how to mend what is broken.
 
 mod engine;
+mod follow;
 mod host;
 mod nodes;
 mod report;
@@ -86,9 +87,10 @@ fn check_cluster(report: &Report, server: &Server, config: &Config, source: &Sou
             None
         }
     };
-    let nodes = nodes::Nodes { server, cluster: table.as_ref().map(|table| &table.cluster[..]) };
+    let nodes = nodes::Nodes { server, cluster: table.as_ref().and_then(|table| table.cluster.as_deref()) };
     let answers = nodes.check(report, config, source, query);
     let Some(table) = &table else { return };
+    follow::check(report, server, source, table);
     let rows = rows::Rows { nodes: &nodes, source, table };
     if rows.check(report, args.sample.get()) && answers && query.is_some() {
         rows.check_search(report, args.query.as_deref());

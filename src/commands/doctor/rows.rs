@@ -52,7 +52,11 @@ impl Rows<'_> {
 
     /// Each node has its own idea of the cluster, and any of them may take an INSERT.
     fn weights(&self) -> Result<String> {
-        let (cluster, said) = (&self.table.cluster, &self.source.weights);
+        let said = &self.source.weights;
+        let Some(cluster) = &self.table.cluster else {
+            ensure!(said.len() <= 1, "the table is not Distributed, but `shard_weights` is {said:?}");
+            return Ok("the table is not Distributed, and so has one shard".into());
+        };
         let weights = "arrayMap(shard -> shard.2, arraySort(groupUniqArray((shard_num, shard_weight))))";
         let mut seen = vec![(self.nodes.server.url.to_string(), self.table.weights.clone())];
         for (node, weights) in

@@ -3,6 +3,7 @@
 mod context;
 mod cover;
 mod definition;
+pub(crate) mod followed;
 mod gaps;
 mod mapping;
 mod packing;
@@ -196,6 +197,10 @@ impl Engine for Elasticsearch<'_> {
 
     fn check_cover(&self, request: &CoverRequest) -> Result<()> {
         self.check_cover_fields(request)
+    }
+
+    fn complete_until(&self) -> Result<Option<std::time::SystemTime>> {
+        self.followed_until()
     }
 
     fn describe(&self) -> Result<Description> {

@@ -4,6 +4,7 @@
 
 mod cover;
 mod cuts;
+pub(crate) mod followed;
 mod hits;
 mod mapping;
 mod reply;
@@ -171,6 +172,10 @@ impl Engine for Quickwit<'_> {
 
     fn check_cover(&self, request: &CoverRequest) -> Result<()> {
         self.client.retry(|| self.indexes())?.iter().try_for_each(|index| index.check_cover(request).map(drop))
+    }
+
+    fn complete_until(&self) -> Result<Option<std::time::SystemTime>> {
+        followed::complete_until(&self.client, &self.endpoint.index)
     }
 
     fn describe(&self) -> Result<Description> {

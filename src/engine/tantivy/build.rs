@@ -11,7 +11,7 @@ use tantivy::indexer::NoMergePolicy;
 use tantivy::{Index, TantivyDocument};
 
 use super::column::{Cell, Columns, Kind, has_long_word};
-use super::file;
+use super::{directory, file, live};
 use crate::engine::Settings;
 use crate::id;
 use crate::query::{Analysis, Syntax};
@@ -63,10 +63,7 @@ impl<'a> Builder<'a> {
     /// `keywords` are the text fields that shall match only as a whole.
     pub(crate) fn new(settings: &'a Settings, keywords: &[String]) -> Result<Self> {
         let folder = super::folder(settings)?;
-        fs_err::create_dir_all(folder)?;
-        let lock = fs_err::File::open(folder)?;
-        ensure!(lock.file().try_lock().is_ok(), "another `clickwit index` is at work in {}", folder.display());
-        let draft = Draft { path: folder.join("clickwit.draft"), _lock: lock };
+        let draft = Draft { path: folder.join("clickwit.draft"), _lock: live::lock(folder)? };
         if draft.path.exists() {
             fs_err::remove_dir_all(&draft.path)?;
         }
@@ -209,8 +206,7 @@ impl<'a> Builder<'a> {
         let fields = columns.iter().map(|column| format!("{} ({})", column.name, column.kind)).collect();
         let packed = self.draft.path.join(file::NAME);
         file::pack(&parts, columns, &packed)?;
-        // Whoever may search is decided by the folder, and not by the umask of whoever built the index.
-        fs_err::set_permissions(&packed, std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        directory::make_readable(&packed)?;
         fs_err::rename(packed, self.folder.join(file::NAME))?;
         Ok(fields)
     }

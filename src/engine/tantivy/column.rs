@@ -25,7 +25,7 @@ pub(super) fn words() -> TextAnalyzer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Unsigned,
     Signed,
     Float,
@@ -48,7 +48,7 @@ pub(super) enum Cell {
 }
 
 impl Kind {
-    pub(super) fn of(id_type: IdType) -> Self {
+    pub(crate) fn of(id_type: IdType) -> Self {
         match id_type {
             IdType::UInt64 | IdType::UInt32 => Self::Unsigned,
             IdType::Int64 | IdType::Int32 => Self::Signed,
@@ -95,7 +95,7 @@ fn time(text: &str) -> Option<Timestamp> {
 }
 
 /// Whether `text` has a word of which an index may hold only the start.
-pub(super) fn has_long_word(text: &str) -> bool {
+pub(crate) fn has_long_word(text: &str) -> bool {
     text.len() > MAX_WORD && runs(text).any(|run| run.chars().filter(|c| c.is_alphanumeric()).count() > MAX_WORD)
 }
 

@@ -3,13 +3,14 @@
 //!     "clickwit index 2\n" | tantivy's files | contents, as JSON | where the contents begin, as a u64
 //!
 //! So a rename replaces a whole index, a reader keeps the one that it mapped, and reading needs no lock and no right
-//! to write.
+//! to write. The file of an index that is added to holds none of tantivy's files, but names their folder.
 
 use std::collections::BTreeMap;
 use std::io::{self, Seek, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,7 @@ pub(super) const NAME: &str = "clickwit.index";
 const MAGIC: &str = "clickwit index ";
 /// Goes up when an index of the format before would be misread, be it for its layout or for how text is cut into words.
 const FORMAT: u32 = 2;
-pub(super) const REBUILD: &str = "build it again with `clickwit index`";
+pub(super) const REBUILD: &str = "remove it, and build it again with `clickwit index` or `clickwit follow`";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Contents {
@@ -33,6 +34,22 @@ pub(super) struct Contents {
     #[serde(flatten)]
     pub(super) columns: Columns,
     pub(super) files: BTreeMap<PathBuf, Range<usize>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) live: Option<Live>,
+}
+
+/// The part of the contents that only an index of `clickwit follow` has.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Live {
+    /// The name of the folder with tantivy's files.
+    pub(super) segments: String,
+    pub(super) complete_until: SystemTime,
+}
+
+/// The index file for `contents` that list no files.
+pub(super) fn without_files(contents: &Contents) -> Result<Vec<u8>> {
+    let head = format!("{MAGIC}{FORMAT}\n");
+    Ok([head.as_bytes(), &serde_json::to_vec(contents)?, &(head.len() as u64).to_le_bytes()].concat())
 }
 
 /// Packs the tantivy index in the folder `parts` into the new file `path`, and waits until the disk has it.
@@ -48,7 +65,7 @@ pub(super) fn pack(parts: &Path, columns: Columns, path: &Path) -> Result<()> {
     }
     let start = out.stream_position()?;
     let build = std::time::UNIX_EPOCH.elapsed()?.as_nanos() as u64;
-    out.write_all(&serde_json::to_vec(&Contents { build, columns, files })?)?;
+    out.write_all(&serde_json::to_vec(&Contents { build, columns, files, live: None })?)?;
     out.write_all(&start.to_le_bytes())?;
     Ok(out.sync_all()?)
 }
@@ -64,7 +81,8 @@ pub(super) struct Packed {
 impl Packed {
     pub(super) fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(NAME);
-        ensure!(fs_err::exists(&path)?, "there is no index in {}: build it with `clickwit index`", folder.display());
+        let remedy = "build it with `clickwit index`, or wait for the first copy of `clickwit follow`";
+        ensure!(fs_err::exists(&path)?, "there is no index in {}: {remedy}", folder.display());
         let bytes = MmapDirectory::open(folder)?.open_read(Path::new(NAME))?.read_bytes()?;
         let damaged = || format!("{} is damaged: {REBUILD}", path.display());
         let format = format_of(&bytes).with_context(damaged)?;

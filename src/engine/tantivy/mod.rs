@@ -1,11 +1,14 @@
-//! The embedded engine: a local tantivy index that `clickwit index` builds.
+//! The embedded engine: a local tantivy index that `clickwit index` builds or `clickwit follow` keeps current.
 
 mod analysis;
 mod build;
 mod column;
 mod cover;
+mod directory;
 mod file;
+mod live;
 mod query;
+mod queue;
 mod segment;
 mod steady;
 #[cfg(test)]
@@ -14,16 +17,20 @@ mod tests;
 use std::collections::HashSet;
 use std::ops::Bound;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use tantivy::columnar::MonotonicallyMappableToU64;
 use tantivy::query::{BooleanQuery, ConstScoreQuery, EnableScoring, Query, RangeQuery, Scorer};
-use tantivy::{COLLECT_BLOCK_BUFFER_LEN, Index, ReloadPolicy, Searcher, SegmentReader, TERMINATED, Term};
+use tantivy::{COLLECT_BLOCK_BUFFER_LEN, Searcher, SegmentReader, TERMINATED, Term};
 use twox_hash::XxHash3_64;
 
 pub(crate) use self::build::Builder;
-use self::column::{Column, Kind, MICROS};
+use self::column::{Column, MICROS};
+pub(crate) use self::column::{Kind, has_long_word};
+use self::directory::Shared;
 use self::file::{Packed, REBUILD};
+pub(crate) use self::live::{LiveIndex, Taken};
 use self::segment::{Match, Segment, Words};
 use super::{Batch, Cover, CoverRequest, Description, Engine, Field, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
@@ -50,7 +57,7 @@ pub(crate) fn has_index(folder: &Path) -> bool {
     folder.join(file::NAME).exists()
 }
 
-/// The index as it is now. A build that ends later does not change it.
+/// The index as it is now. A build or a commit that ends later does not change it.
 struct Snapshot<'a> {
     settings: &'a Settings,
     packed: Packed,
@@ -60,11 +67,16 @@ struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     fn open(settings: &'a Settings) -> Result<Self> {
         let folder = folder(settings)?;
-        let packed = Packed::open(folder)?;
-        let reader = Index::open(packed.clone())
-            .and_then(|index| index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into())
-            .with_context(|| format!("cannot read the index in {}: {REBUILD}", folder.display()))?;
-        Ok(Self { settings, packed, searcher: reader.searcher() })
+        directory::patiently(|| {
+            let packed = Packed::open(folder)?;
+            let searcher = match &packed.contents.live {
+                Some(live) => Shared::searcher(&folder.join(&live.segments)),
+                None => directory::searcher(packed.clone()),
+            };
+            let searcher =
+                searcher.with_context(|| format!("cannot read the index in {}: {REBUILD}", folder.display()))?;
+            Ok(Self { settings, packed, searcher })
+        })
     }
 
     /// The columns of an id or a sharding field.
@@ -105,7 +117,7 @@ impl<'a> Snapshot<'a> {
         Ok(BooleanQuery::intersection(parts.map(steady::steady).collect()))
     }
 
-    /// Runs `job` on each segment's matches, side by side.
+    /// Runs `job` on each segment's matches, side by side. They include documents that have been removed.
     fn each_segment<R: Send>(
         &self,
         search: &Search,
@@ -137,7 +149,7 @@ impl Engine for Tantivy<'_> {
             let mut block = [0; COLLECT_BLOCK_BUFFER_LEN];
             loop {
                 let count = documents.fill_buffer(&mut block);
-                for &document in &block[..count] {
+                for &document in block[..count].iter().filter(|&&document| !reader.is_deleted(document)) {
                     let Some(times) = &times else {
                         segment.gather(document, None, &mut matches);
                         continue;
@@ -163,10 +175,12 @@ impl Engine for Tantivy<'_> {
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
         let (index, wanted) = (Snapshot::open(self.settings)?, ranking.wanted());
         let scoring = EnableScoring::enabled_from_searcher(&index.searcher);
-        let best = index.each_segment(search, scoring, |_, segment, mut documents| {
+        let best = index.each_segment(search, scoring, |reader, segment, mut documents| {
             let (mut matches, mut room) = (Vec::new(), CHUNK);
             while documents.doc() != TERMINATED {
-                segment.gather(documents.doc(), documents.score(), &mut matches);
+                if !reader.is_deleted(documents.doc()) {
+                    segment.gather(documents.doc(), documents.score(), &mut matches);
+                }
                 if documents.advance() == TERMINATED || matches.len() >= room {
                     self.deadline.remaining()?;
                     keep_best(&mut matches, wanted);
@@ -194,10 +208,22 @@ impl Engine for Tantivy<'_> {
         Snapshot::open(self.settings)?.cover_columns(request).map(drop)
     }
 
+    fn complete_until(&self) -> Result<Option<SystemTime>> {
+        let folder = folder(self.settings)?;
+        if !fs_err::exists(folder.join(file::NAME))? {
+            return Ok(None);
+        }
+        Ok(Packed::open(folder)?.contents.live.as_ref().map(|live| live.complete_until))
+    }
+
     fn describe(&self) -> Result<Description> {
-        let index = Snapshot::open(self.settings)?;
-        let is_whole = index.searcher.index().validate_checksum().is_ok_and(|damaged| damaged.is_empty());
-        ensure!(is_whole, "the index in {} is damaged: {REBUILD}", folder(self.settings)?.display());
+        let damaged = format!("the index in {} is damaged: {REBUILD}", folder(self.settings)?.display());
+        let (index, is_whole) = directory::patiently(|| {
+            let index = Snapshot::open(self.settings)?;
+            let is_whole = index.searcher.index().validate_checksum().context(damaged.clone())?.is_empty();
+            Ok((index, is_whole))
+        })?;
+        ensure!(is_whole, damaged);
         let (kind, format) = (index.identifying(&self.settings.id)?[0].kind, index.packed.format);
         Ok(Description {
             version: format!("an embedded index of format {format} with {} documents", index.searcher.num_docs()),

@@ -1,0 +1,113 @@
+//! Checks that the index is in step with the table: by its follower's record, or else by counting both.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+
+use super::nodes::STRICT;
+use super::report::Report;
+use crate::clickhouse::server::Server;
+use crate::clickhouse::sql::identifier;
+use crate::clickhouse::table::Table;
+use crate::config::Source;
+use crate::deadline::Deadline;
+use crate::engine::Search;
+use crate::window::Window;
+
+/// A larger table is compared only in its latest rows, since every id of them is read from the engine.
+const MAX_ROWS: u64 = 10_000_000;
+/// The periods that are compared meet this many seconds ago: a minute, an hour, a day and a week.
+const AGES: [u32; 4] = [60, 3600, 86_400, 7 * 86_400];
+
+pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table) {
+    // A host that only asks bridges cannot see the index.
+    if !source.engine.is_reachable() {
+        return;
+    }
+    if let Some(max_lag) = source.max_lag {
+        let mend = format!("start `clickwit follow {}`, and see what it prints", source.name);
+        report.check("follow", &mend, crate::follow::check(source, table).and_then(|()| lag(source, max_lag)));
+    } else if source.engine.filter.is_some() {
+        report.note("counts", "they are not compared, since the source's `filter` leaves documents out");
+    } else if let Err(error) = compare(report, server, source, table) {
+        report.note("counts", &format!("they cannot be compared: {error:#}"));
+    }
+}
+
+fn lag(source: &Source, max_lag: Duration) -> Result<String> {
+    let until = source.engine.connect(Deadline::after(source.timeout))?.complete_until()?;
+    let lag = until.context("the first copy is not finished")?.elapsed().unwrap_or_default();
+    let finding = format!("the index is {:.1} seconds behind the table", lag.as_secs_f64());
+    ensure!(lag <= max_lag, "{finding}, which is more than `max_lag`, so searches fail");
+    Ok(finding)
+}
+
+fn compare(report: &Report, server: &Server, source: &Source, table: &Table) -> Result<()> {
+    let is_time = |name: &&String| table.declared_type(name).is_ok_and(|declared| declared.contains("DateTime"));
+    let time = source.engine.time_field.as_ref().filter(is_time).map(|name| identifier(name));
+    let now = UNIX_EPOCH.elapsed()?.as_secs() as u32;
+    // A bound of 0 is none.
+    let ends = Vec::from_iter([0].into_iter().chain(AGES.map(|age| now - age)));
+    let periods = ends.iter().zip(ends.iter().skip(1).chain([&0])).map(|(&until, &since)| Window { since, until });
+    let windows = if time.is_some() { periods.collect() } else { vec![Window::default()] };
+
+    let (mut compared, mut short) = (0, Vec::new());
+    for window in windows {
+        let bounds = [(">=", window.since), ("<", window.until)].into_iter().filter(|&(_, second)| second > 0);
+        let bounds = time
+            .iter()
+            .flat_map(|time| bounds.clone().map(move |(sign, at)| format!(" AND {time} {sign} toDateTime({at})")));
+        let condition = String::from_iter(["1".to_owned()].into_iter().chain(bounds));
+        let id = Vec::from_iter(source.id_type().names(&source.id_column).map(identifier)).join(", ");
+        let from = table.definition.sql_name();
+        let rows = server.one::<u64>(&format!("SELECT count() FROM {from} WHERE {condition} {STRICT}"))?;
+        if compared + rows > MAX_ROWS {
+            report.note(
+                "counts",
+                &format!("the {rows} rows {} are too many to compare, and so are older ones", period(window)?),
+            );
+            break;
+        }
+        compared += rows;
+        let found = if rows > 0 { documents(source, window)? } else { 0 };
+        // Rows that share an id may have one document.
+        let ids =
+            || server.one::<u64>(&format!("SELECT toUInt64(uniqExact({id})) FROM {from} WHERE {condition} {STRICT}"));
+        let wanted = if found < rows { ids()? } else { 0 };
+        if found < wanted {
+            short.push(format!("{} of {wanted} ids {}", wanted - found, period(window)?));
+        }
+    }
+    if short.is_empty() {
+        report.ok("counts", &format!("the index has enough documents for the {compared} rows that were compared"));
+    } else {
+        let advice = "no search finds those rows: index them, or let `clickwit follow` keep an index current";
+        report.warn("counts", &format!("the index lacks at least {}", short.join("; ")), advice);
+    }
+    Ok(())
+}
+
+fn period(window: Window) -> Result<String> {
+    let at = |second: u32| Timestamp::from_second(second.into());
+    Ok(match (window.since, window.until) {
+        (0, 0) => "of the table".to_owned(),
+        (since, 0) => format!("since {}, which may still be on their way", at(since)?),
+        (0, until) => format!("before {}", at(until)?),
+        (since, until) => format!("from {} to {}", at(since)?, at(until)?),
+    })
+}
+
+/// The ids that the engine has for `window`. It may give some twice, so this is never too few.
+fn documents(source: &Source, window: Window) -> Result<u64> {
+    let (count, search) = (AtomicU64::new(0), Search { query: "*", fields: &[], window, step: None });
+    let searchers = if source.engine.is_per_shard() { source.weights.len() as u32 } else { 1 };
+    for shard in 1..=searchers {
+        source.engine.for_shard(shard).connect(Deadline::after(source.timeout))?.search(&search, &|batch| {
+            count.fetch_add(source.id_type().split(&batch.ids).count() as u64, Relaxed);
+            Ok(())
+        })?;
+    }
+    Ok(count.into_inner())
+}

@@ -1,0 +1,73 @@
+//! How current an index of `clickwit follow` is. Quickwit cannot replace a document, so each round adds a record for
+//! each ClickHouse shard to a second index, and the latest counts. The first index then changes only with the table.
+
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use reqwest::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use crate::engine::currency::{Currency, least_current};
+use crate::http::{Client, Refusal};
+use crate::parallel;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Record {
+    /// The `index_uid` of the index that it speaks of, which one that is made anew does not have.
+    pub(crate) index: String,
+    pub(crate) shard: u32,
+    /// Counts the records of this shard.
+    pub(crate) serial: u64,
+    /// In Unix seconds. Old records are dropped by it.
+    #[serde(skip_deserializing)]
+    pub(crate) written: u64,
+    /// A [`Currency`] or null, as JSON.
+    pub(crate) currency: String,
+    /// The follower's own.
+    pub(crate) state: String,
+}
+
+pub(crate) fn records_index(index: &str) -> String {
+    format!("{index}-progress")
+}
+
+/// The reply to a request that is safe to repeat, unless what it names does not exist.
+fn find(client: &Client, request: impl Fn() -> reqwest::blocking::RequestBuilder) -> Result<Option<Json>> {
+    match client.retry(|| client.bytes(request())) {
+        Err(error) if error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND) => {
+            Ok(None)
+        }
+        reply => Ok(Some(serde_json::from_slice(&reply?)?)),
+    }
+}
+
+/// The metadata of an index, if it exists.
+pub(crate) fn metadata(client: &Client, index: &str) -> Result<Option<Json>> {
+    find(client, || client.request(Method::GET, &["api", "v1", "indexes", index]))
+}
+
+pub(crate) fn uid(metadata: &Json) -> Result<String> {
+    Ok(metadata["index_uid"].as_str().context("Quickwit's reply has no `index_uid`")?.to_owned())
+}
+
+/// The latest record of a shard for the index with this name and `uid`.
+pub(crate) fn latest(client: &Client, index: &str, uid: &str, shard: u32) -> Result<Option<Record>> {
+    let query = json!({"query_string": {"query": format!("shard:{shard} AND index:\"{uid}\"")}});
+    let body = json!({"query": query, "size": 1, "sort": [{"serial": {"order": "desc"}}]});
+    let reply = find(client, || {
+        let request = client.request(Method::POST, &["api", "v1", "_elastic", &records_index(index), "_search"]);
+        request.query(&[("allow_partial_search_results", "false")]).json(&body)
+    })?;
+    Ok(reply.map(|reply| Option::deserialize(&reply["hits"]["hits"][0]["_source"])).transpose()?.flatten())
+}
+
+pub(super) fn complete_until(client: &Client, index: &str) -> Result<Option<SystemTime>> {
+    let Some(uid) = metadata(client, index)?.as_ref().map(uid).transpose()? else { return Ok(None) };
+    least_current(|shards| {
+        parallel::map(super::PARALLEL, shards, |shard| match latest(client, index, &uid, shard)? {
+            Some(record) => Ok(serde_json::from_str::<Option<Currency>>(&record.currency)?),
+            None => Ok(None),
+        })
+    })
+}

@@ -1,0 +1,129 @@
+//! The two ways in which rows get into the index: new rows are appended, and all others are compared.
+
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
+
+use super::fields::{Block, Fields};
+use super::metrics::Metrics;
+use super::node::Node;
+use super::rows::{Decoder, Row};
+use super::target::{ANY, HASH, Numbers, Origin, Selection, Target};
+
+/// So many hashes are held in memory at a time. More rows than that are compared in several scans.
+const SLICE: u64 = 4 << 20;
+/// A list of this many hashes fits the server's usual `max_query_size`.
+const MAX_LISTED: usize = 5000;
+
+pub(super) struct Copier<'a> {
+    pub(super) node: &'a Node<'a>,
+    pub(super) fields: &'a Fields,
+    pub(super) target: &'a mut dyn Target,
+    pub(super) metrics: &'a Metrics,
+    pub(super) bar: &'a ProgressBar,
+}
+
+/// Some rows of a table, and where their documents belong.
+pub(super) struct Rows<'a> {
+    /// What follows FROM in a query for them.
+    pub(super) from: String,
+    pub(super) origin: Origin,
+    pub(super) block: Block<'a>,
+}
+
+pub(super) struct Comparison {
+    /// How many rows there were.
+    pub(super) read: u64,
+    /// The hashes of the documents that have no row, in ascending order.
+    pub(super) stale: Vec<u64>,
+}
+
+impl Copier<'_> {
+    /// Adds all of `rows`, and says how many there were.
+    pub(super) fn append(&mut self, rows: &Rows) -> Result<u64> {
+        self.copy(rows, "1", |_| true)
+    }
+
+    /// Adds each of about `count` rows that has no document within `blocks`. It removes nothing, since a row that has
+    /// moved must first be added in its new place. `None` if the rows changed while they were read.
+    pub(super) fn compare(&mut self, rows: &Rows, blocks: &Numbers, count: u64) -> Result<Option<Comparison>> {
+        let mut all = Comparison { read: 0, stale: Vec::new() };
+        let slices = count.div_ceil(SLICE).max(1);
+        let width = (ANY.end() + 1).div_ceil(slices);
+        for least in (0..slices).map(|slice| slice * width) {
+            let most = (least + (width - 1)).min(*ANY.end());
+            let (partition, hashes) = (rows.origin.partition, Numbers::between(least..=most));
+            let mut held = self.target.hashes(&Selection::Partition { partition, blocks: blocks.clone(), hashes })?;
+            let in_slice = format!("{HASH} BETWEEN {least} AND {most}");
+            if held.is_empty() {
+                all.read += self.copy(rows, &in_slice, |_| true)?;
+                continue;
+            }
+            let mut present = self.hashes(rows, &in_slice)?;
+            all.read += present.len() as u64;
+            self.metrics.compared.inc_by(present.len() as u64);
+            self.bar.inc(present.len() as u64);
+            for hashes in [&mut held, &mut present] {
+                hashes.sort_unstable();
+                hashes.dedup();
+            }
+            all.stale.extend(held.iter().filter(|hash| present.binary_search(hash).is_err()));
+            present.retain(|hash| held.binary_search(hash).is_err());
+            if !present.is_empty() && !self.copy_missing(rows, &present, in_slice)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(all))
+    }
+
+    /// Adds one row for each of the sorted hashes in `missing`, and says whether each had one.
+    fn copy_missing(&mut self, rows: &Rows, missing: &[u64], mut condition: String) -> Result<bool> {
+        if missing.len() <= MAX_LISTED {
+            condition = format!("{HASH} IN {missing:?}");
+        }
+        let mut awaited = vec![true; missing.len()];
+        self.copy(rows, &condition, |row| {
+            missing.binary_search(&row.hash).is_ok_and(|place| std::mem::take(&mut awaited[place]))
+        })?;
+        Ok(!awaited.contains(&true))
+    }
+
+    fn hashes(&self, rows: &Rows, condition: &str) -> Result<Vec<u64>> {
+        let all = self.fields.select(rows.block, &rows.from);
+        self.numbers(&format!("SELECT {HASH} FROM ({all}) WHERE {condition}"))
+    }
+
+    /// The answer to a query for one column of the type UInt64.
+    pub(super) fn numbers(&self, select: &str) -> Result<Vec<u64>> {
+        let (mut numbers, mut unread) = (Vec::new(), Vec::new());
+        self.node.stream(select, |piece| {
+            unread.extend_from_slice(piece);
+            let (whole, rest) = unread.as_chunks();
+            numbers.extend(whole.iter().copied().map(u64::from_le_bytes));
+            unread = rest.to_vec();
+            Ok(())
+        })?;
+        ensure!(unread.is_empty(), "ClickHouse's reply ends inside a row");
+        Ok(numbers)
+    }
+
+    /// Reads the rows that meet `condition`, adds those that are `wanted`, and says how many it read.
+    fn copy(&mut self, rows: &Rows, condition: &str, mut wanted: impl FnMut(&Row) -> bool) -> Result<u64> {
+        let (sent, all) = (self.fields.sent(), self.fields.select(rows.block, &rows.from));
+        let (mut decoder, mut read) = (Decoder::new(self.fields), 0);
+        self.node.stream(&format!("SELECT {sent} FROM ({all}) WHERE {condition}"), |piece| {
+            let before = read;
+            decoder.feed(piece, |row| {
+                read += 1;
+                if wanted(row) && row.has_id() {
+                    self.target.add(rows.origin, row)?;
+                    self.metrics.added.inc();
+                    self.metrics.shortened.inc_by(row.is_shortened.into());
+                }
+                Ok(())
+            })?;
+            self.bar.inc(read - before);
+            Ok(())
+        })?;
+        decoder.finish().map(|()| read)
+    }
+}

@@ -1,0 +1,89 @@
+//! Creating the index, and recognizing it.
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::{Method, StatusCode};
+use serde_json::{Map, Value as Json, json};
+
+use super::Api;
+use crate::engine::elasticsearch::followed::RECORD;
+use crate::engine::tantivy::Kind;
+use crate::follow::fields::Fields;
+use crate::follow::outside::definition;
+use crate::follow::target::{BLOCK, HASH, PARTITION, SHARD, Stop};
+use crate::http::Refusal;
+use crate::query::Analysis;
+
+/// Creates the index unless it exists, and refuses one that was not created for these fields.
+pub(super) fn prepare(api: &Api, fields: &Fields) -> Result<()> {
+    let name = &api.index;
+    ensure!(!name.contains(['*', ',']), Stop(format!("`follow` fills one index, and `{name}` is a pattern")));
+    let read = || api.call(Method::GET, &["_mapping"], &[], None);
+    let found = match read() {
+        Err(error) if error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND) => {
+            create(api, fields).with_context(|| format!("cannot create the index `{name}`"))?;
+            read()?
+        }
+        found => found?,
+    };
+    let remedy = "delete it, or give the source another `index`";
+    match Vec::from_iter(
+        found.as_object().into_iter().flat_map(Map::values).map(|index| &index["mappings"]["_meta"]["clickwit"]),
+    )[..]
+    {
+        [made_for] if *made_for == definition(fields) => Ok(()),
+        [Json::String(_)] => {
+            bail!(Stop(format!("the index `{name}` was created for other columns or types: {remedy}")))
+        }
+        _ => bail!(Stop(format!("`clickwit follow` did not create the index `{name}`: {remedy}"))),
+    }
+}
+
+fn create(api: &Api, fields: &Fields) -> Result<()> {
+    let put = |map_type| api.call(Method::PUT, &[], &[], Some(&body(fields, map_type)));
+    let says =
+        |error: &anyhow::Error, text| error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.body.contains(text));
+    // OpenSearch and Elasticsearch each have their own type for a map.
+    let created =
+        put("flat_object").or_else(|error| if says(&error, "flat_object") { put("flattened") } else { Err(error) });
+    match created {
+        // The follower of another shard was quicker.
+        Err(error) if !says(&error, "resource_already_exists_exception") => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn body(fields: &Fields, map_type: &str) -> Json {
+    let mut properties = Map::new();
+    for field in &fields.all {
+        let mapping = match field.kind {
+            Kind::Unsigned => json!({"type": "unsigned_long"}),
+            Kind::Signed => json!({"type": "long"}),
+            Kind::Float => json!({"type": "double"}),
+            // `date_nanos` would refuse a time before 1970.
+            Kind::Time => json!({"type": "date"}),
+            Kind::Keyword | Kind::Uuid => Analysis::Keyword.elasticsearch_field(),
+            Kind::Text => field.analysis.elasticsearch_field(),
+            Kind::Map => json!({"type": map_type}),
+        };
+        properties.insert(field.name.clone(), mapping);
+    }
+    properties.extend([SHARD, PARTITION, BLOCK, HASH].map(|name| (name.to_owned(), json!({"type": "long"}))));
+    properties.insert(RECORD.to_owned(), json!({"type": "object", "enabled": false}));
+    let texts = || fields.all.iter().filter(|field| field.kind == Kind::Text);
+    json!({
+        "settings": {
+            "analysis": Analysis::elasticsearch_settings(texts().map(|field| field.analysis)),
+            "query.default_field": Vec::from_iter(texts().map(|field| &field.name)),
+            "auto_expand_replicas": "0-1",
+            // Each round that changes the index refreshes it.
+            "refresh_interval": "1m",
+        },
+        "mappings": {
+            "_meta": {"clickwit": definition(fields)},
+            // ClickHouse has the rows, so the index need not store them.
+            "_source": {"includes": [RECORD]},
+            "dynamic": "strict",
+            "properties": properties,
+        },
+    })
+}

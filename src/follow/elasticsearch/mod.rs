@@ -1,0 +1,247 @@
+//! An index of OpenSearch or Elasticsearch as a follower's target.
+//!
+//! A document's `_id` follows from its origin and its hash, so a request may be repeated. A shard's record is written
+//! only if it is still the one that was last read or written here, which stops a follower that has been replaced.
+
+mod index;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use twox_hash::XxHash3_128;
+
+use super::fields::Fields;
+use super::lease::{Lease, RENEWAL};
+use super::metrics::Metrics;
+use super::outside::{self, BATCH, Requests};
+use super::rows::Row;
+use super::target::{BLOCK, HASH, Numbers, Origin, PARTITION, SHARD, Selection, Target};
+use crate::config::Source;
+use crate::deadline::Deadline;
+use crate::engine::Endpoint;
+use crate::engine::currency::Currency;
+use crate::engine::elasticsearch::followed::{RECORD, record_id};
+use crate::http::{Client, Refusal};
+
+/// One query stays below the servers' usual limits of 1,024 clauses and 65,536 terms.
+const MAX_RANGES: usize = 500;
+const MAX_TERMS: usize = 50_000;
+
+pub(super) struct Elasticsearch<'a> {
+    source: &'a Source,
+    api: Api,
+    fields: Fields,
+    records: BTreeMap<u32, (Record, Condition)>,
+    renewed: Instant,
+    batch: Vec<u8>,
+    requests: Requests,
+    needs_refresh: bool,
+    metrics: &'a Metrics,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    currency: Option<Currency>,
+    lease: Option<Lease>,
+    note: Option<String>,
+}
+
+/// The parameters that make the write of a record depend on its being unchanged.
+type Condition = Vec<(&'static str, String)>;
+
+struct Api {
+    client: Client,
+    index: String,
+    timeout: Duration,
+}
+
+impl Api {
+    /// A request to a path below the index. It is repeated after a fault that may pass.
+    fn call(&self, method: Method, path: &[&str], parameters: &[(&str, String)], body: Option<&Json>) -> Result<Json> {
+        let client = self.client.until(Deadline::after(self.timeout));
+        let reply = client.retry(|| {
+            let request = client.request(method.clone(), &[&[&self.index[..]], path].concat()).query(parameters);
+            client.bytes(if let Some(body) = body { request.json(body) } else { request })
+        })?;
+        serde_json::from_slice(&reply).context("the engine's reply is not JSON")
+    }
+}
+
+impl<'a> Elasticsearch<'a> {
+    pub(super) fn open(source: &'a Source, endpoint: &Endpoint, fields: &Fields, metrics: &'a Metrics) -> Result<Self> {
+        let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(source.timeout))?;
+        let api = Api { client, index: endpoint.index.clone(), timeout: source.timeout };
+        index::prepare(&api, fields)?;
+        let (fields, records, batch, requests) = (fields.clone(), BTreeMap::new(), Vec::new(), Requests::default());
+        Ok(Self {
+            source,
+            api,
+            fields,
+            records,
+            renewed: Instant::now(),
+            batch,
+            requests,
+            needs_refresh: true,
+            metrics,
+        })
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        self.renew_if_due()?;
+        self.needs_refresh = true;
+        let (client, index) = (self.api.client.until(Deadline::after(self.api.timeout)), self.api.index.clone());
+        let batch = std::mem::take(&mut self.batch);
+        self.requests.start(move || bulk(&client, &index, batch).context("cannot add documents"))
+    }
+
+    fn write(&mut self, shard: u32, lease: Option<Lease>) -> Result<()> {
+        let (record, condition) = self.records.get_mut(&shard).expect("the shard is claimed");
+        record.lease = lease;
+        let written =
+            self.api.call(Method::PUT, &["_doc", &record_id(shard)], condition, Some(&json!({RECORD: record})));
+        *condition = unchanged(&written.with_context(|| format!("cannot record how far shard {shard} is followed"))?);
+        Ok(())
+    }
+
+    fn write_all(&mut self, lease: Option<Lease>) -> Result<()> {
+        self.renewed = Instant::now();
+        Vec::from_iter(self.records.keys().copied()).into_iter().try_for_each(|shard| self.write(shard, lease.clone()))
+    }
+
+    fn renew_if_due(&mut self) -> Result<()> {
+        if self.renewed.elapsed() < RENEWAL { Ok(()) } else { self.write_all(Some(Lease::own())) }
+    }
+}
+
+fn unchanged(document: &Json) -> Condition {
+    vec![("if_seq_no", document["_seq_no"].to_string()), ("if_primary_term", document["_primary_term"].to_string())]
+}
+
+/// Sends pairs of lines, and again those that the server was too busy for.
+fn bulk(client: &Client, index: &str, mut batch: Vec<u8>) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Reply {
+        items: Vec<BTreeMap<String, Item>>,
+    }
+    #[derive(Deserialize)]
+    struct Item {
+        status: u16,
+        error: Option<Json>,
+    }
+    client.retry(|| {
+        let request = client.request(Method::POST, &[index, "_bulk"]).header(CONTENT_TYPE, "application/x-ndjson");
+        let request = request.query(&[("filter_path", "items.*.status,items.*.error")]).body(batch.clone());
+        let reply: Reply = serde_json::from_slice(&client.bytes(request)?)?;
+        let lines: Vec<_> = batch.split_inclusive(|&byte| byte == b'\n').collect();
+        ensure!(2 * reply.items.len() == lines.len(), "the reply does not account for each document");
+        let items = reply.items.iter().flat_map(BTreeMap::values).zip(lines.chunks(2));
+        let refused: Vec<_> = items.filter(|(item, _)| item.status >= 300).collect();
+        let Some((item, _)) = refused.first() else { return Ok(()) };
+        let (status, body) = (StatusCode::from_u16(item.status)?, json!(item.error).to_string());
+        batch = refused.iter().flat_map(|(_, lines)| lines.concat()).collect();
+        Err(Refusal { status, body, retry_after: None }.into())
+    })
+}
+
+/// Queries that together match the selection.
+fn queries(selection: &Selection) -> Vec<Json> {
+    let among = |field: &str, numbers: &Numbers| {
+        let (singles, ranges): (Vec<_>, Vec<_>) = numbers.0.iter().partition(|range| range.start() == range.end());
+        let terms = singles
+            .chunks(MAX_TERMS)
+            .map(|some| json!({"terms": {field: Vec::from_iter(some.iter().map(|one| one.start()))}}));
+        let ranges = Vec::from_iter(
+            ranges.iter().map(|range| json!({"range": {field: {"gte": range.start(), "lte": range.end()}}})),
+        );
+        Vec::from_iter(terms.chain(ranges.chunks(MAX_RANGES).map(|some| json!({"bool": {"should": some}}))))
+    };
+    match selection {
+        Selection::Shard { shard, kept } => {
+            vec![json!({"bool": {"filter": {"term": {SHARD: shard}}, "must_not": {"terms": {PARTITION: kept}}}})]
+        }
+        Selection::Partition { partition, blocks, hashes } => {
+            let both = |blocks: &Json, hashes: Json| json!({"bool": {"filter": [{"term": {PARTITION: partition}}, blocks, hashes]}});
+            among(BLOCK, blocks)
+                .iter()
+                .flat_map(|blocks| among(HASH, hashes).into_iter().map(|hashes| both(blocks, hashes)))
+                .collect()
+        }
+    }
+}
+
+impl Target for Elasticsearch<'_> {
+    fn claim(&mut self, shard: u32) -> Result<Option<String>> {
+        let is_missing = |refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND;
+        let (record, condition) = match self.api.call(Method::GET, &["_doc", &record_id(shard)], &[], None) {
+            Err(error) if error.downcast_ref().is_some_and(is_missing) => {
+                (Record::default(), vec![("op_type", "create".into())])
+            }
+            Err(error) => return Err(error),
+            Ok(found) => (Record::deserialize(&found["_source"][RECORD])?, unchanged(&found)),
+        };
+        record.lease.iter().try_for_each(|lease| lease.check(shard))?;
+        let note = record.note.clone();
+        self.records.insert(shard, (record, condition));
+        Ok(note)
+    }
+
+    fn add(&mut self, origin: Origin, row: &Row) -> Result<()> {
+        let id = XxHash3_128::oneshot(bytemuck::bytes_of(&[origin.partition, row.block, row.hash].map(u64::to_le)));
+        writeln!(self.batch, r#"{{"index":{{"_id":"{id:032x}"}}}}"#)?;
+        let own = [(SHARD, origin.shard.into()), (PARTITION, origin.partition), (BLOCK, row.block), (HASH, row.hash)];
+        outside::write_document(&self.fields, row, &own, &mut self.batch)?;
+        if self.batch.len() < BATCH { Ok(()) } else { self.flush() }
+    }
+
+    fn hashes(&mut self, selection: &Selection) -> Result<Vec<u64>> {
+        self.renew_if_due()?;
+        outside::hashes(self.source, queries(selection).iter().map(Json::to_string))
+    }
+
+    fn remove(&mut self, selection: Selection) -> Result<()> {
+        for query in queries(&selection) {
+            self.renew_if_due()?;
+            self.needs_refresh = true;
+            // A conflict is with an earlier attempt, which has removed the same document.
+            let parameters = [("conflicts", "proceed".to_owned()), ("scroll_size", "5000".to_owned())];
+            let reply =
+                self.api.call(Method::POST, &["_delete_by_query"], &parameters, Some(&json!({"query": query})))?;
+            let is_whole = reply["timed_out"] == false && reply["failures"] == json!([]);
+            ensure!(is_whole, "cannot remove documents: {:.600}", reply.to_string());
+            self.metrics.removed.inc_by(reply["deleted"].as_u64().unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, notes: &BTreeMap<u32, String>, currency: Option<Currency>) -> Result<()> {
+        self.flush()?;
+        self.requests.finish_all_but(0)?;
+        if self.needs_refresh {
+            let reply = self.api.call(Method::POST, &["_refresh"], &[], None)?;
+            ensure!(reply["_shards"]["failed"] == 0, "cannot refresh the index: {:.600}", reply.to_string());
+            self.needs_refresh = false;
+        }
+        for (&shard, note) in notes {
+            let (record, _) = self.records.get_mut(&shard).expect("the shard is claimed");
+            (record.note, record.currency) = (Some(note.clone()), currency.or(record.currency));
+            self.write(shard, Some(Lease::own()))?;
+        }
+        if notes.len() == self.records.len() {
+            self.renewed = Instant::now();
+        }
+        self.renew_if_due()
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.write_all(None)
+    }
+}

@@ -1,0 +1,190 @@
+//! The embedded index as a follower's target. Documents and notes are committed in one step.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tantivy::query::{ConstScorer, EnableScoring, Explanation, Query, Scorer, Weight};
+use tantivy::schema::{FAST, Field, INDEXED, IndexRecordOption};
+use tantivy::{DocId, DocSet, Score, SegmentReader, TERMINATED, TantivyDocument, TantivyError, Term};
+
+use super::fields::Fields;
+use super::metrics::Metrics;
+use super::rows::{Row, Value};
+use super::target::{BLOCK, HASH, Origin, PARTITION, SHARD, Selection, Target};
+use crate::engine::Settings;
+use crate::engine::currency::Currency;
+use crate::engine::tantivy::LiveIndex;
+
+/// Documents go to the indexing threads in batches of about this many bytes.
+const BATCH: usize = 64 << 10;
+
+pub(super) struct Embedded {
+    index: LiveIndex,
+    /// tantivy's field for each of the follower's.
+    fields: Vec<Field>,
+    /// The fields of the shard, the partition, the block and the hash.
+    own: [Field; 4],
+    notes: BTreeMap<u32, String>,
+    batch: (Vec<TantivyDocument>, usize),
+    metrics: Metrics,
+}
+
+impl Embedded {
+    pub(super) fn open(settings: &Settings, fields: &Fields, metrics: &Metrics) -> Result<Self> {
+        let columns = fields.all.iter().map(|field| (field.name.clone(), field.kind, field.analysis));
+        let own =
+            [(SHARD, INDEXED.into()), (PARTITION, (INDEXED | FAST).into()), (BLOCK, FAST.into()), (HASH, FAST.into())];
+        let index = LiveIndex::open(settings, columns, &own)?;
+        Ok(Self {
+            fields: fields.all.iter().map(|field| index.field(&field.name)).collect::<Result<_>>()?,
+            own: [index.field(SHARD)?, index.field(PARTITION)?, index.field(BLOCK)?, index.field(HASH)?],
+            notes: if index.note().is_empty() { BTreeMap::new() } else { serde_json::from_str(index.note())? },
+            batch: Default::default(),
+            metrics: metrics.clone(),
+            index,
+        })
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let (documents, bytes) = std::mem::take(&mut self.batch);
+        self.index.add(documents, bytes)
+    }
+
+    fn selected(&self, selection: Selection) -> Selected {
+        let term = match selection {
+            Selection::Shard { shard, .. } => Term::from_field_u64(self.own[0], shard.into()),
+            Selection::Partition { partition, .. } => Term::from_field_u64(self.own[1], partition),
+        };
+        Selected { term, selection: Arc::new(selection) }
+    }
+
+    /// Calls `take` with the hash of each committed document that is selected.
+    fn each(&self, selected: &Selected, mut take: impl FnMut(u64)) -> Result<()> {
+        for segment in self.index.searcher()?.segment_readers() {
+            selected.each(segment, |document, hash| {
+                if !segment.is_deleted(document) {
+                    take(hash);
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Target for Embedded {
+    fn claim(&mut self, shard: u32) -> Result<Option<String>> {
+        Ok(self.notes.get(&shard).cloned())
+    }
+
+    fn add(&mut self, origin: Origin, row: &Row) -> Result<()> {
+        let size = |(_, value): &(usize, Value)| match value {
+            Value::Text(text) => 8 + text.len(),
+            Value::Pair(key, text) => 8 + key.len() + text.len(),
+            _ => 8,
+        };
+        let bytes = 32 + row.values.iter().map(size).sum::<usize>();
+        let mut document = TantivyDocument::with_capacity(bytes);
+        for (place, value) in &row.values {
+            let field = self.fields[*place];
+            match value {
+                Value::Unsigned(value) => document.add_u64(field, *value),
+                Value::Signed(value) => document.add_i64(field, *value),
+                Value::Float(value) => document.add_f64(field, *value),
+                Value::Text(text) => document.add_text(field, text),
+                Value::Pair(key, text) => document.add_text(field, [key, "\0", text].concat()),
+            }
+        }
+        for (field, value) in self.own.into_iter().zip([origin.shard.into(), origin.partition, row.block, row.hash]) {
+            document.add_u64(field, value);
+        }
+        self.batch.0.push(document);
+        self.batch.1 += bytes;
+        if self.batch.1 < BATCH { Ok(()) } else { self.flush() }
+    }
+
+    fn hashes(&mut self, selection: &Selection) -> Result<Vec<u64>> {
+        let mut hashes = Vec::new();
+        self.each(&self.selected(selection.clone()), |hash| hashes.push(hash))?;
+        Ok(hashes)
+    }
+
+    fn remove(&mut self, selection: Selection) -> Result<()> {
+        let (selected, mut count) = (self.selected(selection), 0);
+        self.each(&selected, |_| count += 1)?;
+        self.metrics.removed.inc_by(count);
+        if count > 0 { self.index.remove(Box::new(selected)) } else { Ok(()) }
+    }
+
+    fn save(&mut self, notes: &BTreeMap<u32, String>, currency: Option<Currency>) -> Result<()> {
+        self.flush()?;
+        self.notes.extend(notes.clone());
+        self.index.commit(serde_json::to_string(&self.notes)?, currency.map(|currency| currency.until))
+    }
+}
+
+/// A selection as a query. It tests the fast fields of the documents that have `term`.
+#[derive(Clone, Debug)]
+struct Selected {
+    term: Term,
+    selection: Arc<Selection>,
+}
+
+impl Selected {
+    fn each(&self, segment: &SegmentReader, mut take: impl FnMut(DocId, u64)) -> tantivy::Result<()> {
+        let postings =
+            segment.inverted_index(self.term.field())?.read_postings(&self.term, IndexRecordOption::Basic)?;
+        let Some(mut documents) = postings else { return Ok(()) };
+        let column = |name| segment.fast_fields().u64(name).map(|column| column.first_or_default_col(0));
+        let (partition, block, hash) = (column(PARTITION)?, column(BLOCK)?, column(HASH)?);
+        while documents.doc() != TERMINATED {
+            let document = documents.doc();
+            let is_selected = match &*self.selection {
+                Selection::Shard { kept, .. } => kept.binary_search(&partition.get_val(document)).is_err(),
+                Selection::Partition { blocks, hashes, .. } => {
+                    blocks.contains(block.get_val(document)) && hashes.contains(hash.get_val(document))
+                }
+            };
+            if is_selected {
+                take(document, hash.get_val(document));
+            }
+            documents.advance();
+        }
+        Ok(())
+    }
+}
+
+impl Query for Selected {
+    fn weight(&self, _: EnableScoring) -> tantivy::Result<Box<dyn Weight>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Weight for Selected {
+    fn scorer(&self, segment: &SegmentReader, boost: Score) -> tantivy::Result<Box<dyn Scorer>> {
+        let mut documents = Vec::new();
+        self.each(segment, |document, _| documents.push(document))?;
+        Ok(Box::new(ConstScorer::new(Listed(documents.into_iter()), boost)))
+    }
+
+    fn explain(&self, _: &SegmentReader, _: DocId) -> tantivy::Result<Explanation> {
+        Err(TantivyError::InvalidArgument("a selection has no score".into()))
+    }
+}
+
+struct Listed(std::vec::IntoIter<DocId>);
+
+impl DocSet for Listed {
+    fn advance(&mut self) -> DocId {
+        self.0.next();
+        self.doc()
+    }
+
+    fn doc(&self) -> DocId {
+        self.0.as_slice().first().copied().unwrap_or(TERMINATED)
+    }
+
+    fn size_hint(&self) -> u32 {
+        self.0.len() as u32
+    }
+}

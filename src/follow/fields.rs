@@ -1,0 +1,239 @@
+//! The fields of a followed index, declared from the table's column types, and the SQL that reads each.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::target::{BLOCK, HASH};
+use crate::clickhouse::sql::identifier;
+use crate::clickhouse::table::{Table, arguments_of};
+use crate::config::{Follow, Source};
+use crate::engine::tantivy::Kind;
+use crate::id::IdType;
+use crate::query::Analysis;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Field {
+    pub(super) name: String,
+    pub(super) column: String,
+    pub(super) kind: Kind,
+    /// It counts only for the kind text.
+    pub(super) analysis: Analysis,
+    /// Whether this is an id or a sharding field, whose value must come back from the engine exactly.
+    pub(super) identifies: bool,
+    pub(super) shape: Shape,
+    /// It never gives NULL.
+    pub(super) sql: String,
+}
+
+/// How ClickHouse sends a field. A value is 64 bits or a String, as the field's kind says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shape {
+    One,
+    /// An array of values, which is empty for NULL.
+    Many,
+    /// An array of keys, each with a String.
+    Pairs,
+    /// A String that holds a JSON object.
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Fields {
+    /// The id comes first.
+    pub(super) all: Vec<Field>,
+    /// Whether the id is a hash of every other column that is copied, as [`hash_of`] writes it.
+    pub(super) has_hash_id: bool,
+}
+
+/// What the documents of some rows carry as their block.
+#[derive(Clone, Copy)]
+pub(super) enum Block<'a> {
+    Number(u64),
+    /// A hash of these expressions.
+    OfKey(&'a str),
+}
+
+/// The SQL for a hash of 63 bits.
+pub(super) fn short_hash(arguments: &str) -> String {
+    format!("bitShiftRight(cityHash64({arguments}), 1)")
+}
+
+impl Fields {
+    pub(super) fn new(source: &Source, follow: &Follow, table: &Table) -> Result<Self> {
+        let (engine, mut fields) = (&source.engine, Vec::<Field>::new());
+        let key = engine.sharding_field.as_ref().zip(source.placement.as_ref().map(|placement| placement.column()));
+        for (field, columns) in [(&engine.id, &source.id_column[..])].into_iter().chain(key) {
+            for ((name, said), column) in field.parts().zip(field.id_type.names(columns)) {
+                let is = table.column_type(column)?;
+                ensure!(is == said, "`{column}` is a {is} in ClickHouse, but a {said} in the source");
+                match fields.iter().find(|known| known.name == name) {
+                    Some(known) => ensure!(known.column == column, "two columns have the field `{name}`"),
+                    None => fields.push(Field { name: name.to_owned(), ..Field::identifying(table, column, said)? }),
+                }
+            }
+        }
+        ensure!(!follow.text.is_empty(), "`follow.text` names no column");
+        for column in follow.text.iter().chain(&engine.time_field).chain(&follow.filters) {
+            let is_text = follow.text.contains(column);
+            if let Some(known) = fields.iter().find(|field| field.name == *column) {
+                ensure!(known.column == *column, "`{column}` is the name of a column, and of the field for another");
+                ensure!(!(known.identifies && is_text), "`{column}` is the id or the sharding field, and so no text");
+                continue;
+            }
+            let analysis = |usual| engine.analysis.get(column).copied().unwrap_or(usual);
+            let field = Field::of(column, table.declared_type(column)?, None)?;
+            match (field.kind, analysis(if is_text { Analysis::Words } else { Analysis::Keyword })) {
+                (_, Analysis::Keyword) => fields.push(field),
+                (Kind::Map, analysis) => {
+                    let name = format!("{column}_values");
+                    ensure!(table.declared_type(&name).is_err(), "the words of `{column}` need the name `{name}`");
+                    fields.extend([field.clone(), Field { name, kind: Kind::Text, analysis, ..field }]);
+                }
+                (_, analysis) => fields
+                    .push(Field { analysis, ..Field::of(column, table.declared_type(column)?, Some(Kind::Text))? }),
+            }
+        }
+        if let Some(field) = fields.iter().find(|field| Some(&field.name) == engine.time_field.as_ref()) {
+            ensure!(field.kind == Kind::Time, "`time_field` must name a Date or DateTime column, not `{}`", field.name);
+        }
+        if let Some(name) = engine.analysis.keys().find(|&name| fields.iter().all(|field| field.column != *name)) {
+            bail!("`analysis` names `{name}`, which is not in `follow.text` or `follow.filters`");
+        }
+        let id = table
+            .columns
+            .iter()
+            .find(|column| column.name == source.id_column && column.default_kind == "MATERIALIZED");
+        let hashed = id.map(|id| &id.default_expression[..]).filter(|sql| arguments_of(sql, "sipHash64").is_some());
+        let has_hash_id = hashed.is_some_and(|sql| fields[1..].iter().all(|field| mentions(sql, &field.column)));
+        Ok(Self { all: fields, has_hash_id })
+    }
+
+    /// A query for the rows of `from`, with the columns that [`Self::sent`] names.
+    pub(super) fn select(&self, block: Block, from: &str) -> String {
+        let named: String =
+            self.all.iter().zip(self.aliases()).map(|(f, alias)| format!("{} AS {alias}, ", f.sql)).collect();
+        let values = Vec::from_iter(self.aliases()).join(", ");
+        let (block, hashed) = match block {
+            Block::Number(number) => (format!("toUInt64({number})"), values),
+            Block::OfKey(key) => (short_hash(key), format!("{values}, {BLOCK}")),
+        };
+        format!("SELECT {named}{block} AS {BLOCK}, {} AS {HASH} FROM {from}", short_hash(&hashed))
+    }
+
+    /// The columns of [`Self::select`], in the order in which a row is decoded.
+    pub(super) fn sent(&self) -> String {
+        Vec::from_iter(self.aliases().chain([BLOCK, HASH].map(String::from))).join(", ")
+    }
+
+    fn aliases(&self) -> impl Iterator<Item = String> {
+        (0..self.all.len()).map(|place| format!("clickwit_field_{place}"))
+    }
+}
+
+impl Field {
+    /// Whether no row has more than one value.
+    pub(super) fn is_single(&self) -> bool {
+        self.shape == Shape::One || self.identifies
+    }
+
+    fn identifying(table: &Table, column: &str, id_type: IdType) -> Result<Self> {
+        let kind = if id_type.is_time() { Kind::Time } else { Kind::of(id_type.stored_as()) };
+        let mut field = Self { identifies: true, ..Self::of(column, table.declared_type(column)?, Some(kind))? };
+        // Its bytes need not be text, and an id has one value.
+        if let IdType::FixedString(_) = id_type {
+            let values = format!("arrayFilter(v -> isNotNull(v), [{}])", identifier(column));
+            (field.shape, field.sql) = (Shape::Many, format!("arrayMap(v -> lower(hex(assumeNotNull(v))), {values})"));
+        }
+        Ok(field)
+    }
+
+    /// The field for a column of the type `declared`. Its kind follows from that type, unless it is given.
+    pub(super) fn of(column: &str, declared: &str, kind: Option<Kind>) -> Result<Self> {
+        let (name, (leaf, is_one)) = (identifier(column), leaf(declared));
+        let natural = kind_of(leaf).with_context(|| format!("`{column}` is a {declared}, which cannot be indexed"))?;
+        let kind = kind.unwrap_or(natural);
+        let convert = |value: &str| match kind {
+            Kind::Unsigned => format!("toUInt64({value})"),
+            Kind::Signed => format!("toInt64({value})"),
+            // By way of its digits, so that a Float32 of 0.1 is found as 0.1.
+            Kind::Float => format!("toFloat64(toString({value}))"),
+            Kind::Time => format!("toUnixTimestamp64Micro(toDateTime64({value}, 6, 'UTC'))"),
+            _ => format!("toString({value})"),
+        };
+        let values = format!("arrayFilter(v -> isNotNull(v), arrayFlatten([{name}]))");
+        let (shape, sql) = match natural {
+            Kind::Map if is_one && arguments_of(leaf, "Map").is_some_and(|types| is_scalar(types[1])) => {
+                let pairs = format!("arrayFilter(v -> isNotNull(v.2), arrayZip(mapKeys({name}), mapValues({name})))");
+                (Shape::Pairs, format!("arrayMap(v -> (toString(v.1), toString(assumeNotNull(v.2))), {pairs})"))
+            }
+            Kind::Map => (Shape::Json, format!("ifNull(toJSONString({name}), 'null')")),
+            // Such a column may hold text or bytes, so each value is found by its hexadecimal form too.
+            Kind::Keyword if kind == natural && leaf.starts_with("FixedString") => {
+                let each = |form: &str| format!("arrayMap(v -> {form}, {values})");
+                let texts = format!("arrayFilter(v -> isValidUTF8(v), {})", each("toString(assumeNotNull(v))"));
+                (Shape::Many, format!("arrayConcat({texts}, {})", each("lower(hex(assumeNotNull(v)))")))
+            }
+            _ if is_one => (Shape::One, convert(&name)),
+            _ => (Shape::Many, format!("arrayMap(v -> {}, {values})", convert("assumeNotNull(v)"))),
+        };
+        let (name, column) = (column.to_owned(), column.to_owned());
+        Ok(Self { name, column, kind, analysis: Analysis::Keyword, identifies: false, shape, sql })
+    }
+}
+
+/// Whether `column` stands in `sql` as a whole name.
+fn mentions(sql: &str, column: &str) -> bool {
+    let is_whole = |start: usize| {
+        sql[..start].ends_with(['(', '[', ' ', '`']) && sql[start + column.len()..].starts_with([')', ']', ',', '`'])
+    };
+    sql.match_indices(column).any(|(start, _)| is_whole(start))
+}
+
+/// Whether a column of this type can be a filter.
+pub(crate) fn can_index(declared: &str) -> bool {
+    kind_of(leaf(declared).0).is_some()
+}
+
+/// The type of the values in a column of the type `declared`, and whether each row has exactly one.
+fn leaf(declared: &str) -> (&str, bool) {
+    for (wrapper, keeps_one) in
+        [("LowCardinality", true), ("SimpleAggregateFunction", true), ("Nullable", false), ("Array", false)]
+    {
+        if let Some(inner) = arguments_of(declared, wrapper).and_then(|mut types| types.pop()) {
+            let (leaf, is_one) = leaf(inner);
+            return (leaf, is_one && keeps_one);
+        }
+    }
+    (declared, !declared.starts_with("Variant") && !declared.starts_with("Dynamic"))
+}
+
+fn is_scalar(declared: &str) -> bool {
+    !declared.contains("Array(") && kind_of(leaf(declared).0).is_some_and(|kind| kind != Kind::Map)
+}
+
+fn kind_of(leaf: &str) -> Option<Kind> {
+    Some(match leaf.split('(').next()? {
+        "UInt8" | "UInt16" | "UInt32" | "UInt64" => Kind::Unsigned,
+        "Int8" | "Int16" | "Int32" | "Int64" => Kind::Signed,
+        "BFloat16" | "Float32" | "Float64" | "Decimal" => Kind::Float,
+        "Date" | "Date32" | "DateTime" | "DateTime64" => Kind::Time,
+        "UUID" => Kind::Uuid,
+        "Map" | "JSON" | "Tuple" | "Nested" => Kind::Map,
+        "String" | "FixedString" | "Bool" | "Enum8" | "Enum16" | "IPv4" | "IPv6" | "Variant" | "Dynamic" => {
+            Kind::Keyword
+        }
+        "UInt128" | "UInt256" | "Int128" | "Int256" => Kind::Keyword,
+        _ => return None,
+    })
+}
+
+/// The column that `init` adds to a table without an id.
+pub(crate) const HASH_ID: &str = "clickwit_id";
+
+/// The SQL of such an id: a hash of `columns`.
+pub(crate) fn hash_of<'a>(table: &Table, columns: impl Iterator<Item = &'a String>) -> Result<String> {
+    let argument = |column: &String| {
+        let field = Field::of(column, table.declared_type(column)?, None)?;
+        Ok(if field.shape == Shape::One { identifier(column) } else { field.sql })
+    };
+    Ok(format!("sipHash64({})", columns.map(argument).collect::<Result<Vec<_>>>()?.join(", ")))
+}

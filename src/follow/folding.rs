@@ -1,0 +1,100 @@
+//! Catching up with one shard of a table that folds the rows of one sorting key, as ReplacingMergeTree does.
+//!
+//! The index holds what `FINAL` gives. A new row can supersede one in any part, so the table counts as one partition,
+//! and each document carries a hash of its sorting key in place of a block.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::copy::Rows;
+use super::fields::{Block, short_hash};
+use super::parts::{self, Part};
+use super::plain::Pass;
+use super::progress::WHOLE_TABLE;
+use super::target::{ANY, Numbers, Origin};
+use crate::clickhouse::sql::literal;
+
+/// With more new rows than this, the whole table is compared.
+const MAX_KEYS: u64 = 500_000;
+/// Nor can one query name more new parts than this.
+const MAX_PARTS: usize = 200;
+/// After a whole comparison, one that can wait does so for this many times as long.
+const REST: u32 = 9;
+
+/// The rows that have been inserted: how many there are, and the condition for them.
+struct Inserted(u64, String);
+
+impl Pass<'_> {
+    /// Says whether it got through, like [`Self::plain`].
+    pub(super) fn folding(&mut self) -> Result<bool> {
+        let listing = self.list()?;
+        let changes = parts::changes(&self.progress.known, &listing);
+        let (mut count, mut conditions) = (0, Vec::new());
+        for (part, sources) in &changes.new {
+            let Some(Inserted(rows, condition)) = self.inserted(part, sources)? else { return Ok(false) };
+            count += rows;
+            conditions.extend((rows > 0).then(|| format!("(_part = {} AND {condition})", literal(&part.name))));
+        }
+        let (table, key) = (self.table.sql_name(), &self.facts.sorting_key);
+        // Rows cannot be picked by a key that may be NULL or that is no plain list.
+        let has_key =
+            !key.is_empty() && !key.contains(" DESC") && !self.facts.engine_full.contains("allow_nullable_key");
+        let mut rows = Rows {
+            from: format!("{table} FINAL"),
+            origin: Origin::new(self.progress.shard, WHOLE_TABLE),
+            block: if has_key { Block::OfKey(key) } else { Block::Number(0) },
+        };
+        let is_due = self.progress.note.is_unverified && self.progress.next_verification <= Instant::now();
+        let is_disturbed = !changes.disturbed.is_empty() || !self.progress.is_tidy(WHOLE_TABLE);
+        let can_pick = has_key && count <= MAX_KEYS && conditions.len() <= MAX_PARTS && !self.progress.known.is_empty();
+        let is_whole = is_due || is_disturbed || count > 0 && !can_pick;
+        if !is_whole && count == 0 {
+            self.progress.keep(listing.into_iter());
+            return Ok(true);
+        }
+
+        let (began, mut blocks, mut found_each) = (Instant::now(), Numbers::between(ANY), true);
+        if is_whole {
+            count = listing.iter().map(|part| part.rows).sum();
+            self.progress.disturb(WHOLE_TABLE);
+            self.progress.keep([].into_iter());
+        } else {
+            let new = format!("{table} WHERE {}", conditions.join(" OR "));
+            let mut keys = self.copier.numbers(&format!("SELECT {} FROM {new}", short_hash(key)))?;
+            found_each = keys.len() as u64 == count;
+            keys.sort_unstable();
+            keys.dedup();
+            (count, blocks) = (keys.len() as u64, Numbers::listed(&keys));
+            rows.from += &format!(" WHERE ({key}) IN (SELECT {key} FROM {new})");
+        }
+        self.expect(count);
+        self.progress.save(self.copier.target)?;
+        let found = self.copier.compare(&rows, &blocks, count)?;
+        let now = self.list()?;
+        let is_still_there = |(part, _): &(Part, _)| now.iter().any(|other| other.name == part.name);
+        let is_sound = |read| is_whole || found_each && read == count || changes.new.iter().all(is_still_there);
+        if is_whole {
+            self.progress.note.is_unverified = false;
+            self.progress.next_verification = Instant::now() + began.elapsed() * REST;
+        }
+        // FINAL also reads the parts that came after the listing, and these may be dropped before the next one.
+        self.progress.note.is_unverified |= now != listing;
+        let Some(found) = found.filter(|found| is_sound(found.read)) else { return Ok(false) };
+        self.progress.keep(listing.into_iter());
+        self.progress.mark_stale((WHOLE_TABLE.to_owned(), 0), blocks, found.stale);
+        Ok(true)
+    }
+
+    /// The rows of `part` that were not in `sources`. `None` if the part is gone.
+    fn inserted(&mut self, part: &Part, sources: &[Part]) -> Result<Option<Inserted>> {
+        let all = Inserted(part.rows, "1".to_owned());
+        if sources.is_empty() {
+            return Ok(Some(all));
+        }
+        let Some(census) = self.census(part, sources)? else { return Ok(None) };
+        // Nearly always these rows were superseded, which the index knows. But a TTL may have taken them.
+        self.progress.note.is_unverified |= !census.lost_nothing || self.facts.merges_change_values();
+        Ok(Some(if census.is_numbered { Inserted(census.unseen.0, census.unseen.1) } else { all }))
+    }
+}

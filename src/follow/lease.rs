@@ -1,0 +1,73 @@
+//! Keeping a second follower out of a shard, in an engine that has no locks.
+//!
+//! The record of a shard names the process that wrote it, and when. Another may take over once that process is known
+//! to have ended, or has not written for a while.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, ensure};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::target::Stop;
+
+const TERM: Duration = Duration::from_secs(30);
+/// A follower in the midst of a long round writes its records again after this time.
+pub(super) const RENEWAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Lease {
+    host: String,
+    /// Where `pid` is valid: one boot of one kernel, and one namespace of it.
+    pid_space: Option<String>,
+    pid: i32,
+    renewed: SystemTime,
+}
+
+impl Lease {
+    /// A lease of this process that begins now.
+    pub(super) fn own() -> Self {
+        let read = |name: &str| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok();
+        let pid_space = read("random/boot_id").zip(std::fs::read_link("/proc/self/ns/pid").ok());
+        Self {
+            host: read("hostname").unwrap_or_default().trim().to_owned(),
+            pid_space: pid_space.map(|(boot, namespace)| format!("{} {}", boot.trim(), namespace.display())),
+            pid: Pid::this().as_raw(),
+            renewed: SystemTime::now(),
+        }
+    }
+
+    /// Fails if the lease is another follower's, which may still be at work.
+    pub(super) fn check(&self, shard: u32) -> Result<()> {
+        let own = Self::own();
+        let is_near = self.pid_space.is_some() && self.pid_space == own.pid_space;
+        let is_own = (&self.host, &self.pid_space, self.pid) == (&own.host, &own.pid_space, own.pid);
+        let has_ended = is_near && kill(Pid::from_raw(self.pid), None) == Err(Errno::ESRCH);
+        let has_lapsed = self.renewed.elapsed().is_ok_and(|age| age > TERM);
+        let (pid, host, term) = (self.pid, &self.host, TERM.as_secs());
+        let busy = format!(
+            "another `clickwit follow` copies shard {shard}: process {pid} on {host}. If it has ended, try again in {term} seconds"
+        );
+        ensure!(is_own || has_ended || has_lapsed, Stop(busy));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_recent_lease_of_a_process_that_may_run_keeps_others_out() {
+        let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let near = Lease { pid: child.id() as i32, ..Lease::own() };
+        let far = Lease { pid_space: Some("elsewhere".into()), ..near.clone() };
+        let old = Lease { renewed: SystemTime::now() - 2 * TERM, ..far.clone() };
+        let free = || [&Lease::own(), &near, &far, &old].map(|lease| lease.check(1).is_ok());
+        assert_eq!(free(), [true, false, false, true]);
+        child.wait().unwrap();
+        assert_eq!(free(), [true, true, false, true]);
+    }
+}

@@ -1,0 +1,130 @@
+//! What the targets on a search server share: rows as JSON, requests side by side, and reading hashes back.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::Write;
+use std::sync::Mutex;
+use std::thread::JoinHandle;
+
+use anyhow::{Result, anyhow};
+use serde_json::json;
+use twox_hash::XxHash3_64;
+
+use super::fields::Fields;
+use super::rows::{Row, Value};
+use super::target::HASH;
+use crate::config::Source;
+use crate::deadline::Deadline;
+use crate::engine::tantivy::Kind;
+use crate::engine::{Backend, Field, Search, Settings};
+use crate::id::IdType;
+use crate::query::Syntax;
+use crate::window::Window;
+
+/// The size of a request that adds documents. Quickwit takes at most 10 MiB.
+pub(super) const BATCH: usize = 4 << 20;
+const IN_FLIGHT: usize = 3;
+
+/// Tells one choice of fields from another. An index keeps it, and serves no other.
+pub(super) fn definition(fields: &Fields) -> String {
+    let each =
+        Vec::from_iter(fields.all.iter().map(|field| (&field.name, field.kind, field.analysis, field.is_single())));
+    format!("{:016x}", XxHash3_64::oneshot(json!(each).to_string().as_bytes()))
+}
+
+/// Appends a line with the row's values, and with the numbers of `own`.
+pub(super) fn write_document(fields: &Fields, row: &Row, own: &[(&str, u64)], out: &mut Vec<u8>) -> Result<()> {
+    out.push(b'{');
+    for values in row.values.chunk_by(|a, b| a.0 == b.0) {
+        let field = &fields.all[values[0].0];
+        serde_json::to_writer(&mut *out, &field.name)?;
+        out.push(b':');
+        if field.kind == Kind::Map {
+            let mut map = BTreeMap::<&str, Vec<&str>>::new();
+            for (_, value) in values {
+                // No query can name an empty key, and OpenSearch would refuse the whole document for it.
+                if let Value::Pair(key, text) = value
+                    && !key.is_empty()
+                {
+                    map.entry(key).or_default().push(text);
+                }
+            }
+            serde_json::to_writer(&mut *out, &map)?;
+        } else {
+            let is_list = !field.is_single();
+            out.extend(is_list.then_some(b'['));
+            for (place, (_, value)) in values.iter().enumerate() {
+                out.extend((place > 0).then_some(b','));
+                match value {
+                    Value::Signed(micros) if field.kind == Kind::Time => {
+                        write!(out, "\"{}\"", jiff::Timestamp::from_microsecond(*micros)?)?
+                    }
+                    Value::Signed(number) => write!(out, "{number}")?,
+                    Value::Unsigned(number) => write!(out, "{number}")?,
+                    Value::Float(number) => serde_json::to_writer(&mut *out, number)?,
+                    Value::Text(text) | Value::Pair(_, text) => serde_json::to_writer(&mut *out, text)?,
+                }
+            }
+            out.extend(is_list.then_some(b']'));
+        }
+        out.push(b',');
+    }
+    for (name, number) in own {
+        write!(out, "\"{name}\":{number},")?;
+    }
+    out.pop();
+    out.extend(b"}\n");
+    Ok(())
+}
+
+/// Requests that are under way, each on a thread of its own.
+#[derive(Default)]
+pub(super) struct Requests(VecDeque<JoinHandle<Result<()>>>);
+
+impl Requests {
+    pub(super) fn start(&mut self, request: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        self.finish_all_but(IN_FLIGHT - 1)?;
+        self.0.push_back(std::thread::spawn(request));
+        Ok(())
+    }
+
+    pub(super) fn finish_all_but(&mut self, left: usize) -> Result<()> {
+        while self.0.len() > left
+            && let Some(request) = self.0.pop_front()
+        {
+            request.join().map_err(|_| anyhow!("a request's thread failed"))??;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Requests {
+    /// No document may arrive after the next round has looked at what the index holds.
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|request| drop(request.join()));
+    }
+}
+
+/// The hash of each document that matches one of `queries`, which are in the engine's own language. This is a search
+/// like any other, with the hash as the id, so it is complete or it fails.
+pub(super) fn hashes(source: &Source, queries: impl IntoIterator<Item = String>) -> Result<Vec<u64>> {
+    let mut settings = Settings {
+        id: Field { name: HASH.to_owned(), id_type: IdType::Int64 },
+        sharding_field: None,
+        time_field: None,
+        filter: None,
+        syntax: Syntax::Native,
+        ..source.engine.clone()
+    };
+    if let Backend::Elasticsearch(own) = &mut settings.backend {
+        own.allow_dsl = true;
+    }
+    let hashes = Mutex::new(Vec::new());
+    for query in queries {
+        let search = Search { query: &query, fields: &[], window: Window::default(), step: None };
+        settings.connect(Deadline::after(source.timeout))?.search(&search, &|batch| {
+            hashes.lock().unwrap().extend(batch.ids.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+            Ok(())
+        })?;
+    }
+    Ok(hashes.into_inner().unwrap())
+}

@@ -1,0 +1,173 @@
+//! How far the index has followed one shard, and which of its documents are yet to be removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::node::Facts;
+use super::parts::{Known, Part};
+use super::target::{ANY, Numbers, Origin, Selection, Target};
+
+/// A long round is saved this often, so that a new start need not repeat it.
+const CHECKPOINT: Duration = Duration::from_secs(10);
+/// The most hashes that one removal lists.
+const MAX_REMOVED: usize = 50_000;
+/// A table that is read with FINAL counts as one partition, which has this id.
+pub(super) const WHOLE_TABLE: &str = "";
+
+/// The note for an index that may hold any documents.
+pub(super) const UNKNOWN: &str = r#"{"is_open": true}"#;
+
+/// What is saved with the documents.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Note {
+    /// Set until the follower ends in good order. While it is, there may be documents that `parts` do not explain.
+    pub(super) is_open: bool,
+    /// The most shards that the table has had.
+    pub(super) shards: u32,
+    /// The replica that was read.
+    pub(super) replica: String,
+    identity: String,
+    started: i64,
+    /// Whether a table that is read with FINAL may have lost rows in a way that only a whole comparison shows.
+    pub(super) is_unverified: bool,
+    parts: Vec<Part>,
+}
+
+pub(super) struct Progress {
+    pub(super) shard: u32,
+    pub(super) note: Note,
+    pub(super) known: Known,
+    /// The partitions that may have documents outside the known parts. `None` if any may, even one that is gone.
+    untidy: Option<BTreeSet<String>>,
+    /// The documents without a row that comparisons have found, by the key of their part: their blocks and hashes.
+    stale: BTreeMap<(String, u64), (Numbers, Vec<u64>)>,
+    pub(super) folds_rows: bool,
+    /// Before this, a whole comparison that can wait does.
+    pub(super) next_verification: Instant,
+    saved: Instant,
+}
+
+impl Progress {
+    /// Takes the shard over, and records that before any document is written.
+    pub(super) fn claim(shard: u32, target: &mut dyn Target) -> Result<Self> {
+        let saved = target.claim(shard)?.map(|text| serde_json::from_str(&text)).transpose();
+        let mut note: Note = saved.context("cannot read how far the index has followed")?.unwrap_or_default();
+        let known = note.parts.drain(..).map(|part| (part.key(), part)).collect();
+        let untidy = (!std::mem::replace(&mut note.is_open, true)).then(BTreeSet::new);
+        let (stale, now) = (BTreeMap::new(), Instant::now());
+        let mut progress =
+            Self { shard, note, known, untidy, stale, folds_rows: false, next_verification: now, saved: now };
+        progress.save(target)?;
+        Ok(progress)
+    }
+
+    /// The note leaves out each part that still has stale documents, so that a new start compares it again.
+    pub(super) fn text(&self) -> (u32, String) {
+        let parts = self.known.iter().filter(|(key, _)| !self.stale.contains_key(key)).map(|(_, part)| part.clone());
+        let is_whole_stale = self.stale.contains_key(&(WHOLE_TABLE.to_owned(), 0));
+        let note = Note { parts: parts.filter(|_| !is_whole_stale).collect(), ..self.note.clone() };
+        (self.shard, serde_json::to_string(&note).expect("a note is plain data"))
+    }
+
+    pub(super) fn save(&mut self, target: &mut dyn Target) -> Result<()> {
+        target.save(&[self.text()].into(), None)?;
+        self.saved = Instant::now();
+        Ok(())
+    }
+
+    pub(super) fn save_if_due(&mut self, target: &mut dyn Target) -> Result<()> {
+        if self.saved.elapsed() < CHECKPOINT { Ok(()) } else { self.save(target) }
+    }
+
+    /// Another replica, a table made anew and a restarted server may each use a block number for other rows.
+    pub(super) fn meet(&mut self, replica: &str, facts: &Facts) {
+        let note = &mut self.note;
+        let is_same =
+            note.replica == replica && note.identity == facts.identity && note.started.abs_diff(facts.started) <= 2;
+        if !is_same {
+            if !note.replica.is_empty() {
+                self.untidy = None;
+            }
+            (note.replica, note.identity, note.started) = (replica.to_owned(), facts.identity.clone(), facts.started);
+        }
+        (self.folds_rows, self.saved) = (facts.folds_rows(), Instant::now());
+    }
+
+    /// The shard is no longer in the cluster.
+    pub(super) fn vacate(&mut self) {
+        if !std::mem::take(&mut self.known).is_empty() {
+            self.untidy = None;
+        }
+    }
+
+    pub(super) fn is_tidy(&self, partition: &str) -> bool {
+        self.untidy.as_ref().is_some_and(|untidy| !untidy.contains(partition))
+    }
+
+    pub(super) fn disturb(&mut self, partition: &str) {
+        if let Some(untidy) = &mut self.untidy {
+            untidy.insert(partition.to_owned());
+        }
+    }
+
+    /// Keeps only `parts` as known. The stale documents of any other will be found again.
+    pub(super) fn keep(&mut self, parts: impl Iterator<Item = Part>) {
+        self.known = parts.map(|part| (part.key(), part)).collect();
+        self.stale.retain(|key, _| self.known.contains_key(key));
+    }
+
+    pub(super) fn forget(&mut self, parts: &[Part]) {
+        for key in parts.iter().map(Part::key) {
+            self.known.remove(&key);
+            self.stale.remove(&key);
+        }
+    }
+
+    pub(super) fn mark_stale(&mut self, key: (String, u64), blocks: Numbers, hashes: Vec<u64>) {
+        if !hashes.is_empty() {
+            self.stale.insert(key, (blocks, hashes));
+        }
+    }
+
+    pub(super) fn has_removals(&self) -> bool {
+        !self.stale.is_empty() || self.untidy.as_ref().is_none_or(|untidy| !untidy.is_empty())
+    }
+
+    /// Removes each document that has no row. Every part of the shard must be known by now.
+    pub(super) fn tidy(&mut self, target: &mut dyn Target) -> Result<()> {
+        let (shard, tag) = (self.shard, |id: &str| Origin::new(self.shard, id).partition);
+        for ((id, _), (blocks, hashes)) in &self.stale {
+            for hashes in hashes.chunks(MAX_REMOVED).map(Numbers::listed) {
+                target.remove(Selection::Partition { partition: tag(id), blocks: blocks.clone(), hashes })?;
+            }
+        }
+        let mut used = BTreeMap::<&str, Vec<_>>::new();
+        match self.folds_rows && !self.known.is_empty() {
+            true => drop(used.insert(WHOLE_TABLE, vec![ANY])),
+            false => self
+                .known
+                .values()
+                .for_each(|part| used.entry(&part.partition).or_default().push(part.first..=part.last)),
+        }
+        let untidy: Vec<&str> = match &self.untidy {
+            Some(untidy) => untidy.iter().map(String::as_str).collect(),
+            None => {
+                let kept = BTreeSet::from_iter(used.keys().map(|id| tag(id))).into_iter().collect();
+                target.remove(Selection::Shard { shard, kept })?;
+                used.keys().copied().collect()
+            }
+        };
+        for id in untidy {
+            let blocks = Numbers(used.remove(id).unwrap_or_default()).complement();
+            if !blocks.0.is_empty() {
+                target.remove(Selection::Partition { partition: tag(id), blocks, hashes: Numbers::between(ANY) })?;
+            }
+        }
+        (self.stale, self.untidy) = (BTreeMap::new(), Some(BTreeSet::new()));
+        Ok(())
+    }
+}

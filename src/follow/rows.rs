@@ -1,0 +1,220 @@
+//! Rows as ClickHouse sends them in RowBinary, decoded into the values of an index's fields.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value as Json;
+
+use super::fields::{Field, Fields, Shape};
+use crate::engine::tantivy::{Kind, has_long_word};
+use crate::id::{MAX_TEXT, read_varint};
+
+/// Lucene takes no term above 32,766 bytes.
+pub(crate) const MAX_KEYWORD: usize = 32_000;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Value<'a> {
+    Unsigned(u64),
+    /// Also a time, in microseconds since 1970.
+    Signed(i64),
+    Float(f64),
+    Text(Cow<'a, str>),
+    /// A key of a map, and its value.
+    Pair(Cow<'a, str>, Cow<'a, str>),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Row<'a> {
+    /// Each value with the place of its field, in the order of the fields.
+    pub(super) values: Vec<(usize, Value<'a>)>,
+    pub(super) block: u64,
+    pub(super) hash: u64,
+    /// Whether the index will hold only the start of some word or keyword.
+    pub(super) is_shortened: bool,
+}
+
+/// Takes a reply in pieces that may end inside a row.
+pub(super) struct Decoder<'a> {
+    fields: &'a Fields,
+    unread: Vec<u8>,
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn new(fields: &'a Fields) -> Self {
+        Self { fields, unread: Vec::new() }
+    }
+
+    pub(super) fn feed(&mut self, piece: &[u8], mut take: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        self.unread.extend_from_slice(piece);
+        let (mut rest, mut row) = (&self.unread[..], Row::default());
+        while let Some(len) = row_len(self.fields, rest) {
+            let mut bytes = Bytes(rest.split_off(..len).expect("the row is whole"));
+            row.values.clear();
+            row.is_shortened = false;
+            for (place, field) in self.fields.all.iter().enumerate() {
+                row.read(place, field, &mut bytes).with_context(|| format!("the column `{}`", field.column))?;
+            }
+            (row.block, row.hash) = (bytes.word().context(CUT)?, bytes.word().context(CUT)?);
+            take(&row)?;
+        }
+        let used = self.unread.len() - rest.len();
+        self.unread.drain(..used);
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> Result<()> {
+        ensure!(self.unread.is_empty(), CUT);
+        Ok(())
+    }
+}
+
+const CUT: &str = "ClickHouse's reply ends inside a row";
+
+struct Bytes<'a>(&'a [u8]);
+
+impl<'a> Bytes<'a> {
+    fn word(&mut self) -> Option<u64> {
+        self.0.split_off(..8)?.try_into().ok().map(u64::from_le_bytes)
+    }
+
+    fn count(&mut self) -> Option<usize> {
+        let (count, len) = read_varint(self.0)?;
+        self.0 = &self.0[len..];
+        count.try_into().ok()
+    }
+
+    fn string(&mut self) -> Option<&'a [u8]> {
+        let len = self.count()?;
+        self.0.split_off(..len)
+    }
+
+    /// How many values, or pairs, of `field` follow.
+    fn values(&mut self, field: &Field) -> Option<usize> {
+        if matches!(field.shape, Shape::Many | Shape::Pairs) { self.count() } else { Some(1) }
+    }
+}
+
+/// The length of the row that `bytes` begin with, if they hold all of it.
+fn row_len(fields: &Fields, all: &[u8]) -> Option<usize> {
+    let mut bytes = Bytes(all);
+    for field in &fields.all {
+        for _ in 0..bytes.values(field)? {
+            match field.kind {
+                Kind::Unsigned | Kind::Signed | Kind::Time | Kind::Float => drop(bytes.word()?),
+                _ if field.shape == Shape::Pairs => drop((bytes.string()?, bytes.string()?)),
+                _ => drop(bytes.string()?),
+            }
+        }
+    }
+    bytes.word().and(bytes.word()).map(|_| all.len() - bytes.0.len())
+}
+
+impl<'a> Row<'a> {
+    /// A row whose id is NULL can match no search, and is not indexed.
+    pub(super) fn has_id(&self) -> bool {
+        matches!(self.values.first(), Some((0, _)))
+    }
+
+    fn read(&mut self, place: usize, field: &Field, bytes: &mut Bytes<'a>) -> Result<()> {
+        let text = |bytes: &mut Bytes<'a>| bytes.string().map(String::from_utf8_lossy).context(CUT);
+        for _ in 0..bytes.values(field).context(CUT)? {
+            match (field.kind, field.shape) {
+                (Kind::Unsigned, _) => self.values.push((place, Value::Unsigned(bytes.word().context(CUT)?))),
+                (Kind::Signed | Kind::Time, _) => {
+                    self.values.push((place, Value::Signed(bytes.word().context(CUT)? as i64)))
+                }
+                (Kind::Float, _) => {
+                    let value = f64::from_bits(bytes.word().context(CUT)?);
+                    // Not every engine takes an infinity, and NaN equals nothing. Adding zero turns -0 into 0.
+                    self.values.extend(
+                        (!value.is_nan()).then(|| (place, Value::Float(value.clamp(f64::MIN, f64::MAX) + 0.0))),
+                    );
+                }
+                (_, Shape::Pairs) => self.push(place, field, Some(text(bytes)?), text(bytes)?),
+                (_, Shape::Json) => self.flatten(place, field, "", serde_json::from_str(&text(bytes)?)?),
+                _ if field.identifies => {
+                    let id = str::from_utf8(bytes.string().context(CUT)?).context("a value is not UTF-8")?;
+                    ensure!(id.len() <= MAX_TEXT, "`{id:.40}...` is longer than the limit of {MAX_TEXT} bytes");
+                    self.values.push((place, Value::Text(id.into())));
+                }
+                _ => self.push(place, field, None, text(bytes)?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds each plain value in `json` under its dotted path. An array's elements share the array's path.
+    fn flatten(&mut self, place: usize, field: &Field, path: &str, json: Json) {
+        match json {
+            Json::Null => {}
+            Json::Object(members) => members.into_iter().for_each(|(key, member)| match path {
+                "" => self.flatten(place, field, &key, member),
+                _ => self.flatten(place, field, &format!("{path}.{key}"), member),
+            }),
+            Json::Array(items) => items.into_iter().for_each(|item| self.flatten(place, field, path, item)),
+            Json::String(text) => self.push(place, field, Some(path.to_owned().into()), text.into()),
+            other => self.push(place, field, Some(path.to_owned().into()), other.to_string().into()),
+        }
+    }
+
+    fn push(&mut self, place: usize, field: &Field, key: Option<Cow<'a, str>>, text: Cow<'a, str>) {
+        let value = match key {
+            _ if field.kind == Kind::Text => {
+                self.is_shortened |= has_long_word(&text);
+                Value::Text(text)
+            }
+            Some(key) => {
+                let key = self.shorten(key, MAX_KEYWORD / 2);
+                let text = self.shorten(text, MAX_KEYWORD - key.len());
+                Value::Pair(key, text)
+            }
+            None => Value::Text(self.shorten(text, MAX_KEYWORD)),
+        };
+        self.values.push((place, value));
+    }
+
+    fn shorten(&mut self, text: Cow<'a, str>, limit: usize) -> Cow<'a, str> {
+        if text.len() <= limit {
+            return text;
+        }
+        self.is_shortened = true;
+        text[..text.floor_char_boundary(limit)].to_owned().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_gives_the_same_rows_wherever_it_is_split() {
+        let columns = [("id", "Nullable(Int8)"), ("tags", "Map(String, String)"), ("j", "JSON"), ("s", "String")];
+        let fields = Fields {
+            all: columns.map(|(name, declared)| Field::of(name, declared, None).unwrap()).into(),
+            has_hash_id: false,
+        };
+        let (id, tags) = (b"\x01\xfe\xff\xff\xff\xff\xff\xff\xff", b"\x01\x01k\x01v");
+        let (json, text) = (b"\x0f{\"a\":{\"b\":[1]}}", b"\x02a\xff");
+        let row = [&id[..], tags, json, text, &7u64.to_le_bytes(), &9u64.to_le_bytes()].concat();
+        let reply = row.repeat(2);
+        let pair = |key: &'static str, value: &'static str| Value::Pair(key.into(), value.into());
+        let values =
+            [(0, Value::Signed(-2)), (1, pair("k", "v")), (2, pair("a.b", "1")), (3, Value::Text("a\u{fffd}".into()))];
+        for split in 0..reply.len() {
+            let (mut decoder, mut rows) = (Decoder::new(&fields), 0);
+            for piece in [&reply[..split], &reply[split..]] {
+                let check = |row: &Row| {
+                    assert_eq!((&row.values[..], row.block, row.hash), (&values[..], 7, 9));
+                    rows += 1;
+                    Ok(())
+                };
+                decoder.feed(piece, check).unwrap();
+            }
+            assert_eq!((rows, decoder.finish().is_ok()), (2, true));
+
+            let mut cut = Decoder::new(&fields);
+            cut.feed(&reply[..split], |_| Ok(())).unwrap();
+            assert_eq!(cut.finish().is_ok(), split % row.len() == 0);
+        }
+    }
+}
