@@ -120,7 +120,8 @@ def test_the_tables_have_a_row_for_each_form_and_file():
     assert {form for form, _ in cells("Forms")} == FORMS.keys()
     assert {form for form, _ in cells("Failures")} == FAILING.keys()
     named = {"functions.sql", "table_function.sql", *re.findall(r"`sql/(.*?)`", " ".join(FORMS))}
-    assert named == {path.name for path in ROOT.glob("sql/*")}
+    # The results page is for 26.11 alone, and has its own test.
+    assert named | {"results_page.sql", "results_facets.sql"} == {path.name for path in ROOT.glob("sql/*")}
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -56,6 +56,10 @@ impl Engine for Steered<'_> {
         Ok(self.complete_until)
     }
 
+    fn explain(&self, _: &Search) -> Result<crate::query::Explanation> {
+        unreachable!("an answer needs no explanation")
+    }
+
     fn describe(&self) -> Result<Description> {
         anyhow::bail!("these tests need no description")
     }

@@ -30,7 +30,9 @@ impl Cache {
         let found = [names.unique].into_iter().chain(names.shared).flat_map(paths).find(|path| path.exists())?;
         let renewed = self.pin_path(now, names.unique, key);
         self.link(&found, &renewed, now);
-        Entry::read(File::open(renewed).or_else(|_| File::open(found)).ok()?.into()).ok().filter(|entry| entry.key() == key)
+        Entry::read(File::open(renewed).or_else(|_| File::open(found)).ok()?.into())
+            .ok()
+            .filter(|entry| entry.key() == key)
     }
 
     /// Pins the present entry for `key`, unless the query has pinned one already, and gives the pinned one.

@@ -8,6 +8,7 @@ pub(crate) mod function;
 pub(crate) mod input;
 pub(crate) mod native;
 mod pipe;
+mod plain;
 pub(crate) mod row_binary;
 pub(crate) mod server;
 pub(crate) mod signals;

@@ -15,16 +15,11 @@ use crate::rows::{Rows, Shape};
 /// Print the ids that match a query, one to a line, as ClickHouse's TabSeparated does
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A source of the configuration
-    source: String,
-    /// In the engine's own syntax
-    #[arg(allow_hyphen_values = true)]
-    query: String,
+    #[command(flatten)]
+    asked: QueryArgs,
     /// Only this shard's ids, counted from 1
     #[arg(long, value_name = "N", default_value_t = 0)]
     shard: u32,
-    #[command(flatten)]
-    window: WindowArgs,
     /// Only the best K matches, with rank and score
     #[arg(long, value_name = "K")]
     top: Option<u32>,
@@ -33,13 +28,33 @@ pub(super) struct Args {
     max_age: Option<Duration>,
 }
 
+#[derive(clap::Args)]
+pub(super) struct QueryArgs {
+    /// A source of the configuration
+    pub(super) source: String,
+    /// In the source's syntax
+    #[arg(allow_hyphen_values = true)]
+    query: String,
+    /// Take the query as the text of a search box: words, "phrases", -word and `or`
+    #[arg(long)]
+    plain: bool,
+    #[command(flatten)]
+    pub(super) window: WindowArgs,
+}
+
+impl QueryArgs {
+    pub(super) fn text(&self) -> String {
+        if self.plain { crate::query::plain::wrap(&self.query) } else { self.query.clone() }
+    }
+}
+
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let config = super::enter(config)?;
-    let source = config.source(&args.source)?;
+    let source = config.source(&args.asked.source)?;
     let question = Question {
-        query: args.query,
+        query: args.asked.text(),
         fields: Vec::new(),
-        window: args.window.window()?,
+        window: args.asked.window.window()?,
         kind: RequestKind::from_top(args.top),
     };
     let request = source.request(question, args.shard, args.max_age);

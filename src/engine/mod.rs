@@ -24,6 +24,7 @@ pub(crate) use self::settings::*;
 pub(crate) use self::tantivy::{Builder, has_index};
 use crate::deadline::Deadline;
 use crate::id::IdType;
+use crate::query::Explanation;
 use crate::window::Window;
 
 pub(crate) trait Engine: Sync {
@@ -56,6 +57,9 @@ pub(crate) trait Engine: Sync {
     fn check_cover(&self, _request: &CoverRequest) -> Result<()> {
         Err(anyhow::anyhow!(cover::NO_COVER))
     }
+
+    /// How the query's terms are cut into tokens, and what the engine would be sent. It runs no search.
+    fn explain(&self, search: &Search) -> Result<Explanation>;
 
     /// Asks the engine what it is and how it maps the fields. An id field that is unknown or that it cannot
     /// deliver is an error; a type other than `Settings::id` says is not.

@@ -12,7 +12,7 @@ use super::words::{EMOJI, IGNORED, MAX_JOINT, MAX_WORD, UNSPACED};
 
 /// Begins each term that is not a word of the text, but a joint or a stem. No word holds it.
 pub(crate) const MARK: char = '\u{1}';
-/// What a server calls clickwit's way to cut text into words. A field that names it is known to have that way.
+/// What a server calls clickwit's way to cut text into words, without stems. A field that names it is known to have it.
 pub(crate) const TOKENIZER: &str = "clickwit_words";
 
 const LANGUAGES: [Language; 18] = {

@@ -1,27 +1,44 @@
-//! The query language that is the same for every engine.
+//! The query language that is the same for every engine, and the plain text of a search box.
+//!
+//! Text becomes a [`Tree`] that knows no index. An engine's [`Translator`] then resolves each term against its fields.
 
 #[allow(dead_code)]
 mod analysis;
-#[allow(dead_code)]
+mod parser;
+pub(crate) mod pattern;
+pub(crate) mod plain;
+#[cfg(test)]
+mod tests;
+mod token;
+mod translate;
+mod tree;
 pub(crate) mod words;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-#[allow(unused_imports)]
-pub(crate) use self::analysis::{Analysis, MARK};
+pub(crate) use self::analysis::{Analysis, MARK, TOKENIZER};
+pub(crate) use self::translate::{Explanation, Translation, Translator, combinations, time};
+pub(crate) use self::tree::{Leaf, Tree};
 
-/// The language in which a source's queries are written.
+/// The language in which a source's queries and its `filter` are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Syntax {
     /// The engine's own.
     #[default]
     Native,
+    Portable,
 }
 
-/// The spelling of `text` that goes into the cache's key and to the engine.
-pub(crate) fn canonical(syntax: Syntax, text: &str) -> anyhow::Result<String> {
-    match syntax {
-        Syntax::Native => Ok(text.to_owned()),
-    }
+/// The tree of `text`, or `None` if the text is for the engine to read. Plain text is taken under either syntax.
+pub(crate) fn read(syntax: Syntax, text: &str) -> Result<Option<Tree>> {
+    (syntax == Syntax::Portable || text.starts_with(plain::OPENING)).then(|| parser::parse(text)).transpose()
+}
+
+/// The spelling of `text` that goes into the cache's key and to the engine. Equal trees have the same one.
+pub(crate) fn canonical(syntax: Syntax, text: &str) -> Result<String> {
+    Ok(read(syntax, text)?
+        .filter(|_| syntax == Syntax::Portable)
+        .map_or_else(|| text.to_owned(), |tree| tree.to_string()))
 }

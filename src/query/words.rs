@@ -77,6 +77,21 @@ pub(crate) fn is_in_words(letter: char) -> bool {
     matches!(class(letter), Class::Letter | Class::Single)
 }
 
+/// Whether all of `text` is one word. Wildcards count as letters.
+pub(crate) fn is_one_word(text: &str) -> bool {
+    let text = normalize(text);
+    Words::new(&text).next().is_some_and(|word| word.text == text)
+}
+
+/// The text of a wildcard term whose only wildcards are stars at its ends that touch no letter, as in `*.example.com`.
+/// Such a star may stand for nothing, so it asks for nothing.
+pub(crate) fn between_idle_stars(wildcard: &str) -> Option<&str> {
+    let (text, is_letter) = (wildcard.trim_matches(ANY), |letter| class(letter) == Class::Letter);
+    let touches = wildcard.starts_with(ANY) && text.starts_with(is_letter)
+        || wildcard.ends_with(ANY) && text.ends_with(is_letter);
+    (!touches && !text.contains([ANY, ONE]) && text.contains(is_in_words)).then_some(text)
+}
+
 /// Gives letters one spelling: composed, of normal width, and without ligatures. Text goes through this before [`Words`].
 pub(crate) fn normalize(text: &str) -> Cow<'_, str> {
     let is_ignored = |letter| is_among(&IGNORED, letter);

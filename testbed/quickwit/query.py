@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Set
@@ -86,6 +87,9 @@ class Term(Query):
     path: str
     text: str
     prefix: bool = False
+    slop: int = 0
+    # How many of the words with the prefix are taken, in their order. The others are dropped without a sign.
+    expansions: int | None = None
 
     def matches(self, split: Split) -> Set[int]:
         mapping = split.index.mapping(self.path)
@@ -96,11 +100,17 @@ class Term(Query):
         postings, words = split.postings(self.path), split.words(self.path)
         *head, tail = wanted
         ends = {word for word in postings if word.startswith(tail)} if self.prefix else {tail} & postings.keys()
+        ends = set(sorted(ends)[: self.expansions if head or split.index.old else None])
         found = postings[tail] if ends == {tail} else set().union(*(postings[word] for word in ends))
         if not head:
             return found
+        if self.slop and len(head) > 1:
+            raise NotImplementedError("the stand-in has slop only for two words")
 
         def has_phrase(text: list[str]) -> bool:
+            if self.slop:
+                firsts, seconds = ([at for at, word in enumerate(text) if word == one] for one in wanted)
+                return any(abs(second - first - 1) <= self.slop for first in firsts for second in seconds)
             return any(text[at] in ends and text[at - len(head) : at] == head for at in range(len(head), len(text)))
 
         return {number for number in found if has_phrase(words[number])}
@@ -121,6 +131,31 @@ class Term(Query):
 
 
 @dataclass(frozen=True)
+class Regex(Query):
+    path: str
+    pattern: str
+
+    def matches(self, split: Split) -> Set[int]:
+        if split.index.old:
+            raise Refusal(400, "unknown variant `regexp`")
+        flags = 0 if split.index.mapping(self.path)["tokenizer"] == "raw" else re.IGNORECASE
+        postings = split.postings(self.path)
+        return set().union(*(postings[word] for word in postings if re.fullmatch(self.pattern, word, flags)))
+
+
+@dataclass(frozen=True)
+class Boost(Query):
+    query: Query
+    weight: float
+
+    def matches(self, split: Split) -> Set[int]:
+        return self.query.matches(split)
+
+    def scores(self, split: Split) -> dict[int, float]:
+        return {number: score * self.weight for number, score in self.query.scores(split).items()}
+
+
+@dataclass(frozen=True)
 class Bool(Query):
     must: tuple[Query, ...] = ()
     should: tuple[Query, ...] = ()
@@ -132,6 +167,9 @@ class Bool(Query):
         optional = [query.matches(split) for query in self.should]
         if optional and not needed:
             needed = [set().union(*optional)]
+        # 0.8 takes an exclusion from all documents only if it stands alone.
+        if not needed and len(self.must_not) > 1 and split.index.old:
+            return set()
         found, *others = sorted(needed, key=len) or [split.everything]
         for other in others:
             found = found if other is split.everything else found & other

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 from testbed.quickwit.index import Refusal
 from testbed.quickwit.mapping import Json
-from testbed.quickwit.query import Bool, Exists, Nothing, Query, Range, Term
+from testbed.quickwit.query import Bool, Boost, Exists, Nothing, Query, Range, Regex, Term
 
 FIELD = r'([^-+^`:{}"\[\]()!\\* ][^+^`:{}"\[\]()!\\* ]*):'
 WORD = r'(?!(?:AND|OR|NOT|IN)(?![^\s:^{}"\[\]()]))(-\d+|[^-\s^`:{}"\[\]()][^\s:^{}"\[\]()]*)'
 QUOTED = r""""((?:\\.|[^"])*+)"|'((?:\\.|[^'])*+)\'"""
 BOUND = r'([^\s{}"\[\]()]+)'
 COMPARISONS = {">=": "gte", ">": "gt", "<=": "lte", "<": "lt", "[": "gte", "{": "gt", "]": "lte", "}": "lt"}
+DEFAULT_EXPANSIONS = 50
 
 Clause = tuple[str | None, Query]
 
@@ -70,7 +71,8 @@ class Parser:
 
     def clause(self) -> Clause:
         occur = {"+": "must", "-": "must_not"}.get(self.need(r"[-+]?")[0])
-        return occur, self.leaf()
+        leaf, boost = self.leaf(), self.take(r"\^(\d+(?:\.\d+)?)")
+        return occur, Boost(leaf, float(boost[1])) if boost else leaf
 
     def leaf(self) -> Query:
         if self.take(r"\("):
@@ -93,14 +95,16 @@ class Parser:
         return self.term([field[1]])
 
     def term(self, fields: Sequence[str]) -> Query:
+        slop, expansions = 0, None
         if quoted := self.take(QUOTED):
             text, prefix = re.sub(r"\\(.)", r"\1", quoted[0][1:-1]), bool(self.take(r"\*"))
+            slop, expansions = int(self.need(r"(?:~(\d+))?")[1] or 0), DEFAULT_EXPANSIONS
         else:
             word = self.need(WORD)[0]
             text, prefix = word.removesuffix("*"), word.endswith("*")
         if not fields:
             raise Refusal(400, "query requires a default search field and none was supplied")
-        return Bool(should=tuple(Term(field, text, prefix) for field in fields))
+        return Bool(should=tuple(Term(field, text, prefix, slop, expansions) for field in fields))
 
 
 def from_dsl(node: Json, default_fields: Sequence[str]) -> Query:
@@ -115,6 +119,15 @@ def from_dsl(node: Json, default_fields: Sequence[str]) -> Query:
         case "range":
             [(path, bounds)] = body.items()
             return Range(path, **bounds)
+        case "match_phrase":
+            [(path, options)] = body.items()
+            return Term(path, options["query"], slop=options.get("slop", 0))
+        case "match_phrase_prefix":
+            [(path, options)] = body.items()
+            return Term(path, options["query"], True, expansions=options.get("max_expansions", DEFAULT_EXPANSIONS))
+        case "regexp":
+            [(path, options)] = body.items()
+            return Regex(path, options["value"])
         case "bool":
             return Bool(**{occur: tuple(from_dsl(each, default_fields) for each in body[occur]) for occur in body})
         case "query_string":

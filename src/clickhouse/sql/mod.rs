@@ -140,6 +140,7 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
             &(id_parameters.join(", ") + ", query"),
             format!("{} IN (SELECT arrayJoin({every_id}))", row[0]),
         ),
+        function(crate::query::plain::FUNCTION, "text", super::plain::body()),
     ])
 }
 

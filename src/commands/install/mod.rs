@@ -165,6 +165,7 @@ fn undo(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
         }
     }
     if installed.iter().all(|source| known.contains(&source.as_str())) {
+        statements.push(format!("DROP FUNCTION IF EXISTS {}{on_cluster}", crate::query::plain::FUNCTION));
         files.remove(&args.scripts_dir.join(PROGRAM))?;
         files.remove_cache(&config.cache.dir)?;
     }

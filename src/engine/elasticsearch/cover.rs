@@ -77,7 +77,8 @@ impl Elasticsearch<'_> {
             Ok(fields) => fields,
             Err(cause) => return Ok(Cover::Unproved(format!("{cause:#}"))),
         };
-        let (query, mut cover) = (query::build(self.settings, self.own, search)?, CoverBuilder::new(request));
+        let (query, mut cover) =
+            (query::within(self.timeless(search)?, self.settings, search.window)?, CoverBuilder::new(request));
         let flaws = fields.columns.iter().map(|column| lacks(column.name));
         let flaws: Vec<_> = flaws.chain([json!({"terms": {"_ignored": fields.targets}})]).collect();
         let flawed = query::narrow(&query, json!({"bool": {"should": flaws}}));

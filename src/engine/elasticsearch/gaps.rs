@@ -8,7 +8,6 @@ use super::definition::Definition;
 use super::mapping::{Column, Form, Mapping};
 use super::reply::{ENVELOPE, Hit, Reply};
 use super::{Elasticsearch, FIRST_PAGE, PAGE, query};
-use crate::engine::Search;
 use crate::engine::document::Role;
 use crate::id::IdType;
 use crate::window::Window;
@@ -39,9 +38,8 @@ pub(super) fn lacks(name: &str) -> Json {
 }
 
 impl<'a> Gaps<'a> {
-    pub(super) fn new(engine: &'a Elasticsearch, search: &Search) -> Result<Self> {
-        let build = |window| query::build(engine.settings, engine.own, &Search { window, ..*search });
-        let (query, timeless) = (build(search.window)?, build(Window::default())?);
+    pub(super) fn new(engine: &'a Elasticsearch, timeless: &Json, window: Window) -> Result<Self> {
+        let (query, timeless) = (query::within(timeless.clone(), engine.settings, window)?, timeless.clone());
         let has_ignored_values = engine.count(&query::narrow(&timeless, exists("_ignored")))? > 0;
         Ok(Self { engine, query, timeless, has_ignored_values })
     }

@@ -3,10 +3,12 @@
 mod context;
 mod cover;
 mod definition;
+mod expansion;
 pub(crate) mod followed;
 mod gaps;
 mod mapping;
 mod packing;
+mod portable;
 mod query;
 mod reply;
 mod scroll;
@@ -23,6 +25,7 @@ use self::reply::Reply;
 use super::{Batch, Cover, CoverRequest, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
+use crate::query::Explanation;
 use crate::window::Window;
 
 /// The servers' default for `index.max_result_window`.
@@ -117,10 +120,16 @@ impl<'a> Elasticsearch<'a> {
     }
 
     /// The mapping of the id, the sharding field and `time`, if no match of `search` has lost a value of them.
-    fn checked_mapping(&self, search: &Search, time: Option<&'a str>, depth: Depth) -> Result<Mapping<'a>> {
+    fn checked_mapping(
+        &self,
+        search: &Search,
+        timeless: &Json,
+        time: Option<&'a str>,
+        depth: Depth,
+    ) -> Result<Mapping<'a>> {
         // Both begin with a request, and a small search takes about as long as its round trips.
         let (mapping, gaps) = std::thread::scope(|scope| {
-            let gaps = scope.spawn(|| Gaps::new(self, search));
+            let gaps = scope.spawn(|| Gaps::new(self, timeless, search.window));
             let mapping = self.mapping(&mapping::fields(self.settings, time), search.step.is_some());
             (mapping, gaps.join().expect("a request does not panic"))
         });
@@ -129,8 +138,9 @@ impl<'a> Elasticsearch<'a> {
     }
 
     fn prepare(&self, search: &'a Search<'a>) -> Result<Prepared<'a>> {
-        let query = query::build(self.settings, self.own, search)?;
-        let mapping = self.checked_mapping(search, self.settings.time_field_for(search.window)?, Depth::EveryMatch)?;
+        let (timeless, time) = (self.timeless(search)?, self.settings.time_field_for(search.window)?);
+        let query = query::within(timeless.clone(), self.settings, search.window)?;
+        let mapping = self.checked_mapping(search, &timeless, time, Depth::EveryMatch)?;
         let ids = mapping.ids().filter(|column| column.is_doc_value());
         let query = ids.fold(query, |query, column| query::narrow(&query, gaps::exists(column.name)));
         Ok(Prepared { search, mapping, query })
@@ -203,9 +213,18 @@ impl Engine for Elasticsearch<'_> {
         self.followed_until()
     }
 
+    fn explain(&self, search: &Search) -> Result<Explanation> {
+        self.explanation(search)
+    }
+
     fn describe(&self) -> Result<Description> {
         let everything = Search { query: "*", fields: &[], window: Window::default(), step: None };
-        let mapping = self.checked_mapping(&everything, self.settings.time_field.as_deref(), Depth::Sample)?;
+        let mapping = self.checked_mapping(
+            &everything,
+            &self.timeless(&everything)?,
+            self.settings.time_field.as_deref(),
+            Depth::Sample,
+        )?;
         let is_forbidden = |refusal: &Refusal| refusal.status == StatusCode::FORBIDDEN;
         let version = match self.release() {
             Ok(release) if release.is_opensearch() => format!("OpenSearch {}", release.number),

@@ -3,22 +3,73 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 
-use crate::engine::{ElasticsearchSettings, Search, Settings};
+use super::portable::Fields;
+use super::{Elasticsearch, expansion};
+use crate::engine::{Search, Settings};
+use crate::query::{self, Explanation, Syntax, Translation, Translator, Tree};
+use crate::window::Window;
 
-pub(super) fn build(settings: &Settings, own: &ElasticsearchSettings, search: &Search) -> Result<Json> {
-    if is_dsl(search.query) {
-        ensure!(own.allow_dsl, "the query is JSON, and Query DSL needs `allow_dsl = true` in the source");
-        ensure!(search.fields.is_empty(), "a Query DSL query names its own fields");
+impl Elasticsearch<'_> {
+    /// The user's query and the source's filter, without the window.
+    pub(super) fn timeless(&self, search: &Search) -> Result<Json> {
+        let (syntax, filter) = (self.settings.syntax, self.settings.filter.as_deref());
+        if syntax == Syntax::Native && is_dsl(search.query) {
+            ensure!(self.own.allow_dsl, "the query is JSON, and Query DSL needs `allow_dsl = true` in the source");
+            ensure!(search.fields.is_empty(), "a Query DSL query names its own fields");
+        }
+        let filter_tree = filter
+            .filter(|text| !is_dsl(text))
+            .map(|text| query::read(syntax, text))
+            .transpose()
+            .context("the source's `filter`")?
+            .flatten();
+        let asked_tree = query::read(syntax, search.query)?;
+        let trees: Vec<&Tree> = asked_tree.iter().chain(&filter_tree).collect();
+        let fields = (!trees.is_empty()).then(|| Fields::fetch(self, &trees)).transpose()?;
+        let asked = match fields.as_ref().zip(asked_tree.as_ref()) {
+            Some((fields, tree)) => dsl(fields.translate(tree, search.fields).context("bad query")?),
+            None => self.native(search.query, search.fields)?,
+        };
+        let filter = filter.map(|text| match fields.as_ref().zip(filter_tree.as_ref()) {
+            Some((fields, tree)) => fields.translate_filter(tree).map(dsl),
+            None => self.native(text, &[]),
+        });
+        let filters = Vec::from_iter(filter.transpose().context("the source's `filter`")?);
+        Ok(json!({"bool": {"must": [asked], "filter": filters}}))
     }
-    let mut filters = Vec::new();
-    if let Some(filter) = &settings.filter {
-        filters.push(clause(filter, &[]).context("the source's `filter`")?);
+
+    fn native(&self, text: &str, fields: &[String]) -> Result<Json> {
+        let (mut clause, mut probes) = (clause(text, fields)?, Vec::new());
+        expansion::lift_limits(&mut clause, &mut probes);
+        if !probes.is_empty() {
+            let advice = "checking that the server takes all words of a fuzzy term, as it always does with `syntax = \"portable\"`";
+            self.count(&json!({"bool": {"should": probes}})).context(advice)?;
+        }
+        Ok(clause)
     }
-    if let Some(field) = settings.time_field_for(search.window)? {
-        let range = json!({"gte": search.window.start(), "lt": search.window.end(), "format": "epoch_second"});
-        filters.push(json!({"range": {field: range}}));
+
+    pub(super) fn explanation(&self, search: &Search) -> Result<Explanation> {
+        let tokens = match query::read(self.settings.syntax, search.query)? {
+            Some(tree) => Fields::fetch(self, &[&tree])?.tokens_of_terms(&tree, search.fields)?,
+            None => Vec::new(),
+        };
+        Ok(Explanation { tokens, sent: format!("{:#}", within(self.timeless(search)?, self.settings, search.window)?) })
     }
-    Ok(json!({"bool": {"must": [clause(search.query, search.fields)?], "filter": filters}}))
+}
+
+fn dsl(translation: Translation<Json>) -> Json {
+    match translation {
+        Translation::Wordless | Translation::Everything => json!({"match_all": {}}),
+        Translation::Nothing => json!({"match_none": {}}),
+        Translation::Query(query) => query,
+    }
+}
+
+/// The matches of `timeless` that lie in `window`.
+pub(super) fn within(timeless: Json, settings: &Settings, window: Window) -> Result<Json> {
+    let Some(field) = settings.time_field_for(window)? else { return Ok(timeless) };
+    let range = json!({"gte": window.start(), "lt": window.end(), "format": "epoch_second"});
+    Ok(narrow(&timeless, json!({"range": {field: range}})))
 }
 
 /// The matches of `query` that also pass `filter`, with the same scores.

@@ -18,6 +18,9 @@ pub(super) struct Index {
     pub(super) timestamp_field: Option<String>,
     /// A hash of all besides the splits that decides an answer.
     pub(super) identity: u64,
+    /// These two parts of its configuration, as JSON.
+    pub(super) doc_mapping: String,
+    pub(super) search_settings: Option<String>,
     columns: Vec<Column>,
 }
 
@@ -87,6 +90,8 @@ impl Index {
                 name: config.index_id,
                 is_old: matches!(&*version, "0.7" | "0.8"),
                 identity: XxHash3_64::oneshot([&index_uid, mapping, search].concat().as_bytes()),
+                doc_mapping: mapping.to_owned(),
+                search_settings: config.search_settings.map(|_| search.to_owned()),
                 columns: columns(&root, &[]),
                 timestamp_field: root.timestamp_field,
             })

@@ -4,9 +4,11 @@
 
 mod cover;
 mod cuts;
+mod fields;
 pub(crate) mod followed;
 mod hits;
 mod mapping;
+mod portable;
 mod reply;
 mod scope;
 mod splits;
@@ -26,6 +28,7 @@ use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
 use crate::id::IdType;
 use crate::parallel;
+use crate::query::Explanation;
 use crate::window::Window;
 
 /// How many indexes are searched at once, and how many requests each has in flight.
@@ -155,8 +158,12 @@ impl Engine for Quickwit<'_> {
         let indexes = self.client.retry(|| self.indexes())?;
         let scopes = indexes.iter().map(|index| Scope::new(self.settings, index, search));
         let scopes = scopes.collect::<Result<Vec<_>>>()?;
-        let is_alike = |scope: &Scope| (scope.id, scope.time) == (scopes[0].id, scopes[0].time);
-        ensure!(scopes.iter().all(is_alike), "to be ranked together, indexes must map the id and the time alike");
+        let is_alike =
+            |scope: &Scope| (scope.id, scope.time, scope.query()) == (scopes[0].id, scopes[0].time, scopes[0].query());
+        ensure!(
+            scopes.iter().all(is_alike),
+            "to be ranked together, indexes must map the id and the time alike, and the fields of the query too"
+        );
         self.best_hits(&scopes[0], ranking)
     }
 
@@ -176,6 +183,11 @@ impl Engine for Quickwit<'_> {
 
     fn complete_until(&self) -> Result<Option<std::time::SystemTime>> {
         followed::complete_until(&self.client, &self.endpoint.index)
+    }
+
+    fn explain(&self, search: &Search) -> Result<Explanation> {
+        let indexes = self.client.retry(|| self.indexes())?;
+        Scope::new(self.settings, &indexes[0], search)?.explanation(self.settings.syntax)
     }
 
     fn describe(&self) -> Result<Description> {

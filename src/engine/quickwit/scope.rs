@@ -1,17 +1,27 @@
 //! The documents that one request is about, and the fields that it wants of them.
 
-use anyhow::Result;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::cuts::{Range, rfc3339};
+use super::fields::Fields;
 use super::mapping::{Column, Index};
+use super::portable::Clause;
+use super::stream;
 use crate::engine::{Search, Settings};
+use crate::query::{self, Explanation, Syntax, Translator};
 
 #[derive(Clone)]
 pub(super) struct Scope<'a> {
     pub(super) index: &'a Index,
     pub(super) search: Search<'a>,
-    pub(super) filter: Option<&'a str>,
+    /// The user's query.
+    pub(super) asked: Arc<Clause>,
+    /// Whether the user wrote the query in Quickwit's own syntax.
+    pub(super) is_native: bool,
+    pub(super) filter: Option<Arc<Clause>>,
     pub(super) id: &'a Column,
     /// The sharding field, while ids are to come with it.
     pub(super) key: Option<&'a Column>,
@@ -29,10 +39,24 @@ impl<'a> Scope<'a> {
     pub(super) fn new(settings: &'a Settings, index: &'a Index, search: &Search<'a>) -> Result<Self> {
         let key = settings.sharding_field.as_ref().map(|field| index.ids_of_type(field, "sharding_field"));
         let time = (!search.window.is_unbounded()).then(|| index.times(settings.time_field.as_deref()));
+        let tree = query::read(settings.syntax, search.query)?;
+        let asked = match &tree {
+            Some(tree) => {
+                let fields = Fields::of(index)?;
+                fields.clause(fields.translate(tree, search.fields).context("bad query")?)
+            }
+            None => native(search.query, search.fields)?,
+        };
+        let filter = settings.filter.as_deref().map(|text| match query::read(settings.syntax, text)? {
+            Some(tree) => Fields::of(index).and_then(|fields| Ok(fields.clause(fields.translate_filter(&tree)?))),
+            None => native(text, &[]),
+        });
         Ok(Self {
             index,
-            search: Search { query: if search.query.trim().is_empty() { "*" } else { search.query }, ..*search },
-            filter: settings.filter.as_deref(),
+            search: *search,
+            asked: asked.into(),
+            is_native: tree.is_none(),
+            filter: filter.transpose().context("the source's `filter`")?.map(Arc::new),
             id: index.ids_of_type(&settings.id, "id_field")?,
             key: key.transpose()?,
             time: time.transpose()?,
@@ -65,22 +89,52 @@ impl<'a> Scope<'a> {
 
     /// The query for the `_elastic` API. Each text is parsed by itself, so none can reach another.
     pub(super) fn query(&self) -> Value {
-        // AND is the default of Quickwit's own API and of the stream.
-        let text = |query| json!({ "query_string": { "query": query, "default_operator": "AND" } });
-        let mut query = text(self.search.query);
-        if !self.search.fields.is_empty() {
-            query["query_string"]["fields"] = json!(self.search.fields);
-        }
         let window = self.search.window;
         let bounds = [window.start(), window.end()].map(|bound| bound.map(|second| rfc3339(second.into())));
         let filters = [
-            self.filter.map(text),
+            self.filter.as_ref().map(|filter| filter.dsl.clone()),
             self.time.and_then(|time| between(time, bounds)),
             self.range_field().and_then(|field| between(field, self.range.spelled(field.field_type))),
         ];
         let filters: Vec<Value> = filters.into_iter().flatten().collect();
-        json!({ "bool": { "must": [query], "filter": filters, "must_not": Vec::from_iter(self.lacking.map(exists)) } })
+        json!({ "bool": { "must": [self.asked.dsl], "filter": filters, "must_not": Vec::from_iter(self.lacking.map(exists)) } })
     }
+
+    pub(super) fn explanation(&self, syntax: Syntax) -> Result<Explanation> {
+        let tree = query::read(syntax, self.search.query)?;
+        let tokens = tree.map(|tree| Fields::of(self.index)?.tokens_of_terms(&tree, self.search.fields)).transpose()?;
+        let sent = if stream::serves(self) { stream::query(self) } else { format!("{:#}", self.query()) };
+        Ok(Explanation { tokens: tokens.unwrap_or_default(), sent })
+    }
+}
+
+/// Text in Quickwit's own syntax, whose bare terms search `fields` if there are any.
+fn native(text: &str, fields: &[String]) -> Result<Clause> {
+    ensure!(
+        !has_phrase_prefix(text),
+        "Quickwit takes only 50 words for a `*` after a quote, without a sign: with `syntax = \"portable\"` it takes all"
+    );
+    let mut clause = Clause::of_text(if text.trim().is_empty() { "*" } else { text });
+    if !fields.is_empty() {
+        clause.dsl["query_string"]["fields"] = json!(fields);
+    }
+    Ok(clause)
+}
+
+fn has_phrase_prefix(text: &str) -> bool {
+    let (mut letters, mut quote, mut before) = (text.chars().peekable(), None, ' ');
+    while let Some(letter) = letters.next() {
+        match letter {
+            '\\' => drop(letters.next()),
+            _ if quote == Some(letter) && letters.peek() == Some(&'*') => return true,
+            _ if quote.is_some() => quote = quote.filter(|&quote| quote != letter),
+            '"' => quote = Some(letter),
+            '\'' if !before.is_alphanumeric() => quote = Some(letter),
+            _ => {}
+        }
+        before = letter;
+    }
+    false
 }
 
 pub(super) fn exists(column: &Column) -> Value {

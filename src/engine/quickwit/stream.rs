@@ -22,7 +22,11 @@ pub(super) const CUT_OFF: &str = "Quickwit's stream was cut off";
 
 /// Whether the stream can give exactly what `scope` asks for.
 pub(super) fn serves(scope: &Scope) -> bool {
-    let query = scope.search.query;
+    let Some(query) = &scope.asked.text else { return false };
+    let filter = match &scope.filter {
+        Some(filter) if filter.text.is_none() => return false,
+        _ => filter_text(scope),
+    };
     // A partition has the id's type, and only a document's first value counts.
     let can_partition = scope.key.is_none_or(|key| key.field_type == scope.id.field_type && !key.is_array);
     // In one text with the query, a filter would search the query's fields, and a lone `'` in it could find a mate.
@@ -30,9 +34,13 @@ pub(super) fn serves(scope: &Scope) -> bool {
     scope.index.is_old
         && scope.id.is_integer()
         && can_partition
-        && scope.filter.is_none_or(stays_apart)
+        && filter.is_none_or(stays_apart)
         && scope.lacking.iter().chain(&scope.time).all(|column| column.has_plain_name())
-        && query.len() + scope.filter.map_or(0, str::len) <= MAX_QUERY
+        && query.len() + filter.map_or(0, str::len) <= MAX_QUERY
+}
+
+fn filter_text<'a>(scope: &'a Scope) -> Option<&'a str> {
+    scope.filter.as_ref()?.text.as_deref()
 }
 
 /// What must hold besides the query, and cannot be said in a parameter.
@@ -40,23 +48,28 @@ fn conditions(scope: &Scope) -> Vec<String> {
     let window = scope.search.window;
     let [since, until] = [window.start(), window.end()].map(|bound| bound.map_or("*".into(), |at| rfc3339(at.into())));
     let conditions = [
-        scope.filter.map(str::to_owned),
+        filter_text(scope).map(str::to_owned),
         scope.lacking.map(|column| format!("NOT {}:*", column.name)),
         scope.time.filter(|_| !scope.tests_timestamp()).map(|time| format!("{}:[{since} TO {until}}}", time.name)),
     ];
     conditions.into_iter().flatten().chain(scope.range.condition(scope.id)).collect()
 }
 
-fn parameters(scope: &Scope) -> Vec<(&'static str, String)> {
-    let (conditions, search) = (conditions(scope), &scope.search);
+/// The one text that is sent for a scope that the stream [`serves`].
+pub(super) fn query(scope: &Scope) -> String {
+    let asked = scope.asked.text.clone().expect("the stream serves only a query that has a text");
     // The query comes last, so that nothing it leaves open can take in a condition.
-    let query = match conditions.join(") AND (") {
-        conditions if conditions.is_empty() => search.query.to_owned(),
-        conditions => format!("({conditions}) AND ({})", search.query),
-    };
+    match conditions(scope).join(") AND (") {
+        conditions if conditions.is_empty() => asked,
+        conditions => format!("({conditions}) AND ({asked})"),
+    }
+}
+
+fn parameters(scope: &Scope) -> Vec<(&'static str, String)> {
+    let search = &scope.search;
     let bound = |bound: Option<u32>| bound.filter(|_| scope.tests_timestamp()).map(|second| second.to_string());
     let parameters = [
-        ("query", Some(query)),
+        ("query", Some(query(scope))),
         ("fast_field", Some(scope.id.name.clone())),
         ("output_format", Some("click_house_row_binary".to_owned())),
         ("partition_by_field", scope.key.map(|key| key.name.clone())),
@@ -69,7 +82,7 @@ fn parameters(scope: &Scope) -> Vec<(&'static str, String)> {
 
 impl Quickwit<'_> {
     pub(super) fn stream(&self, scope: &Scope, sink: &Sink) -> Result<()> {
-        if !conditions(scope).is_empty() && scope.search.query.contains(['(', ')']) {
+        if scope.is_native && !conditions(scope).is_empty() && scope.search.query.contains(['(', ')']) {
             // A query that Quickwit can parse by itself closes no parenthesis of ours, as `a) OR (b` would.
             self.count(scope)?;
         }

@@ -3,6 +3,7 @@
 mod attempt;
 mod connection;
 mod page;
+mod portable;
 mod query;
 mod schema;
 
@@ -17,6 +18,7 @@ use super::{Batch, Description, Engine, Ranking, RedisearchSettings, Search, Set
 use crate::deadline::Deadline;
 use crate::http;
 use crate::id::IdType;
+use crate::query::Explanation;
 use crate::window::Window;
 
 const SECOND: &str = "clickwit_second";
@@ -43,18 +45,17 @@ impl<'a> Redisearch<'a> {
         http::retry(self.deadline, connection::recovery, || self.begin(search)?.map_or(Ok(()), &mut work))
     }
 
-    /// `None` if the user's text has no term but stop words, and so matches nothing.
+    /// `None` if nothing can match.
     fn begin(&self, search: &Search) -> Result<Option<Attempt<'_>>> {
         let (connection, schema) = self.open()?;
-        query::check_expansions(self.settings, self.own, search, connection.release)?;
         let time = self.settings.time_field_for(search.window)?;
         let time = time.map(|name| schema.time(name)).transpose()?;
         let mut columns = schema.columns(self.settings, self.own, connection.release)?;
         let reads_time = search.step.is_some() || connection.release.is_first_generation();
         columns.extend(time.filter(|_| reads_time).map(|time| schema.column(Role::Time, time)));
-        let query = query::build(self.settings, search, &schema, time, connection.release)?;
-        let mut attempt = Attempt { engine: self, connection, schema, query, columns };
-        Ok((attempt.query == search.query || attempt.has_terms(search.query)?).then_some(attempt))
+        let time = time.map(|time| time.name.clone());
+        let mut attempt = Attempt { engine: self, connection, schema, query: String::new(), columns };
+        Ok(attempt.compose(search, time.as_deref())?.map(|query| Attempt { query, ..attempt }))
     }
 }
 
@@ -97,6 +98,10 @@ impl Engine for Redisearch<'_> {
                 Ok(ranking.wanted())
             })
         })
+    }
+
+    fn explain(&self, search: &Search) -> Result<Explanation> {
+        self.begin(search)?.map_or_else(|| Ok(query::nothing()), |mut attempt| attempt.explanation(search))
     }
 
     fn describe(&self) -> Result<Description> {

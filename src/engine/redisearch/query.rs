@@ -1,57 +1,95 @@
 //! A search as one query. RediSearch has no way to combine queries but their text.
 
+use std::cell::RefCell;
+
 use anyhow::{Context, Result, ensure};
 
+use super::attempt::Attempt;
 use super::connection::Release;
-use super::schema::{Attribute, Schema};
-use crate::engine::{RedisearchSettings, Search, Settings};
+use super::portable::{Printer, with_negated_terms};
+use crate::engine::{RedisearchSettings, Search};
+use crate::query::{self, Explanation, Translation, Translator};
 
-/// The user's text, the source's filter and the window, which must all match.
-///
-/// Unless the result is the text itself, the server must have parsed that text alone before the result is used:
-/// `a) | (b` would leave its parentheses, and only the server knows which of them a dialect takes as quoted.
-pub(super) fn build(
-    settings: &Settings,
-    search: &Search,
-    schema: &Schema,
-    time: Option<&Attribute>,
-    release: Release,
-) -> Result<String> {
-    let mut terms = Vec::new();
-    terms.extend(settings.filter.iter().filter(|filter| !is_everything(filter)).map(|filter| format!("({filter})")));
-    if let Some(time) = time {
-        let since = search.window.start().map_or("-inf".to_owned(), |since| since.to_string());
-        // 1.x may index the last hundredth of a second as the next second, so its rows are tested once more.
-        let exclusive = if release.is_first_generation() { "" } else { "(" };
-        let until = search.window.end().map_or("+inf".to_owned(), |until| format!("{exclusive}{until}"));
-        terms.push(format!("@{}:[{since} {until}]", escape(&time.name)));
+impl<'a> Attempt<'a> {
+    /// The user's query, the source's filter and the window on the field `time`. `None` if nothing can match them all.
+    pub(super) fn compose(&mut self, search: &Search, time: Option<&str>) -> Result<Option<String>> {
+        let settings = self.engine.settings;
+        let filter = settings.filter.as_deref().map(|text| match query::read(settings.syntax, text)? {
+            Some(tree) => self.printer().translate_filter(&with_negated_terms(&tree, false)),
+            None => self.native(text, &[]),
+        });
+        let mut parts = Vec::from_iter(filter.transpose().context("the source's `filter`")?);
+        if let Some(time) = time {
+            let since = search.window.start().map_or("-inf".to_owned(), |since| since.to_string());
+            // 1.x may index the last hundredth of a second as the next second, so its rows are tested once more.
+            let exclusive = if self.connection.release.is_first_generation() { "" } else { "(" };
+            let until = search.window.end().map_or("+inf".to_owned(), |until| format!("{exclusive}{until}"));
+            parts.push(Translation::Query(format!("@{}:[{since} {until}]", escape(time))));
+        }
+        let is_alone = search.fields.is_empty() && parts.iter().all(|part| matches!(part, Translation::Everything));
+        parts.push(match query::read(settings.syntax, search.query)? {
+            Some(tree) => {
+                self.printer().translate(&with_negated_terms(&tree, false), search.fields).context("bad query")?
+            }
+            None => match self.native(search.query, search.fields)? {
+                _ if is_alone => return Ok(Some(search.query.to_owned())),
+                // The server must parse the text by itself first. `a) | (b` would leave its parentheses, and only the
+                // server knows which of them a dialect takes as quoted.
+                translation if self.has_terms(search.query)? => translation,
+                _ => Translation::Nothing,
+            },
+        });
+        let mut terms = Vec::new();
+        for part in parts {
+            match part {
+                Translation::Query(text) => terms.push(text),
+                Translation::Nothing => return Ok(None),
+                // `*` parses only on its own.
+                Translation::Everything | Translation::Wordless => {}
+            }
+        }
+        Ok(Some(if terms.is_empty() { "*".to_owned() } else { terms.join(" ") }))
     }
-    if is_everything(search.query) {
-        // `*` parses only on its own.
-    } else if !search.fields.is_empty() {
-        ensure!(!has_unescaped(search.query, &['@']), "a query that names fields itself takes no list of fields");
-        let names = search.fields.iter().map(|name| {
-            let attribute = schema.attribute(name, &["TEXT"]).with_context(|| format!("the field `{name:.80}`"))?;
+
+    fn native(&self, text: &str, fields: &[String]) -> Result<Translation<String>> {
+        if is_everything(text) {
+            return Ok(Translation::Everything);
+        }
+        if has_unescaped(text, &['*', '%']) {
+            check_expansion(self.engine.own, self.connection.release)?;
+        }
+        if fields.is_empty() {
+            return Ok(Translation::Query(format!("({text})")));
+        }
+        ensure!(!has_unescaped(text, &['@']), "a query that names fields itself takes no list of fields");
+        let names = fields.iter().map(|name| {
+            let attribute =
+                self.schema.attribute(name, &["TEXT"]).with_context(|| format!("the field `{name:.80}`"))?;
             Ok(escape(&attribute.name))
         });
-        terms.push(format!("(@{}:({}))", names.collect::<Result<Vec<_>>>()?.join("|"), search.query));
-    } else if !terms.is_empty() {
-        terms.push(format!("({})", search.query));
+        Ok(Translation::Query(format!("(@{}:({text}))", names.collect::<Result<Vec<_>>>()?.join("|"))))
     }
-    Ok(if terms.is_empty() { search.query.to_owned() } else { terms.join(" ") })
+
+    pub(super) fn explanation(&mut self, search: &Search) -> Result<Explanation> {
+        let tree = query::read(self.engine.settings.syntax, search.query)?;
+        let tokens = tree.map(|tree| self.printer().tokens_of_terms(&tree, search.fields)).transpose()?;
+        Ok(Explanation { tokens: tokens.unwrap_or_default(), sent: self.query.clone() })
+    }
+
+    fn printer(&mut self) -> Printer<'_, 'a> {
+        Printer(RefCell::new(self))
+    }
 }
 
-/// Refuses prefixes and fuzzy terms where the server would stop expanding them without a sign.
-pub(super) fn check_expansions(
-    settings: &Settings,
-    own: &RedisearchSettings,
-    search: &Search,
-    release: Release,
-) -> Result<()> {
-    let expands = |text: &str| !is_everything(text) && has_unescaped(text, &['*', '%']);
-    let is_at_risk = expands(search.query) || settings.filter.as_deref().is_some_and(expands);
+/// The explanation of a search that is not sent.
+pub(super) fn nothing() -> Explanation {
+    Explanation { tokens: Vec::new(), sent: "nothing, since no document can match".to_owned() }
+}
+
+/// Refuses a prefix or a fuzzy term where the server would stop expanding it without a sign.
+pub(super) fn check_expansion(own: &RedisearchSettings, release: Release) -> Result<()> {
     ensure!(
-        !is_at_risk || own.allow_prefix_queries || release.warns_of_expansions(),
+        own.allow_prefix_queries || release.warns_of_expansions(),
         "{release} cuts prefix and fuzzy queries short without a sign: \
          set `allow_prefix_queries = true` in the source to run them anyway"
     );
@@ -71,7 +109,7 @@ fn has_unescaped(text: &str, signs: &[char]) -> bool {
     })
 }
 
-fn escape(name: &str) -> String {
+pub(super) fn escape(name: &str) -> String {
     let is_special = |next: char| next == ' ' || next.is_ascii_punctuation() && next != '_';
     name.chars().flat_map(|next| is_special(next).then_some('\\').into_iter().chain([next])).collect()
 }

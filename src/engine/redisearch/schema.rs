@@ -17,7 +17,7 @@ pub(super) struct Schema {
     pub(super) is_json: bool,
     /// The number that the index gave to the last document it took.
     pub(super) last_document: Option<f64>,
-    attributes: Vec<Attribute>,
+    pub(super) attributes: Vec<Attribute>,
 }
 
 #[derive(Clone)]
@@ -28,6 +28,8 @@ pub(super) struct Attribute {
     path: String,
     /// TEXT, TAG, NUMERIC and so on.
     pub(super) field_type: String,
+    pub(super) is_indexed: bool,
+    pub(super) is_stemmed: bool,
     separator: Option<char>,
 }
 
@@ -121,7 +123,11 @@ impl Attribute {
             None => items(listed)?.split_first().map(|(name, options)| (name, name, Some(options)))?,
         };
         let option = |key| text(options.map_or_else(|| get(listed, key), |options| find(options, key))?);
+        let flags = get(listed, "flags").and_then(items).or_else(|| items(listed)).unwrap_or_default();
+        let lacks = |wanted| !flags.iter().any(|flag| text(flag) == Some(wanted));
         Some(Self {
+            is_indexed: lacks("NOINDEX"),
+            is_stemmed: lacks("NOSTEM"),
             name: text(name)?.to_owned(),
             path: text(path)?.to_owned(),
             field_type: option("type")?.to_owned(),

@@ -1,11 +1,14 @@
 //! How the text of a column becomes terms. An index records this for each column, and is searched as it was built.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use tantivy::tokenizer::{
     LowerCaser, RawTokenizer, SimpleTokenizer, Stemmer, TextAnalyzer, Token, TokenStream, Tokenizer,
 };
+use unicode_normalization::UnicodeNormalization;
 
-use crate::query::words::{self, Word, Words};
+use crate::query::words::{self, ANY, ONE, Word, Words};
 use crate::query::{Analysis, MARK};
 
 /// The positions between two values of an array. No slop is as large, so no phrase runs from one into the next.
@@ -51,20 +54,56 @@ impl Analyzer {
         }
     }
 
-    pub(super) fn stemmer(self) -> Option<TextAnalyzer> {
+    /// The terms to look for, for each word of a query's `text`. Wildcards count as letters.
+    pub(super) fn cut(self, text: &str) -> Vec<Piece> {
+        if self == Self::Simple {
+            let text: String = text.nfc().collect();
+            let runs = text.split(|letter: char| !letter.is_alphanumeric() && letter != ANY && letter != ONE);
+            let piece =
+                |run: &str| Piece { word: run.chars().flat_map(char::to_lowercase).collect(), joint: None, stem: None };
+            return runs.filter(|run| !run.is_empty()).map(piece).collect();
+        }
+        let mut stemmer = self.stemmer();
+        let piece = |Word { text, joint }| {
+            let (mut joint_term, mut stem_term) = (String::new(), String::new());
+            Piece {
+                word: words::fold(text),
+                joint: joint.inspect(|joint| write_joint(joint, &mut joint_term)).and(Some(joint_term)),
+                stem: stemmer.as_mut().map(|stemmer| write_stem(stemmer, text, &mut stem_term)).and(Some(stem_term)),
+            }
+        };
+        Words::new(&words::normalize(text)).map(piece).collect()
+    }
+
+    fn stemmer(self) -> Option<TextAnalyzer> {
         let Self::Stemmed(language) = self else { return None };
         Some(TextAnalyzer::builder(RawTokenizer::default()).filter(LowerCaser).filter(Stemmer::new(language)).build())
     }
 }
 
+/// The terms that stand at one position.
+pub(super) struct Piece {
+    pub(super) word: String,
+    pub(super) joint: Option<String>,
+    pub(super) stem: Option<String>,
+}
+
+impl fmt::Display for Piece {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let joint = self.joint.iter().map(|joint| format!("<{joint}>"));
+        let stem = self.stem.iter().map(|stem| format!("|{stem}"));
+        f.write_str(&joint.chain([self.word.clone()]).chain(stem).collect::<String>().replace(MARK, ""))
+    }
+}
+
 /// Appends the term of a joint.
-pub(super) fn write_joint(joint: &str, term: &mut String) {
+fn write_joint(joint: &str, term: &mut String) {
     term.push(MARK);
     words::fold_into(joint, term);
 }
 
 /// Appends the term of a word's stem. The accents come off last, since the stemmers need them.
-pub(super) fn write_stem(stemmer: &mut TextAnalyzer, word: &str, term: &mut String) {
+fn write_stem(stemmer: &mut TextAnalyzer, word: &str, term: &mut String) {
     term.extend([MARK, MARK]);
     stemmer.token_stream(word).process(&mut |stem| words::fold_into(&stem.text, term));
 }

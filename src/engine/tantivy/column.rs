@@ -8,7 +8,7 @@ use jiff::tz::Offset;
 use jiff::{Timestamp, civil};
 use serde::{Deserialize, Serialize};
 use tantivy::schema::{self, FAST, Field, INDEXED, IndexRecordOption, STRING, Schema, TextFieldIndexing, TextOptions};
-use tantivy::tokenizer::{MAX_TOKEN_LEN, TextAnalyzer};
+use tantivy::tokenizer::MAX_TOKEN_LEN;
 use tantivy::{Index, Term};
 use unicode_normalization::UnicodeNormalization;
 
@@ -18,10 +18,6 @@ use crate::query::Analysis;
 use crate::query::words::MAX_WORD;
 
 pub(super) const MICROS: i64 = 1_000_000;
-
-pub(super) fn words() -> TextAnalyzer {
-    Analyzer::Simple.build()
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

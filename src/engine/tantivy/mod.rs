@@ -5,8 +5,12 @@ mod build;
 mod column;
 mod cover;
 mod directory;
+mod expansion;
 mod file;
 mod live;
+mod operators;
+mod phrase;
+mod portable;
 mod query;
 mod queue;
 mod segment;
@@ -36,6 +40,7 @@ use super::{Batch, Cover, CoverRequest, Description, Engine, Field, Ranking, Sea
 use crate::deadline::Deadline;
 use crate::id::IdType;
 use crate::parallel;
+use crate::query::Explanation;
 use crate::window::Window;
 
 /// Matches that are read between two looks at the deadline.
@@ -103,7 +108,7 @@ impl<'a> Snapshot<'a> {
         let columns = &self.packed.contents.columns;
         let mut limits: Vec<Box<dyn Query>> = Vec::new();
         if let Some(filter) = &self.settings.filter {
-            limits.push(query::parse(filter, columns, &[]).context("the source's `filter`")?);
+            limits.push(query::filter(self.settings.syntax, filter, columns)?);
         }
         if let Some(column) = self.time(search.window)? {
             let term = |second: u32| Term::from_field_i64(column.field, i64::from(second) * MICROS);
@@ -111,7 +116,7 @@ impl<'a> Snapshot<'a> {
             let until = search.window.end().map(term).map_or(Bound::Unbounded, Bound::Excluded);
             limits.push(Box::new(RangeQuery::new(since, until)));
         }
-        let asked = query::parse(search.query, columns, search.fields).context("bad query")?;
+        let asked = query::asked(self.settings.syntax, search, columns)?;
         let limits = limits.into_iter().map(|limit| Box::new(ConstScoreQuery::new(limit, 0.0)) as Box<dyn Query>);
         let parts = [asked].into_iter().chain(limits);
         Ok(BooleanQuery::intersection(parts.map(steady::steady).collect()))
@@ -214,6 +219,11 @@ impl Engine for Tantivy<'_> {
             return Ok(None);
         }
         Ok(Packed::open(folder)?.contents.live.as_ref().map(|live| live.complete_until))
+    }
+
+    fn explain(&self, search: &Search) -> Result<Explanation> {
+        let index = Snapshot::open(self.settings)?;
+        query::explain(self.settings.syntax, search, &index.packed.contents.columns, &index.query(search)?)
     }
 
     fn describe(&self) -> Result<Description> {

@@ -4,7 +4,7 @@
 //! makes such seeks backwards, which a range's scorer does not survive. The default of the trait takes any order.
 
 use tantivy::query::{EnableScoring, Explanation, Query, Scorer, TermQuery, Weight};
-use tantivy::{DocId, DocSet, Result, Score, SegmentReader};
+use tantivy::{COLLECT_BLOCK_BUFFER_LEN, DocId, DocSet, Result, Score, SegmentReader};
 
 /// A single term is left as it is: it has only plain seeks, and tantivy joins terms by faster ways.
 pub(super) fn steady(query: Box<dyn Query>) -> Box<dyn Query> {
@@ -43,6 +43,10 @@ impl DocSet for Steady<Box<dyn Scorer>> {
 
     fn seek(&mut self, target: DocId) -> DocId {
         if target <= self.0.doc() { self.0.doc() } else { self.0.seek(target) }
+    }
+
+    fn fill_buffer(&mut self, buffer: &mut [DocId; COLLECT_BLOCK_BUFFER_LEN]) -> usize {
+        self.0.fill_buffer(buffer)
     }
 
     fn doc(&self) -> DocId {

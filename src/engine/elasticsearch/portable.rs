@@ -1,0 +1,252 @@
+//! A query's tree as Query DSL, resolved against the fields that the indexes map.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::{EVERY_INDEX, Elasticsearch, reply};
+use crate::query::pattern::{self, Terms};
+use crate::query::words::{self, ANY, Words};
+use crate::query::{self, Leaf, TOKENIZER, Translator, Tree};
+
+/// The reply of `_field_caps`: by field, then by type.
+#[derive(Deserialize)]
+struct Capabilities {
+    indices: Vec<String>,
+    fields: BTreeMap<String, BTreeMap<String, Capability>>,
+}
+
+#[derive(Deserialize)]
+struct Capability {
+    searchable: bool,
+    #[serde(default)]
+    meta: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum FieldType {
+    Text(Terms),
+    Keyword,
+    /// A key of a `flat_object` or `flattened` field.
+    MapKey,
+    Date,
+    /// Numbers, booleans, addresses and the like, whose values the server reads.
+    Other,
+}
+
+pub(super) struct Fields<'a> {
+    engine: &'a Elasticsearch<'a>,
+    found: Capabilities,
+}
+
+impl<'a> Fields<'a> {
+    /// Asks for the fields that `trees` need.
+    pub(super) fn fetch(engine: &'a Elasticsearch, trees: &[&Tree]) -> Result<Self> {
+        let mut names = std::collections::BTreeSet::new();
+        for (field, _) in trees.iter().flat_map(|tree| tree.terms()) {
+            // Elasticsearch tells of a map, and not of its keys.
+            let name = field.unwrap_or("*");
+            names.extend(parents(name).chain([name]));
+        }
+        let names = Vec::from_iter(names).join(",");
+        // The server takes an address of 4 KiB.
+        let names = if names.is_empty() || names.len() > 1000 { "*" } else { &names };
+        let body = engine.fetch(|| {
+            let request = engine.client.request(Method::GET, &[&engine.own.endpoint.index, "_field_caps"]);
+            request.query(&EVERY_INDEX).query(&[("fields", names)])
+        })?;
+        Ok(Self { engine, found: reply::parse(&body)? })
+    }
+
+    fn lies_in(&self, name: &str, types: &[&str]) -> bool {
+        parents(name)
+            .filter_map(|parent| self.found.fields.get(parent))
+            .flatten()
+            .any(|(mapped, _)| types.contains(&&**mapped))
+    }
+
+    fn field_type(&self, name: &str) -> Result<FieldType> {
+        ensure!(!self.lies_in(name, &["nested"]), "the field `{name}` lies in a nested object");
+        if self.lies_in(name, &["flat_object", "flattened"]) {
+            return Ok(FieldType::MapKey);
+        }
+        let mut types = Vec::new();
+        for (mapped, capability) in self.found.fields.get(name).into_iter().flatten() {
+            ensure!(capability.searchable, "the field `{name}` is mapped as {mapped}, and is not indexed");
+            let is_ours = capability.meta.get("tokenizer").is_some_and(|names| names == &[TOKENIZER]);
+            types.push(match mapped.as_str() {
+                "text" | "match_only_text" => FieldType::Text(if is_ours { Terms::Folded } else { Terms::Unknown }),
+                "keyword" | "constant_keyword" | "wildcard" => FieldType::Keyword,
+                "date" | "date_nanos" => FieldType::Date,
+                _ => FieldType::Other,
+            });
+        }
+        types.dedup();
+        ensure!(types.len() <= 1, "the indexes map the field `{name}` in different ways");
+        types.pop().with_context(|| {
+            format!("the index has no field `{name:.80}`; to search for text with a colon, put it in quotes")
+        })
+    }
+}
+
+fn parents(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('.').map(|(dot, _)| &name[..dot])
+}
+
+impl Translator for Fields<'_> {
+    type Query = Json;
+
+    fn default_fields(&self) -> Vec<String> {
+        let is_text = |(mapped, capability): (&String, &Capability)| {
+            capability.searchable && matches!(&**mapped, "text" | "match_only_text")
+        };
+        let texts = self
+            .found
+            .fields
+            .iter()
+            .filter(|(name, types)| types.iter().any(is_text) && !self.lies_in(name, &["nested"]));
+        texts.map(|(name, _)| name.clone()).collect()
+    }
+
+    fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Json>> {
+        match self.field_type(field)? {
+            FieldType::Text(terms) => in_text(field, leaf, terms, is_negated),
+            field_type => in_values(field, leaf, field_type).map(Some),
+        }
+    }
+
+    fn all(&self, required: Vec<Json>, excluded: Vec<Json>) -> Json {
+        json!({"bool": {"must": required, "must_not": excluded}})
+    }
+
+    fn at_least(&self, count: usize, parts: Vec<Json>) -> Result<Json> {
+        // The values of one field become one clause, since the server takes only about a thousand.
+        let (mut lists, mut others) = (BTreeMap::<String, Vec<Json>>::new(), Vec::new());
+        for part in parts {
+            match part["term"].as_object().and_then(|term| term.iter().next()).filter(|_| count == 1) {
+                Some((field, value)) => lists.entry(field.clone()).or_default().push(value.clone()),
+                None => others.push(part),
+            }
+        }
+        others.extend(lists.into_iter().map(|(field, values)| json!({"terms": {field: values}})));
+        Ok(json!({"bool": {"should": others, "minimum_should_match": count}}))
+    }
+
+    fn boost(&self, query: Json, weight: f32) -> Result<Json> {
+        Ok(json!({"bool": {"must": [query], "boost": weight}}))
+    }
+
+    fn tokens(&self, field: &str, text: &str) -> Result<Vec<String>> {
+        if !matches!(self.field_type(field)?, FieldType::Text(_)) {
+            return Ok(vec![text.to_owned()]);
+        }
+        // The server analyzes for one index at a time.
+        let (client, index) = (&self.engine.client, self.found.indices.last().context("no index answered")?);
+        let request = json!({"field": field, "text": text});
+        let body = self.engine.fetch(|| client.request(Method::POST, &[index, "_analyze"]).json(&request))?;
+        let reply: Json = reply::parse(&body)?;
+        let tokens = reply["tokens"].as_array().into_iter().flatten().filter_map(|token| token["token"].as_str());
+        Ok(tokens.map(|token| token.replace(query::MARK, "")).collect())
+    }
+}
+
+fn regexp(field: &str, pattern: String) -> Json {
+    // A map's key is put before the pattern as text.
+    json!({"regexp": {field: {"value": format!("({pattern})"), "flags": "NONE"}}})
+}
+
+/// The options of a `match`. Any other rewrite has a limit on the number of words.
+fn fuzzy(text: &str, edits: u8) -> Json {
+    json!({"query": text, "fuzziness": edits, "fuzzy_rewrite": "constant_score", "operator": "and"})
+}
+
+fn in_values(field: &str, leaf: &Leaf, field_type: FieldType) -> Result<Json> {
+    let range = |lower: Bound<&String>, upper: Bound<&String>| {
+        let mut range = json!({});
+        for (bound, [included, excluded]) in [(lower, ["gte", "gt"]), (upper, ["lte", "lt"])] {
+            let (Bound::Included(text) | Bound::Excluded(text)) = bound else { continue };
+            let side = if matches!(bound, Bound::Included(_)) { included } else { excluded };
+            range[side] = json!(text);
+            if field_type == FieldType::Date {
+                // The server would round a date without a time of day up to that day's end.
+                range[side] = json!(format!("{:.9}", query::time(text)?));
+                range["format"] = json!("strict_date_optional_time_nanos");
+            }
+        }
+        Ok(json!({"range": {field: range}}))
+    };
+    Ok(match (leaf, field_type) {
+        (Leaf::Text(text) | Leaf::Slop(text, _), FieldType::Date) => {
+            return range(Bound::Included(text), Bound::Included(text));
+        }
+        (Leaf::Text(text) | Leaf::Slop(text, _), _) => json!({"term": {field: text}}),
+        // OpenSearch's `exists` does not find a key that has a dot in it.
+        (Leaf::Exists, FieldType::MapKey) => json!({"prefix": {field: ""}}),
+        (Leaf::Exists, _) => json!({"exists": {"field": field}}),
+        (Leaf::Range(..) | Leaf::Fuzzy(..), FieldType::MapKey) => {
+            bail!("the key `{field}` of a map takes no range or fuzzy term")
+        }
+        (Leaf::Range(lower, upper), _) => return range(lower.as_ref(), upper.as_ref()),
+        (_, FieldType::Date | FieldType::Other) => bail!("the field `{field}` holds no text, and takes no pattern"),
+        (Leaf::Prefix(text), _) => json!({"prefix": {field: text}}),
+        (Leaf::Wildcard(text), _) => regexp(field, pattern::of_wildcard(text, Terms::Whole)?),
+        (Leaf::Regex(source), _) => regexp(field, pattern::of_regex(source, Terms::Whole)?),
+        (Leaf::Fuzzy(text, edits), _) => json!({"match": {field: fuzzy(text, *edits)}}),
+    })
+}
+
+fn in_text(field: &str, leaf: &Leaf, terms: Terms, is_negated: bool) -> Result<Option<Json>> {
+    // The index cannot tell which documents have a stop word, so none is left out for one.
+    let if_no_terms = if is_negated { "none" } else { "all" };
+    let phrase = |text: &str, slop: u32| json!({"match_phrase": {field: {"query": text, "slop": slop, "zero_terms_query": if_no_terms}}});
+    // A stem would be taken for a prefix or a fuzzy term too.
+    let unstemmed = |kind: &str, mut options: Json| {
+        if terms == Terms::Folded {
+            options["analyzer"] = json!(TOKENIZER);
+        }
+        json!({kind: {field: options}})
+    };
+    Ok(Some(match leaf {
+        Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text)
+            if Words::new(&words::normalize(text)).next().is_none() =>
+        {
+            return Ok(None);
+        }
+        Leaf::Text(text) => phrase(text, 0),
+        Leaf::Slop(text, slop) => phrase(text, *slop),
+        Leaf::Prefix(text) if words::is_one_word(text) => {
+            regexp(field, pattern::of_wildcard(&format!("{text}{ANY}"), terms)?)
+        }
+        // In `10.0.*` the last word is complete, if words are known to end at punctuation.
+        Leaf::Prefix(text) if terms == Terms::Folded && !text.ends_with(words::is_in_words) => {
+            unstemmed("match_phrase", json!({"query": text}))
+        }
+        Leaf::Prefix(text) => unstemmed("match_phrase_prefix", json!({"query": text, "max_expansions": i32::MAX})),
+        Leaf::Wildcard(text)
+            if terms == Terms::Folded
+                && let Some(text) = words::between_idle_stars(text) =>
+        {
+            unstemmed("match_phrase", json!({"query": text}))
+        }
+        Leaf::Wildcard(text) => {
+            ensure!(
+                words::is_one_word(text),
+                "on this engine, a wildcard before a term's end needs the term to be one word"
+            );
+            regexp(field, pattern::of_wildcard(text, terms)?)
+        }
+        Leaf::Regex(source) => regexp(field, pattern::of_regex(source, terms)?),
+        Leaf::Fuzzy(text, edits) => {
+            ensure!(words::is_one_word(text), "a fuzzy term must be one word");
+            let near = unstemmed("match", fuzzy(text, *edits));
+            // The word itself ranks above those that are only near it.
+            json!({"bool": {"should": [{"match": {field: text}}, near], "minimum_should_match": 1}})
+        }
+        Leaf::Exists => json!({"exists": {"field": field}}),
+        Leaf::Range(..) => bail!("the field `{field}` is of the kind text, and takes no range"),
+    }))
+}

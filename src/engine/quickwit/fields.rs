@@ -1,0 +1,102 @@
+//! The fields of an index, as a query may name them.
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use super::mapping::Index;
+use super::reply;
+use crate::query::TOKENIZER;
+use crate::query::pattern::Terms;
+
+pub(super) struct Fields {
+    pub(super) is_old: bool,
+    pub(super) defaults: Vec<String>,
+    root: Mapping,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Mapping {
+    name: String,
+    r#type: String,
+    tokenizer: Option<String>,
+    fast: Json,
+    field_mappings: Vec<Mapping>,
+    mode: String,
+    dynamic_mapping: Option<Box<Mapping>>,
+    index_field_presence: bool,
+    tokenizers: Vec<Mapping>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Content {
+    Words(Terms),
+    Keyword(Terms),
+    Time,
+    /// Numbers, booleans, addresses and the like, whose values the server reads.
+    Other,
+}
+
+pub(super) struct Field {
+    /// As Quickwit spells it, with a backslash before a dot that is part of a name.
+    pub(super) name: String,
+    pub(super) content: Content,
+    /// Whether words end at every sign of punctuation.
+    pub(super) has_plain_words: bool,
+    pub(super) knows_presence: bool,
+    /// A key of a map that clickwit filled. Its values are text, whatever they look like.
+    pub(super) is_map_key: bool,
+}
+
+impl Fields {
+    pub(super) fn of(index: &Index) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct SearchSettings {
+            #[serde(default)]
+            default_search_fields: Vec<String>,
+        }
+        let search = index.search_settings.as_ref().map(|text| reply::parse::<SearchSettings>(text.as_bytes()));
+        let defaults = search.transpose()?.map(|search| search.default_search_fields).unwrap_or_default();
+        Ok(Self { is_old: index.is_old, defaults, root: reply::parse(index.doc_mapping.as_bytes())? })
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<Field> {
+        // An index in the dynamic mode takes any field, so it cannot tell an unknown one.
+        let dynamic = || self.root.dynamic_mapping.as_deref().filter(|_| self.root.mode == "dynamic");
+        let found = find(&self.root, &name.replace("\\.", ".")).or_else(|| Some((dynamic()?, name.to_owned())));
+        let (mapping, name) = found.with_context(|| {
+            format!("the index has no field `{name:.80}`; to search for text with a colon, put it in quotes")
+        })?;
+        let element = mapping.r#type.trim_start_matches("array<").trim_end_matches('>');
+        let tokenizer = mapping.tokenizer.as_deref().unwrap_or("raw");
+        let content = match (element, tokenizer) {
+            ("datetime", _) => Content::Time,
+            _ if !matches!(element, "text" | "json" | "concatenate" | "") => Content::Other,
+            (_, "raw") => Content::Keyword(Terms::Whole),
+            (_, "lowercase" | "raw_lowercase") => Content::Keyword(Terms::Unknown),
+            (_, "default") => Content::Words(Terms::Lowercased),
+            (_, TOKENIZER) => Content::Words(Terms::Folded),
+            _ => Content::Words(Terms::Unknown),
+        };
+        Ok(Field {
+            name,
+            content,
+            has_plain_words: matches!(tokenizer, "default" | TOKENIZER),
+            knows_presence: self.root.index_field_presence || mapping.fast == true || mapping.fast.is_object(),
+            is_map_key: element == "json" && self.root.tokenizers.iter().any(|own| own.name == TOKENIZER),
+        })
+    }
+}
+
+/// The mapping that holds the field `name` of `object`, and the field's name as Quickwit spells it.
+fn find<'a>(object: &'a Mapping, name: &str) -> Option<(&'a Mapping, String)> {
+    object.field_mappings.iter().find_map(|field| {
+        let (rest, spelled) = (name.strip_prefix(&field.name)?, field.name.replace('.', "\\."));
+        match (&*field.r#type, rest.strip_prefix('.')) {
+            ("object", inner) => find(field, inner?).map(|(found, inner)| (found, format!("{spelled}.{inner}"))),
+            ("json" | "array<json>", Some(_)) => Some((field, spelled + rest)),
+            _ => rest.is_empty().then_some((field, spelled)),
+        }
+    })
+}

@@ -1,0 +1,237 @@
+//! A query's tree as the DSL of Quickwit's `_elastic` API, and as text for the stream of 0.8.
+
+use std::ops::Bound;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value as Json, json};
+
+use super::fields::{Content, Field, Fields};
+use crate::query::pattern::{self, Terms};
+use crate::query::words::{self, ONE, Words};
+use crate::query::{self, Leaf, Translation, Translator, combinations};
+
+/// Quickwit's own tokenizers drop a token of this many bytes or more.
+const MAX_TOKEN: usize = 255;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Clause {
+    pub(super) dsl: Json,
+    /// The same in Quickwit's query language, if that can say it.
+    pub(super) text: Option<String>,
+}
+
+impl Clause {
+    /// AND is the default of Quickwit's own API and of the stream, but not of the `_elastic` API.
+    pub(super) fn of_text(text: &str) -> Self {
+        Self { dsl: json!({"query_string": {"query": text, "default_operator": "AND"}}), text: Some(text.to_owned()) }
+    }
+
+    fn everything() -> Self {
+        Self { dsl: json!({"match_all": {}}), text: Some("*".to_owned()) }
+    }
+}
+
+impl Fields {
+    pub(super) fn clause(&self, translation: Translation<Clause>) -> Clause {
+        match translation {
+            Translation::Wordless | Translation::Everything => Clause::everything(),
+            Translation::Nothing => Clause { text: None, ..self.all(Vec::new(), vec![Clause::everything()]) },
+            Translation::Query(clause) => clause,
+        }
+    }
+}
+
+/// Each part's text behind `sign`, if all have one.
+fn texts(sign: &str, parts: &[Clause]) -> Option<Vec<String>> {
+    parts.iter().map(|part| Some(format!("{sign}{}", part.text.as_ref()?))).collect()
+}
+
+fn dsls(parts: Vec<Clause>) -> Vec<Json> {
+    parts.into_iter().map(|part| part.dsl).collect()
+}
+
+impl Translator for Fields {
+    type Query = Clause;
+
+    fn default_fields(&self) -> Vec<String> {
+        self.defaults.clone()
+    }
+
+    fn term(&self, field: &str, leaf: &Leaf, _: bool) -> Result<Option<Clause>> {
+        let field = self.get(field)?;
+        let (name, content) = (&field.name, field.content);
+        if let Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text) = leaf {
+            let tokens = tokens(&field, text);
+            if tokens.is_empty() {
+                return Ok(None);
+            }
+            let is_indexed =
+                content == Content::Words(Terms::Folded) || tokens.iter().all(|token| token.len() < MAX_TOKEN);
+            ensure!(is_indexed, "Quickwit indexes no word or keyword of {MAX_TOKEN} bytes or more");
+        }
+        let regexp = |pattern: Result<String>| {
+            ensure!(!self.is_old, "this form needs Quickwit 0.9");
+            let pattern = pattern?;
+            tantivy_fst::Regex::new(&pattern).context("the pattern is too intricate")?;
+            Ok((json!({"regexp": {name: {"value": pattern}}}), None))
+        };
+        let phrase = |text: &str, slop: u32| {
+            let spelled = if slop == 0 { format!("\"{text}\"") } else { format!("\"{text}\"~{slop}") };
+            (
+                json!({"match_phrase": {name: {"query": text, "slop": slop}}}),
+                (!text.contains(['"', '\\'])).then_some(spelled),
+            )
+        };
+        let (dsl, value) = match (leaf, content) {
+            (Leaf::Text(text) | Leaf::Slop(text, _), Content::Time) => {
+                range(&field, Bound::Included(text), Bound::Included(text))?
+            }
+            (Leaf::Slop(text, slop), Content::Words(_)) => {
+                let is_exact = match &tokens(&field, text)[..] {
+                    [first, second] => first != second,
+                    words => words.len() == 1,
+                };
+                ensure!(is_exact, "Quickwit finds every match of a phrase with slop only if it is two different words");
+                phrase(text, *slop)
+            }
+            (Leaf::Text(text) | Leaf::Slop(text, _), _) => phrase(text, 0),
+            (Leaf::Exists, _) => {
+                ensure!(
+                    field.knows_presence,
+                    "the field `{name}` needs `fast: true`, or the index `index_field_presence: true`"
+                );
+                (json!({"exists": {"field": name}}), Some("*".to_owned()))
+            }
+            (Leaf::Range(..), _) if field.is_map_key => {
+                bail!("the values of a map are text, so `{name}` takes no range")
+            }
+            (Leaf::Range(..), Content::Words(_)) => bail!("the field `{name}` is of the kind text, and takes no range"),
+            (Leaf::Range(lower, upper), _) => range(&field, lower.as_ref(), upper.as_ref())?,
+            (_, Content::Time | Content::Other) => bail!("the field `{name}` holds no text, and takes no pattern"),
+            // In `10.0.*` the last word is complete.
+            (Leaf::Prefix(text), _) if field.has_plain_words && !text.ends_with(words::is_in_words) => phrase(text, 0),
+            (Leaf::Prefix(text), _) => {
+                // The query language stops the prefix of a phrase at 50 words, and neither cuts nor folds a word's.
+                let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric());
+                let dsl = json!({"match_phrase_prefix": {name: {"query": text, "max_expansions": u32::MAX}}});
+                (
+                    dsl,
+                    (is_plain && (field.has_plain_words || matches!(content, Content::Keyword(_))))
+                        .then(|| format!("{text}*")),
+                )
+            }
+            (Leaf::Wildcard(text), Content::Words(Terms::Folded))
+                if let Some(text) = words::between_idle_stars(text) =>
+            {
+                phrase(text, 0)
+            }
+            (Leaf::Wildcard(text) | Leaf::Fuzzy(text, _), Content::Words(_)) if !words::is_one_word(text) => {
+                bail!("on this engine, a fuzzy term or a wildcard before a term's end needs the term to be one word")
+            }
+            (Leaf::Wildcard(text), Content::Words(terms) | Content::Keyword(terms)) => {
+                regexp(pattern::of_wildcard(text, terms))?
+            }
+            (Leaf::Regex(source), Content::Words(terms) | Content::Keyword(terms)) => {
+                regexp(pattern::of_regex(source, terms))?
+            }
+            (Leaf::Fuzzy(text, edits), Content::Words(terms) | Content::Keyword(terms)) => {
+                ensure!(*edits == 1, "Quickwit takes a fuzzy term only with one edit, as in `word~1`");
+                let word = if terms == Terms::Folded { words::fold(&words::normalize(text)) } else { text.clone() };
+                let choices = one_edit_away(&word).into_iter().map(|wildcard| pattern::of_wildcard(&wildcard, terms));
+                regexp(choices.collect::<Result<Vec<_>>>().map(|choices| choices.join("|")))?
+            }
+        };
+        let is_plain_name =
+            !name.starts_with('-') && name.chars().all(|letter| letter.is_alphanumeric() || "_.-@".contains(letter));
+        Ok(Some(Clause { dsl, text: value.filter(|_| is_plain_name).map(|value| format!("{name}:{value}")) }))
+    }
+
+    fn all(&self, mut required: Vec<Clause>, excluded: Vec<Clause>) -> Clause {
+        // 0.8 finds nothing for several exclusions alone.
+        if required.is_empty() {
+            required.push(Clause::everything());
+        }
+        let text = texts("+", &required)
+            .zip(texts("-", &excluded))
+            .map(|(some, others)| format!("({})", [some, others].concat().join(" ")));
+        Clause { dsl: json!({"bool": {"must": dsls(required), "must_not": dsls(excluded)}}), text }
+    }
+
+    fn at_least(&self, count: usize, mut parts: Vec<Clause>) -> Result<Clause> {
+        // Neither 0.8 nor the query language has a least number of matches.
+        if count > 1 {
+            let ways = combinations(count, &parts, |part| part.dsl.to_string().len())?;
+            parts = ways.into_iter().map(|way| self.all(way, Vec::new())).collect();
+        }
+        let text = texts("", &parts).map(|texts| format!("({})", texts.join(" OR ")));
+        Ok(Clause { dsl: json!({"bool": {"should": dsls(parts)}}), text })
+    }
+
+    fn boost(&self, query: Clause, weight: f32) -> Result<Clause> {
+        // The DSL has no boost for a phrase.
+        let text = query
+            .text
+            .context("Quickwit takes no boost on a pattern, a phrase's prefix, or text with a quote or a backslash")?;
+        Ok(Clause { dsl: Clause::of_text(&format!("({text})^{weight}")).dsl, text: Some(text) })
+    }
+
+    fn tokens(&self, field: &str, text: &str) -> Result<Vec<String>> {
+        Ok(tokens(&self.get(field)?, text))
+    }
+}
+
+/// For a tokenizer that is neither Quickwit's default nor clickwit's, these are the tokens of the default.
+fn tokens(field: &Field, text: &str) -> Vec<String> {
+    match field.content {
+        Content::Words(Terms::Folded) => {
+            Words::new(&words::normalize(text)).map(|word| words::fold(word.text)).collect()
+        }
+        Content::Words(_) => text
+            .split(|letter: char| !letter.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .map(str::to_lowercase)
+            .collect(),
+        _ => vec![text.to_owned()],
+    }
+}
+
+fn range(field: &Field, lower: Bound<&String>, upper: Bound<&String>) -> Result<(Json, Option<String>)> {
+    let (mut bounds, mut spelled) = (json!({}), Vec::new());
+    for (bound, [included, excluded]) in [(lower, [("gte", '['), ("gt", '{')]), (upper, [("lte", ']'), ("lt", '}')])] {
+        let (side, bracket) = if matches!(bound, Bound::Excluded(_)) { excluded } else { included };
+        let (Bound::Included(text) | Bound::Excluded(text)) = bound else {
+            spelled.push((bracket, Some("*".to_owned())));
+            continue;
+        };
+        let value = if field.content == Content::Time { query::time(text)?.to_string() } else { text.clone() };
+        bounds[side] = json!(value);
+        let is_plain =
+            value.parse::<f64>().is_ok() && !value.contains(['e', 'E', '+']) || field.content == Content::Time;
+        spelled.push((bracket, is_plain.then_some(value)));
+    }
+    let text = match &spelled[..] {
+        [(open, Some(lower)), (close, Some(upper))] => Some(format!("{open}{lower} TO {upper}{close}")),
+        _ => None,
+    };
+    Ok((json!({"range": {&field.name: bounds}}), text))
+}
+
+/// Wildcard terms that together match what one insertion, deletion, change or swap makes of `word`.
+fn one_edit_away(word: &str) -> Vec<String> {
+    let letters: Vec<char> = word.chars().collect();
+    let mut edited = Vec::new();
+    for at in 0..=letters.len() {
+        let mut edit = |removed: usize, put: &[char]| {
+            edited.extend(
+                letters.get(at + removed..).map(|rest| letters[..at].iter().chain(put).chain(rest).collect::<String>()),
+            );
+        };
+        edit(0, &[ONE]);
+        edit(1, &[ONE]);
+        edit(1, &[]);
+        if let [first, second, ..] = letters[at..] {
+            edit(2, &[second, first]);
+        }
+    }
+    edited
+}

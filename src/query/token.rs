@@ -1,0 +1,112 @@
+//! The smallest parts of the portable syntax: spaces, operators, names, words and quoted text.
+
+use winnow::combinator::{alt, delimited, eof, not, opt, peek, preceded, repeat, terminated};
+use winnow::error::{ErrMode, ParserError};
+use winnow::prelude::*;
+use winnow::token::{any, none_of, one_of, take_while};
+
+use super::tree::{is_in_names, starts_a_name};
+use super::words::{ANY, ONE};
+
+/// Why a query cannot be read, and where.
+#[derive(Debug)]
+pub(super) struct Fault {
+    /// How many bytes of the query lie at and after the place.
+    pub(super) rest: usize,
+    pub(super) cause: String,
+}
+
+impl ParserError<&str> for Fault {
+    type Inner = Self;
+
+    fn from_input(input: &&str) -> Self {
+        Self { rest: input.len(), cause: String::new() }
+    }
+
+    fn into_inner(self) -> Result<Self, Self> {
+        Ok(self)
+    }
+}
+
+pub(super) type Parsed<T> = ModalResult<T, Fault>;
+
+/// Ends the parse with an error that points at the start of `place`.
+pub(super) fn refuse<T>(place: &str, cause: impl Into<String>) -> Parsed<T> {
+    Err(ErrMode::Cut(Fault { rest: place.len(), cause: cause.into() }))
+}
+
+/// Runs `parser`, and refuses the query with `cause` if the text does not fit it.
+pub(super) fn expect<'a, T>(
+    input: &mut &'a str,
+    parser: impl Parser<&'a str, T, ErrMode<Fault>>,
+    cause: &str,
+) -> Parsed<T> {
+    opt(parser).parse_next(input)?.map_or_else(|| refuse(input, cause), Ok)
+}
+
+/// Takes `parser`'s text if it comes next.
+pub(super) fn skip<'a, T>(input: &mut &'a str, parser: impl Parser<&'a str, T, ErrMode<Fault>>) -> Parsed<bool> {
+    Ok(opt(parser).parse_next(input)?.is_some())
+}
+
+/// A space of any kind, one without width that came along with pasted text, or a comma before a space.
+fn space(input: &mut &str) -> Parsed<()> {
+    let is_space = |letter: char| letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}');
+    (opt(','), one_of(is_space)).void().parse_next(input)
+}
+
+pub(super) fn spaces(input: &mut &str) -> Parsed<()> {
+    repeat(0.., space).parse_next(input)
+}
+
+/// Succeeds, without taking anything, where a bare word ends.
+pub(super) fn word_end(input: &mut &str) -> Parsed<()> {
+    let sign = one_of(['(', ')', '"', '“', '”', '^', '~']);
+    peek(alt((space, eof.void(), sign.void(), alt(("&&", "||")).void()))).parse_next(input)
+}
+
+/// An operator that is written as a word, such as `AND`.
+pub(super) fn keyword<'a>(name: &'static str) -> impl Parser<&'a str, (), ErrMode<Fault>> {
+    (name, word_end).void()
+}
+
+pub(super) fn or(input: &mut &str) -> Parsed<()> {
+    alt((keyword("OR"), "||".void(), keyword("|"))).parse_next(input)
+}
+
+pub(super) fn and(input: &mut &str) -> Parsed<()> {
+    alt((keyword("AND"), "&&".void(), keyword("&"))).parse_next(input)
+}
+
+/// Text in straight quotes, or in the curly ones that phones and word processors write.
+pub(super) fn quoted(input: &mut &str) -> Parsed<String> {
+    let start = *input;
+    let is_straight = one_of(['"', '“', '”']).parse_next(input)? == '"';
+    let closes = move |letter: char| letter == '"' || !is_straight && matches!(letter, '“' | '”');
+    let text = repeat(0.., alt((preceded('\\', any), none_of(closes)))).parse_next(input)?;
+    if skip(input, one_of(closes))? { Ok(text) } else { refuse(start, "this quote is never closed") }
+}
+
+/// A word without quotes that also ends before any of `stops`. An unescaped `*` or `?` becomes a wildcard.
+pub(super) fn bare<'a>(stops: &'static [char]) -> impl Parser<&'a str, String, ErrMode<Fault>> {
+    let letter = alt((preceded('\\', any), '*'.value(ANY), '?'.value(ONE), none_of(stops)));
+    repeat(1.., preceded(not(word_end), letter))
+}
+
+/// A field's name and its colon. What begins a URL or a path in C++ or Rust is not one.
+pub(super) fn field(input: &mut &str) -> Parsed<String> {
+    let name = (one_of(starts_a_name), take_while(0.., is_in_names)).take().map(str::to_owned);
+    terminated(alt((quoted, name)), (':', not(alt(("//", ":"))))).parse_next(input)
+}
+
+/// The text between two slashes, if the term ends there. So `/var/log` is an ordinary word.
+pub(super) fn regex<'a>(input: &mut &'a str) -> Parsed<&'a str> {
+    let inside = repeat::<_, _, (), _, _>(1.., alt((preceded('\\', any), none_of('/')))).take();
+    delimited('/', inside, ('/', word_end)).parse_next(input)
+}
+
+/// Digits with or without a fraction.
+pub(super) fn number<'a>(input: &mut &'a str) -> Parsed<&'a str> {
+    let digits = || take_while(1.., '0'..='9');
+    (digits(), opt(('.', digits()))).take().parse_next(input)
+}

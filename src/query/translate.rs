@@ -1,0 +1,199 @@
+//! From a tree to an engine's query. The Boolean logic is worked out here, once, so that it means the same everywhere.
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::tz::Offset;
+use jiff::{Timestamp, civil};
+
+use super::{Leaf, Tree};
+
+/// The most ways to choose `N OF` its terms, on an engine that is sent each way.
+const MAX_COMBINATIONS: usize = 250;
+
+pub(crate) enum Translation<Q> {
+    /// Text without a word, such as `--`. It asks for nothing, and is left out of what surrounds it.
+    Wordless,
+    Everything,
+    Nothing,
+    Query(Q),
+}
+
+/// What `clickwit explain` shows of a search.
+pub(crate) struct Explanation {
+    /// Each term with its field, and the tokens that it is cut into there.
+    pub(crate) tokens: Vec<(String, Vec<String>)>,
+    pub(crate) sent: String,
+}
+
+/// An engine's way to write each part of a tree. It refuses what the engine cannot answer completely.
+pub(crate) trait Translator: Sized {
+    type Query;
+
+    /// The fields that terms without one search.
+    fn default_fields(&self) -> Vec<String>;
+
+    /// `None` if the text has no word for this field. `is_negated` tells that an odd number of NOTs stand above it.
+    fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Self::Query>>;
+
+    /// If nothing is required, the excluded documents are taken from all.
+    fn all(&self, required: Vec<Self::Query>, excluded: Vec<Self::Query>) -> Self::Query;
+
+    /// There are more parts than `count`, which is at least 1.
+    fn at_least(&self, count: usize, parts: Vec<Self::Query>) -> Result<Self::Query>;
+
+    fn boost(&self, term: Self::Query, weight: f32) -> Result<Self::Query>;
+
+    /// The tokens that `field` makes of `text`.
+    fn tokens(&self, field: &str, text: &str) -> Result<Vec<String>>;
+
+    /// Terms without a field search `fields`, or the default fields if there are none.
+    fn translate(&self, tree: &Tree, fields: &[String]) -> Result<Translation<Self::Query>> {
+        Walk::new(self, fields).tree(tree, Above { is_negated: false, weight: 1.0 })
+    }
+
+    /// Translates a source's `filter`, which must not come to match everything by accident.
+    fn translate_filter(&self, tree: &Tree) -> Result<Translation<Self::Query>> {
+        match self.translate(tree, &[])? {
+            Translation::Wordless => bail!("it has no word to search for"),
+            translation => Ok(translation),
+        }
+    }
+
+    fn tokens_of_terms(&self, tree: &Tree, fields: &[String]) -> Result<Vec<(String, Vec<String>)>> {
+        let (walk, mut tokens) = (Walk::new(self, fields), Vec::new());
+        for (field, leaf) in tree.terms() {
+            if let Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text) | Leaf::Fuzzy(text, _) = leaf {
+                for name in field.map_or_else(|| walk.fields.clone(), |name| vec![name.to_owned()]) {
+                    let cut = self.tokens(&name, text)?;
+                    tokens.push((Tree::Term(Some(name), leaf.clone()).to_string(), cut));
+                }
+            }
+        }
+        Ok(tokens)
+    }
+}
+
+/// What the operators above a part of the tree do to it.
+#[derive(Clone, Copy)]
+struct Above {
+    is_negated: bool,
+    /// A group's boost goes to each of its terms, since not every engine can boost a group.
+    weight: f32,
+}
+
+struct Walk<'a, T> {
+    engine: &'a T,
+    fields: Vec<String>,
+}
+
+impl<'a, T: Translator> Walk<'a, T> {
+    fn new(engine: &'a T, fields: &[String]) -> Self {
+        Self { engine, fields: if fields.is_empty() { engine.default_fields() } else { fields.to_vec() } }
+    }
+
+    fn tree(&self, tree: &Tree, above: Above) -> Result<Translation<T::Query>> {
+        let place = || format!("at `{:.80}`", tree.to_string());
+        match tree {
+            Tree::Term(field, leaf) => self.term(field.as_deref(), leaf, above).with_context(place),
+            Tree::Not(_) => self.all(std::slice::from_ref(tree), above),
+            Tree::All(parts) => self.all(parts, above),
+            Tree::AtLeast(count, parts) => {
+                let parts = parts.iter().map(|part| self.tree(part, above)).collect::<Result<_>>()?;
+                self.at_least(*count, parts).with_context(place)
+            }
+            Tree::Boost(inner, weight) => self.tree(inner, Above { weight: above.weight * weight, ..above }),
+        }
+    }
+
+    fn term(&self, field: Option<&str>, leaf: &Leaf, above: Above) -> Result<Translation<T::Query>> {
+        let term = |field: &str| match self.engine.term(field, leaf, above.is_negated)? {
+            Some(query) if above.weight != 1.0 && !above.is_negated => self.engine.boost(query, above.weight).map(Some),
+            query => Ok(query),
+        };
+        if let Some(name) = field {
+            // To leave this term out would widen a filter such as `tenant:"-"` to everything.
+            return term(name)?
+                .map(Translation::Query)
+                .with_context(|| format!("the term for the text field `{name}` has no word"));
+        }
+        ensure!(!self.fields.is_empty(), "the index has no text field to search: name a field, as in `field:value`");
+        let parts = self.fields.iter().map(|name| Ok(term(name)?.map_or(Translation::Wordless, Translation::Query)));
+        self.at_least(1, parts.collect::<Result<_>>()?)
+    }
+
+    fn all(&self, parts: &[Tree], above: Above) -> Result<Translation<T::Query>> {
+        let (mut required, mut excluded) = (Vec::new(), Vec::new());
+        let (mut is_wordless, mut is_impossible) = (!parts.is_empty(), false);
+        for part in parts {
+            let (part, is_excluded) = if let Tree::Not(inner) = part { (&**inner, true) } else { (part, false) };
+            match self.tree(part, Above { is_negated: above.is_negated != is_excluded, ..above })? {
+                Translation::Wordless => continue,
+                Translation::Everything => is_impossible |= is_excluded,
+                Translation::Nothing => is_impossible |= !is_excluded,
+                Translation::Query(query) if is_excluded => excluded.push(query),
+                Translation::Query(query) => required.push(query),
+            }
+            is_wordless = false;
+        }
+        Ok(match (required.len(), excluded.len()) {
+            _ if is_wordless => Translation::Wordless,
+            _ if is_impossible => Translation::Nothing,
+            (0, 0) => Translation::Everything,
+            (1, 0) => Translation::Query(required.remove(0)),
+            _ => Translation::Query(self.engine.all(required, excluded)),
+        })
+    }
+
+    fn at_least(&self, mut count: usize, mut parts: Vec<Translation<T::Query>>) -> Result<Translation<T::Query>> {
+        parts.retain(|part| !matches!(part, Translation::Wordless));
+        if parts.is_empty() {
+            return Ok(Translation::Wordless);
+        }
+        count = count.min(parts.len());
+        let mut queries = Vec::new();
+        for part in parts {
+            match part {
+                Translation::Query(query) => queries.push(query),
+                Translation::Everything => count = count.saturating_sub(1),
+                _ => {}
+            }
+        }
+        Ok(match queries.len() {
+            _ if count == 0 => Translation::Everything,
+            len if len < count => Translation::Nothing,
+            1 => Translation::Query(queries.remove(0)),
+            len if len == count => Translation::Query(self.engine.all(queries, Vec::new())),
+            _ => Translation::Query(self.engine.at_least(count, queries)?),
+        })
+    }
+}
+
+/// Every way to choose `count` of `parts`, for an engine that has only AND and OR.
+pub(crate) fn combinations<Q: Clone>(count: usize, parts: &[Q], size: impl Fn(&Q) -> usize) -> Result<Vec<Vec<Q>>> {
+    let ways = (0..count.min(parts.len() - count))
+        .fold(1.0, |ways, step| ways * (parts.len() - step) as f64 / (step + 1) as f64);
+    // Each part is written many times, and so is each part of a part.
+    let len = ways * count as f64 * parts.iter().map(size).max().unwrap_or(0) as f64;
+    ensure!(
+        ways <= MAX_COMBINATIONS as f64 && len <= f64::from(1 << 20),
+        "this engine is sent every way to choose the terms, and takes at most {MAX_COMBINATIONS} ways and 1 MiB"
+    );
+    let mut chosen = vec![Vec::new()];
+    for step in 0..count {
+        let longer = |places: Vec<usize>| {
+            let next = places.last().map_or(0, |last| last + 1)..=parts.len() - (count - step);
+            next.map(move |place| [&places[..], &[place]].concat())
+        };
+        chosen = chosen.into_iter().flat_map(longer).collect();
+    }
+    Ok(chosen.iter().map(|places| places.iter().map(|&place| parts[place].clone()).collect()).collect())
+}
+
+/// Reads Unix seconds, or a date with or without a time of day. Without a zone it is in UTC.
+pub(crate) fn time(text: &str) -> Result<Timestamp> {
+    let moment = match text.parse::<f64>() {
+        // As a duration, so that no digit of a fraction is lost.
+        Ok(_) => format!("{text}s").parse().and_then(Timestamp::from_duration),
+        Err(_) => text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse::<civil::DateTime>()?)),
+    };
+    moment.ok().with_context(|| format!("`{text:.80}` is not a time such as `2026-01-31T23:59:59Z`, or Unix seconds"))
+}

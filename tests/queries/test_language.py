@@ -1,0 +1,175 @@
+"""The portable syntax, plain text and `clickwit explain`, on what people really type."""
+
+import re
+
+import pytest
+
+from testbed import ROOT
+from testbed.engines import EPOCH
+from testbed.product import Failure
+
+EVERY_ENGINE = ["embedded", "opensearch", "opensearch-standard", "redisearch", "quickwit-0.8.2", "quickwit-0.9.0"]
+LINES = [
+    "数据库连接失败timeout重试",
+    "Café an der Straße",
+    "listening on 0.0.0.0:8080",
+    "Rect(0, 0 - 0, 0)",
+    "java.io.IOException: connection reset",
+    "\tat org.apache.hadoop.ipc.Client.call(Client.java:1472)",
+    "open hdfs://host:9000/user/a_b.txt?op=OPEN&x=1 status: 200",
+    "I can’t get y+(y+25) at 22:52",
+    "ERROR IN CONTACTING RM. job 123e4567-e89b-12d3-a456-426614174000",
+    "连，接 연결 실패 " + "f" * 70_000,
+]
+LOGS = [{"id": number, "body": line} for number, line in enumerate(LINES)]
+SMALL = [
+    {"id": 0, "body": "disk full", "tag": "acme", "n": 1},
+    {"id": 1, "body": "disk slow", "tag": "zed", "n": 2, "ts": EPOCH + 100},
+    {"id": 2, "body": "net slow", "prose": "running shoe", "tag": "acme", "n": 3, "ts": EPOCH + 100},
+]
+
+
+def plain(host, text):
+    return sorted(map(int, host.cli("search", "events", "--plain", "--", text).split()))
+
+
+@pytest.mark.parametrize("engine", ["embedded", "opensearch"])
+def test_the_analysis_suits_logs_and_prose(host, index, engine):
+    index(engine, [*LOGS, {"id": 10, "body": ["one two", "three"], "prose": "A running shoe"}])
+    found = {
+        (0,): ["连接", "timeout", "库", "*据库*"],
+        (1,): ["cafe", "STRASSE", "café*", "/CAF[ÉX]/"],
+        (2,): ["0.0.0.0", "0.0.0.*", "0.0.0.0:80*"],
+        (4,): ["IOException", "*Exception", "conection~1", "body:/.*Exception/", "java.io.IOEx*"],
+        (6,): ["hdfs://host:9000", '"status: 200"'],
+        (7,): ["can't", "22:52", "y+(y+25)"],
+        (8,): ["ERROR IN CONTACTING RM"],
+        (9,): ["연결", "ffffffff*", "f" * 70_000],
+        (10,): ["shoes", '"runs shoes"', "runnin*", '"two one"~2'],
+        (): ['"two three"~50', "io.java", "java-io", "host/9000"],
+    }
+    for ids, queries in found.items():
+        for query in queries:
+            assert host.ids(query) == list(ids), query[:80]
+    for number, line in enumerate(LINES):
+        assert plain(host, line) == [number]
+    pasted = {"/user/a_b.txt": 6, "Client.call(Client.java:1472)": 5, "123e4567-e89b-12d3-a456-426614174000": 8}
+    assert {text: plain(host, text) for text in pasted} == {text: [number] for text, number in pasted.items()}
+
+
+def test_the_embedded_index_takes_a_wildcard_anywhere_in_a_row_of_words(host, index):
+    index("embedded", LOGS)
+    found = {"java.*.IOException": [4], "*.apache.had??p.*": [5], "org.*.ipc": [], "java.io.*Exception": [4]}
+    assert {query: host.ids(query) for query in found} == found
+
+
+def test_the_keys_of_a_map_are_fields_on_opensearch(host, index):
+    maps = [{"http": {"method": "GET"}}, {"http": {"method": "POST"}}, {"user": "GET"}]
+    index("opensearch", [{"id": number, "map": each} for number, each in enumerate(maps)])
+    found = {"map.http.method:GET": [0], "map.http.method:*": [0, 1], "map.http.method:/X|P.*/": [1], "map.no:*": []}
+    assert {query: host.ids(query) for query in found} == found
+
+
+@pytest.mark.parametrize("engine", EVERY_ENGINE)
+def test_a_query_stays_within_the_filter_and_the_window(host, index, engine):
+    index(engine, SMALL, filter="tag:acme OR n:>100")
+    found = {"": [0, 2], "slow OR *": [0, 2], "NOT tag:acme": [], "NOT *": [], "-full": [2], '"x) | (slow" OR net': [2]}
+    assert {query: host.ids(query) for query in found} == found
+    assert host.ids("disk OR NOT disk", since=EPOCH + 1, until=EPOCH + 200) == [2]
+    assert plain(host, "slow) OR (disk") == [0, 2]
+    host.source(filter='"-"')
+    with pytest.raises(Failure, match="`filter`: it has no word"):
+        host.ids("disk")
+
+
+@pytest.mark.parametrize("engine", EVERY_ENGINE)
+def test_an_error_names_the_term(host, index, engine):
+    index(engine, SMALL)
+    causes = {"nope:x": "field `nope`", "body:[a TO b]": "no range", "n:1*": "no pattern", 'body:"-"': "no word"}
+    for term, cause in causes.items():
+        with pytest.raises(Failure, match=f"at `{re.escape(term)}`: .*{cause}"):
+            host.ids(f"disk OR {term}")
+
+
+@pytest.mark.parametrize(
+    ("engine", "forms"),
+    [
+        ("opensearch", ["a.*.b"]),
+        ("quickwit-0.9.0", ['"a b c"~1', '"a a"~1', "disk~2", "body:*", "/a/^2", "a" * 255]),
+        ("quickwit-0.8.2", ["*isk", "/disk/", "disk~1", "10 OF (a b c d e f g h i j k l m n o p q r s t)"]),
+        ("redisearch", ["*isk", "/disk/", "d*", "tag:*", "id:1", '"x y z"~1', "tag:>a", '"disk fu"*', "-0.0.1"]),
+    ],
+)
+def test_a_form_that_the_engine_cannot_do_completely_is_refused(host, index, engine, forms):
+    index(engine, SMALL)
+    for form in forms:
+        with pytest.raises(Failure, match="bad query: at `"):
+            host.ids(form)
+
+
+def test_redisearch_passes_over_its_stop_words_and_keeps_its_guard_on_prefixes(host, index):
+    index("redisearch", [{"id": 0, "body": "the disk is full"}, {"id": 1, "body": "full disk"}])
+    assert (host.ids('"The disk is full"'), host.ids("disk -the")) == ([0], [0, 1])
+    host.source(allow_prefix_queries=False)
+    with pytest.raises(Failure, match="allow_prefix_queries"):
+        host.ids("dis*")
+
+
+@pytest.mark.parametrize("engine", EVERY_ENGINE)
+def test_a_boost_decides_the_order(host, index, engine):
+    index(engine, SMALL)
+    assert [host.top(query, 1)[0][0] for query in ["full^9 OR net", "full OR net^9"]] == [0, 2]
+
+
+@pytest.mark.parametrize("engine", ["embedded", "opensearch"])
+def test_a_fuzzy_term_ranks_the_word_itself_first(host, index, engine):
+    index(engine, [{"id": number, "body": body} for number, body in enumerate(["dusk", "disk", "desk"])])
+    assert [row[0] for row in host.top("disk~1", 3)] == [1, 0, 2]
+
+
+def test_a_long_list_fits_opensearch(host, index):
+    index("opensearch", SMALL)
+    assert host.ids(f"n:IN [{' '.join(map(str, range(2, 5000)))}]") == [1, 2]
+
+
+@pytest.mark.parametrize("engine", EVERY_ENGINE)
+def test_plain_text_works_under_the_native_syntax_too(host, index, engine):
+    index(engine, SMALL, syntax="native")
+    found = {"": [0, 1, 2], '"disk fu': [], "disk -full or net": [1, 2], "slow: (net": [2], "?!": [0, 1, 2]}
+    assert {text: plain(host, text) for text in found} == found
+
+
+def test_equal_trees_share_a_cache_entry(host, index):
+    index("embedded", SMALL, ttl="1h")
+    assert host.ids("disk -full") == host.ids(' NOT "full" AND (disk)') == plain(host, "-full  disk") == [1]
+    assert len(host.entries()) == 1
+
+
+@pytest.mark.parametrize(
+    ("engine", "tokens", "sent"),
+    [
+        ("embedded", "cafe <.>shoes", '"cafe"'),
+        ("opensearch", "cafe .shoes shoes", '"match_phrase"'),
+        ("redisearch", "café shoes", '(@body:("café shoes"))'),
+        ("quickwit-0.8.2", "café shoes", '(+body:"Café.Shoes" -n:[2 TO *])'),
+        ("quickwit-0.9.0", "café shoes", '"match_phrase"'),
+    ],
+)
+def test_explain_shows_the_tree_the_tokens_and_what_is_sent(host, index, engine, tokens, sent):
+    index(engine, SMALL)
+    shown, _, request = host.cli("explain", "events", "body:Café.Shoes -n:>=2").partition("Sent to ")
+    assert shown.splitlines() == [
+        *["Query:", '  NOT n:[2 TO *] AND body:"Café.Shoes"'],
+        *["Tree:", "  AND", "    NOT", "      n:[2 TO *]", '    body:"Café.Shoes"'],
+        *["Tokens:", f'  body:"Café.Shoes" -> {tokens}'],
+    ]
+    assert sent in request and not host.entries()
+
+
+def test_the_examples_of_the_manual_are_valid(host, index):
+    fields = {"title": "x", "my field": "x", "level": "warn", "status": 200, "user": "x"}
+    index("embedded", [{**SMALL[0], **fields, "attributes": {"http": {"method": "GET"}}}])
+    table = (ROOT / "docs/queries.md").read_text().split("## The language by example")[1].split("\n\n")[1]
+    examples = [query for row in table.splitlines() for query in re.findall("`(.*?)`", row.split(" | ")[0])]
+    found = [query for query in examples if host.ids(query.replace(r"\|", "|")) == [0]]
+    assert len(examples) > 30 and len(found) > 15
