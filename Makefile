@@ -1,11 +1,18 @@
 PYTHON := .venv/bin/python
 
-.PHONY: faults fuzz test lint bench demo dist
+.PHONY: faults fuzz test quick lint bench demo dist
 
 test: .venv/ready
 	cargo test --locked
 	cargo build --locked
 	$(PYTHON) -m pytest
+
+# The tests that need no ClickHouse, OpenSearch or Redis. Most of their time is waiting, so they run side by side.
+QUICK := bridge cache docs layers protocol quickwit_standin serve warm
+quick: .venv/ready
+	cargo test --locked
+	cargo build --locked
+	$(PYTHON) -m pytest --quiet --numprocesses 8 $(QUICK:%=tests/test_%.py)
 
 # `make bench ONLY="hit sql"` runs some of them.
 bench: .venv/ready
@@ -21,12 +28,14 @@ dist:
 	cargo build --locked --release
 	packaging/dist.sh target/release dist
 
-# The long forms of two of the tests: see docs/testing.md.
+# The long forms of three of the tests: see docs/testing.md.
 CALLS ?= 100000
+OPERATIONS ?= 10000
 SEED ?= 1
 faults: .venv/ready
 	cargo build --locked --release
 	CLICKWIT_PROGRAMS=$(CURDIR)/target/release $(PYTHON) -m testbed.faults $(CALLS) $(SEED)
+	CLICKWIT_PROGRAMS=$(CURDIR)/target/release $(PYTHON) -m testbed.follow $(OPERATIONS) $(SEED)
 
 ROUNDS ?= 1000000
 fuzz:

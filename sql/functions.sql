@@ -29,22 +29,22 @@ CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, ticket) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))])[1]));
 
 CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
-    clickwit_matches_events(id, clickwit_ticket_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9)))));
+    clickwit_matches_events(id, clickwit_ticket_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))));
 
 CREATE OR REPLACE FUNCTION search_events_between AS (id, query, since, until) ->
     clickwit_matches_events(id, clickwit_ticket_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
         multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
-            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9)))));
+            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))));
 
 CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
-    clickwit_scores_events(id, clickwit_ticket_events(query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9)))));
+    clickwit_scores_events(id, clickwit_ticket_events(query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))));
 
 CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
     clickwit_scores_events(id, clickwit_ticket_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
         multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
-            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 1, concat(initialQueryID(), '@', toString(now64(9)))));
+            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))));
 
 CREATE OR REPLACE FUNCTION search_events_all AS (id, query) ->
     id IN (SELECT arrayJoin(clickwit_ids_events(query, toUInt32(0), toDateTime(0), toDateTime(0))));

@@ -8,11 +8,17 @@ use anyhow::{Result, anyhow};
 pub(crate) struct Deadline {
     start: Instant,
     allowed: Duration,
+    /// The setting that the error names.
+    setting: &'static str,
 }
 
 impl Deadline {
     pub(crate) fn after(allowed: Duration) -> Self {
-        Self { start: Instant::now(), allowed }
+        Self::set_by("the source's `timeout`", allowed)
+    }
+
+    pub(crate) fn set_by(setting: &'static str, allowed: Duration) -> Self {
+        Self { start: Instant::now(), allowed, setting }
     }
 
     /// The same deadline, `grace` later.
@@ -25,7 +31,7 @@ impl Deadline {
         let left = self.allowed.saturating_sub(self.start.elapsed());
         if left.is_zero() {
             let allowed = humantime::format_duration(self.allowed);
-            return Err(anyhow!("no whole answer within {allowed} (the source's `timeout`)"));
+            return Err(anyhow!("no whole answer within {allowed} ({})", self.setting));
         }
         Ok(left)
     }

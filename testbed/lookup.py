@@ -38,7 +38,7 @@ def block(*columns: tuple[str, Sequence[Any]]) -> bytes:
 
 def ticket_request(query: str, since: int = 0, until: int = 0, scored: bool = False) -> bytes:
     times = [("DateTime", [since]), ("DateTime", [until])]
-    return block(("String", [query]), *times, ("UInt8", [0]), ("UInt8", [scored]), ("String", [uuid.uuid4().hex]))
+    return block(("String", [query]), *times, ("UInt8", [0]), ("UInt8", [scored]), ("String", [uuid.uuid4().hex]), ("UInt32", [0]))
 
 
 def result(reply: bytes) -> tuple[BytesIO, str, int]:

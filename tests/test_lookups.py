@@ -90,7 +90,7 @@ def test_one_query_sees_one_answer_while_the_index_changes(site):
         assert {int(cluster.query(sql)) for _ in range(6)} == {len(answer) for answer in answers}
         assert engine.searches == 6
     # A later query with the same id of the client's choice is not held to the first one's answer.
-    assert len({cluster.query(twice, query_id="poll") for _ in range(3)}) == 3
+    assert len({cluster.query(twice, query_id="poll", replace_running_query=1) for _ in range(3)}) == 3
 
 
 @pytest.mark.parametrize("loss", ["expiry", "deletion", "no cache"])

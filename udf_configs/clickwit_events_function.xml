@@ -57,6 +57,7 @@
     <argument><name>fault</name><type>UInt8</type></argument>
     <argument><name>scored</name><type>UInt8</type></argument>
     <argument><name>query_id</name><type>String</type></argument>
+    <argument><name>time_limit</name><type>UInt32</type></argument>
     <return_type>Tuple(token UInt64, origin String, listed UInt8, ids Array(UInt64), low UInt64, high UInt64, width UInt64, buckets Array(UInt64), sieve String)</return_type>
     <command>clickwit-udf --step ticket --returns 1294914043 events</command>
     <format>Native</format>

@@ -1,12 +1,12 @@
 //! The Native blocks that a pooled function exchanges with ClickHouse: arguments in, and a column of results out.
 
 use std::io::{BufRead, Read};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::input::{MAX_INPUT, varint};
-use super::native::{HEARTBEAT, column};
+use super::native::column;
 use super::pipe::Pipe;
 use crate::answer::{Outcome, Output};
 use crate::id::{IdType, write_varint};
@@ -91,22 +91,19 @@ fn copy(input: &mut impl BufRead, len: u64, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-/// The reply to one block of arguments. Until it is ready, blocks of no rows tell ClickHouse that we are alive, and
-/// give it the chance to notice that the query was cancelled.
+/// The reply to one block of arguments.
 pub(crate) struct Reply<'a> {
     pipe: &'a mut Pipe,
     type_name: &'a str,
-    last_block: Instant,
 }
 
 impl<'a> Reply<'a> {
     pub(crate) fn new(pipe: &'a mut Pipe, type_name: &'a str) -> Self {
-        Self { pipe, type_name, last_block: Instant::now() }
+        Self { pipe, type_name }
     }
 
     /// Writes a block of `rows` results.
     pub(crate) fn send(&mut self, rows: usize, values: &[u8]) -> Outcome {
-        self.last_block = Instant::now();
         let mut block = vec![1];
         write_varint(rows as u64, &mut block);
         block.extend(column("result", self.type_name));
@@ -125,8 +122,7 @@ impl Output for Reply<'_> {
     }
 
     fn idle(&mut self) -> Outcome {
-        self.pipe.check_reader(Duration::ZERO)?;
-        if self.last_block.elapsed() < HEARTBEAT { Ok(()) } else { self.send(0, &[]) }
+        self.pipe.check_reader(Duration::ZERO)
     }
 
     /// The results are worked out from the whole answer, and are not its rows.

@@ -10,7 +10,7 @@ use crate::rows::{Rows, Shape};
 
 const BLOCK_ROWS: usize = 1 << 16;
 /// Empty blocks keep `command_read_timeout` away, and let ClickHouse notice that a query was cancelled.
-pub(super) const HEARTBEAT: Duration = Duration::from_millis(250);
+const HEARTBEAT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Writer<'a> {
     pipe: &'a mut Pipe,

@@ -75,6 +75,14 @@ impl Server {
         self.wait_for(self.client.query_raw(sql).fetch_one())
     }
 
+    /// The only row of a query, and how many rows of tables the cluster read for it.
+    pub(crate) fn one_and_rows_read<T: RowOwned + RowRead>(&self, sql: &str) -> Result<(T, u64)> {
+        let mut cursor = self.client.query_raw(sql).with_setting("wait_end_of_query", "1").fetch::<T>()?;
+        let row = self.wait_for(cursor.next())?.context("ClickHouse gave no row")?;
+        let read = cursor.summary().and_then(|summary| summary.read_rows());
+        Ok((row, read.context("ClickHouse did not say how many rows it read")?))
+    }
+
     /// Gives `take` the rows in RowBinary, in pieces that may end anywhere. The timeout counts for each piece.
     pub(crate) fn stream(&self, sql: &str, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let mut pieces = self.client.query_raw(sql).fetch_bytes("RowBinary")?;

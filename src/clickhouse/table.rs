@@ -155,7 +155,7 @@ impl Local {
 }
 
 /// A name as it stands among an engine's arguments, without its quotes and escapes.
-fn unquoted(argument: &str) -> String {
+pub(crate) fn unquoted(argument: &str) -> String {
     let Some(inner) = argument.strip_prefix(['\'', '`']).and_then(|rest| rest.strip_suffix(['\'', '`'])) else {
         return argument.to_owned();
     };

@@ -47,6 +47,7 @@ pub(crate) fn xml(source: &Source, pooled: bool) -> String {
         ("fault", "UInt8"),
         ("scored", "UInt8"),
         ("query_id", "String"),
+        ("time_limit", "UInt32"),
     ];
     let ticket = Function {
         name: "ticket",

@@ -198,13 +198,14 @@ mod tests {
             second in 400 * DAY..4_000_000_000,
             zone in prop::sample::select(&["Etc/GMT+12", "Pacific/Kiritimati", "Asia/Kathmandu", "Australia/Lord_Howe", "America/Havana"][..]),
         ) {
-            let local = Timestamp::from_second(second).unwrap().to_zoned(TimeZone::get(zone).unwrap());
+            let zone = TimeZone::get(zone).unwrap();
+            let local = zone.to_datetime(Timestamp::from_second(second).unwrap());
             let days = |date: jiff::civil::Date| i64::from((date - jiff::civil::date(1970, 1, 1)).get_days());
             let within_hour = i64::from(local.minute()) * 60 + i64::from(local.second());
             for (function, key) in [
                 ("toDateTime", second),
                 ("toStartOfHour", second - within_hour),
-                ("toStartOfDay", local.start_of_day().unwrap().timestamp().as_second()),
+                ("toStartOfDay", zone.to_timestamp(local.start_of_day()).unwrap().as_second()),
                 ("toDate", days(local.date())),
                 ("toMonday", days(local.date()) - i64::from(local.weekday().to_monday_zero_offset())),
                 ("toStartOfMonth", days(local.date().first_of_month())),

@@ -66,7 +66,7 @@ def test_a_table_sharded_by_another_column_or_at_random(site):
         ({"shard_weights": [2, 1]}, r"weights: .* has \[1, 2\] .* is \[2, 1\]"),
         ({"shard_weights": [1, 2, 1]}, "weights: "),
         ({"sharding_key": "sipHash64(id)"}, r"key: .* `cityHash64\(id\)` .* `sipHash64\(id\)`"),
-        ({"sharding_key": "sipHash64(id)"}, "SQL functions: search_events on .* is not what this source needs"),
+        ({"id_type": "UInt32"}, "SQL functions: .* is not what this source needs"),
     ],
 )
 def test_a_wrong_source(site, keys, fault):
@@ -188,7 +188,7 @@ def test_a_row_that_went_straight_into_a_local_table(site, engine):
     site.fill()
     stray = site.cluster.query("SELECT max(id) FROM events_local", 0)
     site.cluster.query(f"INSERT INTO events_local VALUES ({stray}, 0)", 1)
-    assert re.fullmatch(r"placement: .* wrong shard: 1 of \d+ on shard 2", doctor(site, "--sample=5")[0])
+    assert re.fullmatch(r"placement: .* wrong shard: 1 of \d+ on shard 2", doctor(site, "--sample=5")[1])
 
 
 def test_rows_from_before_a_resharding(site):
@@ -196,7 +196,20 @@ def test_rows_from_before_a_resharding(site):
     site.fill()
     engine = "Distributed(main, default, events_local, cityHash64(id))"
     site.cluster.everywhere(f"CREATE OR REPLACE TABLE events AS events_local ENGINE = {engine}")
-    assert re.fullmatch("placement: .* on shard 1, .* on shard 2", doctor(site)[0])
+    faults, warnings, report = doctor(site, "--query=disk")
+    assert faults == "" and re.fullmatch("placement: .* on shard 1, .* on shard 2", warnings) and site.count() == 30
+
+    for shard, *statements in re.findall(r"-- on shard (\d)\n(.*);\n(.*);", report):
+        for statement in statements:
+            site.cluster.query(statement, int(shard) - 1)
+    assert doctor(site, "--query=disk")[:2] == ("", "")
+    assert site.cluster.query("SELECT count(), uniqExact(id) FROM events") == "60\t60"
+
+
+def test_lookups_of_misplaced_rows_are_shown(site):
+    site.cluster.query(f"INSERT INTO events_local VALUES ({site.cluster.query('SELECT max(id) FROM events_local', 1)}, 0)")
+    site.cluster.query("SELECT sum(score_events(id, 'disk')) FROM events")
+    assert "1 lookups so far were for rows of another shard" in doctor(site)[2]
 
 
 def test_warnings_are_no_faults(site):
@@ -205,7 +218,7 @@ def test_warnings_are_no_faults(site):
     assert faults == ""
     for warning in ("skip_unavailable_shards = 1", "set_overflow_mode = break", "matches no row"):
         assert warning in warnings
-    assert "default.other has `id` too, but is sharded by `user`" in warnings
+    assert "default.other" not in warnings
     site.source(table=None)
     faults, warnings, _ = doctor(site)
     assert faults == "" and warnings.startswith("table: it is not named")

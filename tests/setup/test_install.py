@@ -1,4 +1,5 @@
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,7 +16,7 @@ def state(*folders):
 
 
 def functions(site):
-    return site.cluster.everywhere("SELECT groupArraySorted(20)(name) FROM system.functions WHERE origin != 'System'")
+    return site.cluster.everywhere("SELECT groupArraySorted(99)(name) FROM system.functions WHERE origin != 'System'")
 
 
 def test_a_dry_run_changes_nothing_and_neither_does_a_repeat(site):
@@ -41,7 +42,8 @@ def test_the_printed_sql_does_the_same(site):
     assert site.count() == 30
     for options, is_pooled in [([], True), (["--pool=false"], False)]:
         site.install(*options)
-        assert ("executable_pool" in (site.cluster.scripts / "clickwit_events_function.xml").read_text()) == is_pooled
+        xml = (site.cluster.scripts / "clickwit_events_function.xml").read_text()
+        assert bool(re.search(r"clickwit_ids_events</name>\s*<type>executable_pool", xml)) == is_pooled
     assert "search_events ON CLUSTER `main` AS" in site.install("--cluster=main")
 
 

@@ -37,7 +37,10 @@ impl Cells {
             let (request, mut found) =
                 (CoverRequest { fields: &fields[..level], time: time.as_ref(), limit: MAX_CELLS }, Vec::new());
             for settings in source.searchers() {
-                match (call.host.connect)(&settings, call.deadline)?.cover(&search, &request)? {
+                match (call.host.connect)(&settings, call.deadline)?
+                    .cover(&search, &request)
+                    .map(without_mended_text)?
+                {
                     Cover::Cells(cells) if found.len() + cells.len() <= 4 * MAX_CELLS => found.extend(cells),
                     Cover::Cells(_) | Cover::TooMany => continue 'levels,
                     // A column that some matches lack may be one that the next level does without.
@@ -93,5 +96,16 @@ impl Cells {
             cells().filter(|_| settings.time.is_some()).try_for_each(|(_, bucket)| out.write_i64::<LE>(*bucket))?;
         }
         Ok(())
+    }
+}
+
+/// No engine holds bytes that are not UTF-8. They reach it as the replacement character, which no row has.
+fn without_mended_text(cover: Cover) -> Cover {
+    let is_mended = |value: &Vec<u8>| value.windows(3).any(|bytes| bytes == "\u{fffd}".as_bytes());
+    match &cover {
+        Cover::Cells(cells) if cells.iter().flat_map(|cell| &cell.values).any(is_mended) => {
+            Cover::Unproved("a match has a value that is not UTF-8 in the table".into())
+        }
+        _ => cover,
     }
 }

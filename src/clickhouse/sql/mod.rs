@@ -35,6 +35,8 @@ const WINDOW: &str = "toDateTime(since), toDateTime(until) + (until > toDateTime
 const NO_WINDOW: &str = "toDateTime(0), toDateTime(0), 0";
 /// Tells one query from every other. Clients may use a query's id again, so its time is added.
 const QUERY_ID: &str = "concat(initialQueryID(), '@', toString(now64(9)))";
+/// ClickHouse never interrupts an executable function, so the program is told when to give up.
+const TIME_LIMIT: &str = "toUInt32(ceil(getSetting('max_execution_time')))";
 
 pub(crate) struct Function {
     pub(crate) name: String,
@@ -191,5 +193,5 @@ pub(crate) fn value(id_type: IdType, columns: &[String]) -> String {
 /// The ticket for the SQL `query`, in all time unless a `window` is given.
 pub(crate) fn ticket_call(source: &Source, query: &str, window: Option<&str>, scored: bool) -> String {
     let (function, window) = (executable_function("ticket", source), window.unwrap_or(NO_WINDOW));
-    format!("{function}({query}, {window}, {}, {QUERY_ID})", u8::from(scored))
+    format!("{function}({query}, {window}, {}, {QUERY_ID}, {TIME_LIMIT})", u8::from(scored))
 }

@@ -9,6 +9,7 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::report::Report;
+use crate::cache::Cache;
 use crate::commands::install::Account;
 use crate::commands::owner;
 use crate::config::Config;
@@ -43,6 +44,11 @@ pub(super) fn check(report: &Report, config: &Config, account: Option<&Account>)
     if let Some(used) = report.need("cache", &mend, usable_size(dir)) {
         report.ok("cache", &format!("{} is writable and holds {}", dir.display(), ByteSize(used)));
         report.check("space", "free some, or lower `max_size` in [cache]", space(config, used));
+    }
+    let counts = Cache::new(dir, config.cache.max_size.as_u64()).counts().unwrap_or_default();
+    if counts.misplaced_lookups > 0 {
+        let finding = format!("{} lookups so far were for rows of another shard", counts.misplaced_lookups);
+        report.note("lookups", &format!("{finding}; if that number grows, see `placement` below"));
     }
     let file = log::file(&config.log_file);
     let nearest = file.ancestors().find(|path| path.exists()).unwrap_or(&file);

@@ -1,16 +1,19 @@
 //! `clickwit doctor`: checks the chain from the configuration to the rows, and says how to mend what is broken.
 
+mod cover;
 mod engine;
 mod follow;
 mod host;
 mod nodes;
 mod report;
 mod rows;
+mod search;
 
 use std::path::Path;
 
 use anyhow::Result;
 
+pub(super) use self::cover::test_on_rows;
 pub(super) use self::engine::{describe as describe_engine, describe_within as describe_engine_within};
 use self::report::Report;
 use super::install::Account;
@@ -93,7 +96,6 @@ fn check_cluster(report: &Report, server: &Server, config: &Config, source: &Sou
     follow::check(report, server, source, table);
     let rows = rows::Rows { nodes: &nodes, source, table };
     if rows.check(report, args.sample.get()) && answers && query.is_some() {
-        rows.check_search(report, args.query.as_deref());
+        search::check(report, server, source, table, args.query.as_deref());
     }
-    rows.warn_of_other_tables(report);
 }

@@ -1,12 +1,12 @@
-//! Checks that rows lie where the source sends their ids: by the table's definition, and by the rows themselves.
+//! Checks of the source against its table: the columns, the key and the weights, and where the rows really lie.
 
 use anyhow::{Result, bail, ensure};
 
 use super::nodes::{Nodes, STRICT};
 use super::report::Report;
-use crate::clickhouse::sql::{self, identifier, literal};
+use crate::clickhouse::sql::{identifier, literal};
 use crate::clickhouse::table::{Definition, Table};
-use crate::config::{Layout, Source};
+use crate::config::Source;
 use crate::id::IdType;
 use crate::sharding::Placement;
 
@@ -17,20 +17,21 @@ pub(super) struct Rows<'a> {
 }
 
 impl Rows<'_> {
-    /// Says whether all is well.
+    /// Says whether the source agrees with the table.
     pub(super) fn check(&self, report: &Report, sample: u64) -> bool {
         let mend = "make the source agree (`clickwit init --dry-run` prints it), then run `clickwit install` again";
         if !report.check("columns", mend, self.columns()) {
             return false;
         }
         let agrees = report.check("weights", mend, self.weights()) & report.check("key", mend, self.key());
-        let Some(placement) = &self.source.placement else { return agrees };
-        let name = &self.source.name;
-        let mend = format!(
-            "searches would miss those rows: insert them again through the Distributed table, or remove \
-             `sharding_key`; until then use search_{name}_all"
-        );
-        agrees && report.check("placement", &mend, self.placement(placement, sample))
+        if self.table.definition.engine_full.contains("skip_unavailable_shards = 1") {
+            let finding = "the table has `skip_unavailable_shards = 1`, so a shard that fails may be left out";
+            report.warn("settings", finding, "remove it from the table's SETTINGS");
+        }
+        if let Some(placement) = self.source.placement.as_ref().filter(|_| agrees) {
+            self.check_placement(report, placement, sample);
+        }
+        agrees
     }
 
     fn key_type(&self) -> IdType {
@@ -94,80 +95,42 @@ impl Rows<'_> {
     }
 
     /// Tests the start of every part, since rows that went straight into a local table have parts of their own.
-    fn placement(&self, placement: &Placement, sample: u64) -> Result<String> {
-        let (table, shard) = (self.table.definition.sql_name(), placement.sql(|_, column| identifier(column)));
+    fn check_placement(&self, report: &Report, placement: &Placement, sample: u64) {
+        let (table, own_shard) = (self.table.definition.sql_name(), placement.sql(|_, column| identifier(column)));
         let count = |condition: &str| {
             self.nodes.server.rows::<(u32, u64, u64)>(&format!(
-                "SELECT toUInt32(shardNum()) AS clickwit_shard, count(), countIf({shard} != shardNum()) FROM {table}
+                "SELECT toUInt32(shardNum()) AS clickwit_shard, count(), countIf({own_shard} != shardNum()) FROM {table}
                  WHERE {condition} GROUP BY clickwit_shard ORDER BY clickwit_shard {STRICT}"
             ))
         };
         let shards = match count(&format!("_part_offset < {sample}")) {
             // Only MergeTree has parts.
-            Err(error) if error.to_string().contains("_part_offset") => count("1")?,
-            shards => shards?,
+            Err(error) if error.to_string().contains("_part_offset") => count("1"),
+            shards => shards,
         };
-        let astray = shards.iter().filter(|(.., astray)| *astray > 0);
-        let astray: Vec<_> =
-            astray.map(|(shard, rows, astray)| format!("{astray} of {rows} on shard {shard}")).collect();
-        ensure!(astray.is_empty(), "sampled rows lie on the wrong shard: {}", astray.join(", "));
-        Ok(format!("{} sampled rows lie where the source says", shards.iter().map(|shard| shard.1).sum::<u64>()))
-    }
-
-    /// The whole chain at once. Only this shows a sharding field that disagrees with the rows.
-    pub(super) fn check_search(&self, report: &Report, query: Option<&str>) {
-        if matches!(self.source.layout(), Layout::Everywhere) {
-            return;
+        let Some(mut shards) = report.need("placement", "grant this user SELECT on the table", shards) else { return };
+        let sampled: u64 = shards.iter().map(|(_, rows, _)| rows).sum();
+        shards.retain(|&(shard, _, misplaced)| shard > 0 && misplaced > 0);
+        if shards.is_empty() {
+            return report.ok("placement", &format!("{sampled} sampled rows lie where the source says"));
         }
-        let advice = "give `--query` a search that matches many rows";
-        let Some(query) = query else {
-            return report.note("search", &format!("to test the engine's ids against the rows too, {advice}"));
-        };
-        let columns: Vec<_> = self.source.id_type().names(&self.source.id_column).map(identifier).collect();
-        let (function, id) =
-            (sql::executable_function("ids", self.source), sql::value(self.source.id_type(), &columns));
-        let ids =
-            |shard: &str| format!("(SELECT arrayJoin({function}({}, {shard}, {})))", literal(query), sql::ALL_TIME);
-        let count = |condition: &str| {
-            let table = self.table.definition.sql_name();
-            let matching = format!("SELECT count() FROM {table} WHERE {id} IN {}", ids(sql::ALL_SHARDS));
-            self.nodes.server.one::<u64>(&format!("{matching} AND {condition} {STRICT}"))
-        };
-        let counts = count("1").and_then(|found| Ok((found, count(&format!("{id} NOT IN {}", ids("shardNum()")))?)));
-        let mend = "see that the engine's sharding field, or each shard's searcher, agrees with the rows";
-        match report.need("search", mend, counts) {
-            Some((0, _)) => report.warn("search", "it matches no row, and so proves nothing", advice),
-            Some((found, 0)) => report.ok("search", &format!("each shard gets the ids of its rows among {found}")),
-            Some((found, lost)) => report.fault("search", &format!("{lost} of {found} matching rows are lost"), mend),
-            None => {}
+        let counts = shards.iter().map(|(shard, rows, misplaced)| format!("{misplaced} of {rows} on shard {shard}"));
+        let finding = format!("sampled rows lie on the wrong shard: {}", counts.collect::<Vec<_>>().join(", "));
+        let mut advice = format!(
+            "search_{} finds them at some cost in speed, but the table function does not. To move them, pause the \
+             inserts and run these on one replica of each shard:",
+            self.source.name
+        );
+        let local = self.table.local().sql_name();
+        for (shard, ..) in shards {
+            let misplaced = format!("{local} WHERE {own_shard} != {shard}");
+            advice += &format!(
+                "\n         -- on shard {shard}\
+                 \n         INSERT INTO {table} SELECT * FROM {misplaced} \
+                 SETTINGS parallel_distributed_insert_select = 0, distributed_foreground_insert = 1;\
+                 \n         DELETE FROM {misplaced};"
+            );
         }
-    }
-
-    /// On such a table the plain table function loses rows, and the guarded functions fail.
-    pub(super) fn warn_of_other_tables(&self, report: &Report) {
-        if self.table.definition.engine_full.contains("skip_unavailable_shards = 1") {
-            let finding = "the table has `skip_unavailable_shards = 1`, so a shard that fails may be left out";
-            report.warn("settings", finding, "remove it from the table's SETTINGS");
-        }
-        let Some(own) = &self.source.placement else { return };
-        let others = self.nodes.server.rows::<Definition>(&format!(
-            "SELECT database, name, engine_full FROM system.tables WHERE engine = 'Distributed'
-             AND (database, name) IN (SELECT database, table FROM system.columns WHERE name = {}) ORDER BY 1, 2",
-            literal(&self.source.id_column)
-        ));
-        let others = report.need("other tables", "grant this user SHOW TABLES and SHOW COLUMNS", others);
-        for other in others.iter().flatten().filter(|other| other.full_name() != self.table.definition.full_name()) {
-            let why = match other.key() {
-                key if !key.is_some_and(|key| own.has_key(key)) => {
-                    format!("is sharded by `{}`", key.unwrap_or("no key"))
-                }
-                _ if other.cluster_argument() != self.table.definition.cluster_argument() => {
-                    "is on another cluster".into()
-                }
-                _ => continue,
-            };
-            let finding = format!("{} has `{}` too, but {why}", other.full_name(), self.source.id_column);
-            report.warn("other tables", &finding, &format!("search it only with search_{}_all", self.source.name));
-        }
+        report.warn("placement", &finding, &advice);
     }
 }

@@ -1,5 +1,6 @@
 //! `clickwit init`: writes a source from what ClickHouse and the engine say, so that nobody copies a key by hand.
 
+mod cover;
 mod file;
 mod follow;
 mod id;
@@ -14,6 +15,7 @@ use self::file::Addition;
 use self::id::Id;
 use super::doctor;
 use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
+use crate::clickhouse::sql;
 use crate::clickhouse::table::{Table, folds_rows};
 use crate::engine::{self, EngineName};
 use crate::follow::HASH_ID;
@@ -85,7 +87,8 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     if !args.text.is_empty() {
         keys.extend(follow::keys(&args, &server, &table, &id)?);
     }
-    let addition = Addition::new(config, name, with_settings(keys, &args.keys)?)?;
+    let mut keys = with_settings(keys, &args.keys)?;
+    let mut addition = Addition::new(config, name, keys.clone())?;
 
     let source = &addition.source;
     // The command that is still to fill the index, if any.
@@ -94,6 +97,12 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         None => source.engine.path().filter(|path| !engine::has_index(path)).map(|_| "index"),
     };
     let engine = filler.is_none().then(|| doctor::describe_engine(source)).transpose()?;
+    // A source that is there already keeps its functions' arguments.
+    if !addition.added.is_empty() && !keys.contains_key("cover") {
+        keys.extend(cover::keys(&server, &table, source)?);
+        addition = Addition::new(config, name, keys)?;
+    }
+    let source = &addition.source;
     print!("{}", addition.section);
     if let Some(engine) = engine {
         eprintln!("The engine is {engine}.");
@@ -118,6 +127,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         let fill = filler.map(|command| format!("`clickwit {command} {name}`, ")).unwrap_or_default();
         eprintln!("Added to {}. Next: `clickwit install`, {fill}`clickwit doctor`.", config.display());
     }
+    eprintln!("Search with: {}", sql::example(source));
     Ok(())
 }
 

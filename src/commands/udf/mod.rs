@@ -147,8 +147,13 @@ impl Udf {
         Ok((config, source))
     }
 
-    fn begin(&mut self, config: &Config, source: Arc<Source>, request: Request) -> Result<Arc<Call>> {
-        let deadline = Deadline::after(source.timeout);
+    fn begin(
+        &mut self,
+        config: &Config,
+        source: Arc<Source>,
+        request: Request,
+        deadline: Deadline,
+    ) -> Result<Arc<Call>> {
         self.pipe.limit(deadline, config.limits.reader_timeout);
         Call::new(Host::new(config), source, self.request.insert(request).clone(), deadline)
     }
@@ -165,7 +170,8 @@ impl Udf {
         }
         let question = Question { query, fields: Vec::new(), window, kind: RequestKind::from_top(top) };
         let request = source.request(question, shard, self.args.max_age);
-        let call = self.begin(&config, source, request)?;
+        let deadline = Deadline::after(source.timeout);
+        let call = self.begin(&config, source, request, deadline)?;
         let pipe = &mut self.pipe;
         match self.args.format {
             _ if self.args.function => call.respond(&mut function::Writer(pipe)),

@@ -58,7 +58,7 @@ impl Udf {
         }
     }
 
-    /// The arguments are `query, since, until, fault, scored, query_id`.
+    /// The arguments are `query, since, until, fault, scored, query_id, time_limit`.
     fn ticket(&mut self, arguments: &Arguments) -> Outcome {
         if arguments.rows > 1 {
             return Err(anyhow!("the search and its time window must be constants, not columns").into());
@@ -79,7 +79,13 @@ impl Udf {
         self.args.check_returns(&source, &type_name)?;
         let mut request = source.request(question, 0, self.args.max_age);
         request.delivery = Delivery::Ticket;
-        let call = self.begin(&config, source, request)?;
+        let deadline = match Duration::from_secs(LE::read_u32(arguments.column(6, "UInt32")?).into()) {
+            limit if !limit.is_zero() && limit < source.timeout => {
+                Deadline::set_by("the query's `max_execution_time`", limit)
+            }
+            _ => Deadline::after(source.timeout),
+        };
+        let call = self.begin(&config, source, request, deadline)?;
         let mut reply = Reply::new(&mut self.pipe, &type_name);
         let ticket = ticket::for_query(&call, &text(5)?, &mut reply)?;
         reply.send(1, &ticket)

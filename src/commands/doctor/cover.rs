@@ -1,0 +1,142 @@
+//! Testing a cover on real rows: the engine is asked where each of a few rows lies, and the table must agree.
+//!
+//! A mapping shows that the engine keeps a value whole, but not that it was given the table's value. A time that was
+//! sent in one zone and read in another, for example, shows only here.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use super::report::Report;
+use crate::clickhouse::server::Server;
+use crate::clickhouse::sql::{identifier, literal};
+use crate::clickhouse::table::Table;
+use crate::config::{CoverSettings, Source};
+use crate::deadline::Deadline;
+use crate::engine::{Cell, Cover, CoverRequest, Search};
+use crate::id::{IdType, Value};
+use crate::query::Syntax;
+use crate::window::Window;
+
+const SAMPLE: usize = 12;
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table) {
+    // `follow` copies these very columns, and behind a bridge `--query` is the only way to the engine.
+    if !source.cover.columns.is_empty() && source.follow.is_none() && source.engine.is_reachable() {
+        let mend =
+            "correct the engine's mapping or values, or take that column out of `cover` and run `clickwit install`";
+        match test_on_rows(server, source, table, &source.cover) {
+            Ok(0) => {
+                report.warn("cover", "the engine finds none of the sampled rows by its id", "test it with `--query`")
+            }
+            tested => drop(report.check(
+                "cover",
+                mend,
+                tested.map(|rows| format!("the engine agrees on {rows} sampled rows")),
+            )),
+        }
+    }
+}
+
+/// Fails unless `cover` holds each sampled row that the engine has. Gives the number of those rows.
+pub(crate) fn test_on_rows(server: &Server, source: &Source, table: &Table, cover: &CoverSettings) -> Result<usize> {
+    let (fields, time) = (cover.fields(), cover.time.as_ref().map(|time| time.in_engine()));
+    let request = CoverRequest { fields: &fields, time: time.as_ref(), limit: 64 };
+    let (rows, deadline, mut tested) = (sample(server, source, table, cover)?, Deadline::after(TIMEOUT), 0);
+    for mut settings in source.searchers() {
+        (settings.syntax, settings.filter) = (Syntax::Native, None);
+        let engine = settings.connect(deadline)?;
+        engine.check_cover(&request)?;
+        for row in &rows {
+            let search = Search { query: &row.query, fields: &[], window: Window::default(), step: None };
+            // A failure means that the id cannot be searched for, which says nothing about the cover.
+            let cells = match engine.cover(&search, &request) {
+                Ok(Cover::Cells(cells)) if !cells.is_empty() => cells,
+                Ok(Cover::Unproved(cause)) => bail!(cause),
+                _ => continue,
+            };
+            let holds = |cell: &Cell| {
+                let keys = cover.time.as_ref().zip(cell.seconds.as_ref()).map(|(time, seconds)| time.keys(seconds));
+                // A time that is only minutes off would pass a test against a key as wide as a day.
+                let is_near = cell.seconds.as_ref().is_none_or(|seconds| row.is_near(seconds));
+                cell.values == row.values
+                    && is_near
+                    && keys.is_none_or(|keys| keys.is_some_and(|keys| keys.contains(&row.key)))
+            };
+            ensure!(cells.iter().any(holds), "the engine and the table disagree on the row `{:.200}`", row.query);
+            tested += 1;
+        }
+    }
+    Ok(tested)
+}
+
+struct Row {
+    /// A search for this row alone, in the syntax that every engine with a cover shares.
+    query: String,
+    /// The encoded value of each of the cover's value columns.
+    values: Vec<Vec<u8>>,
+    /// The time as the sorting key has it, and in Unix seconds unless the column holds only a date.
+    key: i64,
+    second: Option<i64>,
+}
+
+impl Row {
+    fn is_near(&self, seconds: &std::ops::RangeInclusive<i64>) -> bool {
+        self.second.is_none_or(|second| (seconds.start() - 1..=seconds.end() + 1).contains(&second))
+    }
+}
+
+fn sample(server: &Server, source: &Source, table: &Table, cover: &CoverSettings) -> Result<Vec<Row>> {
+    let ids: Vec<_> = source.id_type().names(&source.id_column).zip(source.engine.id.parts()).collect();
+    let values = cover.values.iter().map(|(column, field)| (&column[..], field.id_type));
+    let columns: Vec<(&str, IdType)> =
+        ids.iter().map(|(column, (_, id_type))| (*column, *id_type)).chain(values).collect();
+    let spelled = columns.iter().map(|&(column, id_type)| match id_type {
+        IdType::FixedString(_) => format!("lower(hex(assumeNotNull({})))", identifier(column)),
+        _ => format!("toValidUTF8(toString(assumeNotNull({})))", identifier(column)),
+    });
+    let (key, second) = match &cover.time {
+        Some(time) => {
+            let column = format!("assumeNotNull({})", identifier(&time.column));
+            let second = match time.rounding {
+                None => format!("intDiv({column}, {})", time.in_engine().ticks_per_second),
+                Some(_) => format!(
+                    "if(toTypeName({column}) LIKE {}, toUInt32(toDateTime({column})), -1)",
+                    literal("DateTime%")
+                ),
+            };
+            (time.key_sql(&column), second)
+        }
+        None => ("0".to_owned(), "-1".to_owned()),
+    };
+    let named = columns.iter().map(|(column, _)| *column).chain(cover.time.iter().map(|time| &time.column[..]));
+    let present: Vec<_> = named.map(|column| format!("isNotNull({})", identifier(column))).collect();
+    // The start of a sorted table has rows that are much alike, so they are drawn from a longer stretch.
+    let rows = server.rows::<(Vec<String>, i64, i64)>(&format!(
+        "SELECT * FROM (
+             SELECT CAST([{}], 'Array(String)') AS clickwit_texts, toInt64({key}) AS clickwit_key, toInt64({second})
+             FROM {}{} WHERE {} LIMIT 1000000)
+         ORDER BY cityHash64(clickwit_texts) LIMIT {SAMPLE}",
+        spelled.collect::<Vec<_>>().join(", "),
+        table.definition.sql_name(),
+        if source.cover.is_final { " FINAL" } else { "" },
+        present.join(" AND ")
+    ))?;
+    let row = |(texts, key, second): (Vec<String>, i64, i64)| {
+        let term = |((_, (field, _)), text): (&(&str, (&str, IdType)), &String)| {
+            format!("{field}:\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""))
+        };
+        let encode = |((_, id_type), text): (&(&str, IdType), &String)| {
+            let mut value = Vec::new();
+            id_type.encode(Value::Text(text), &mut value).map(|()| value)
+        };
+        Ok(Row {
+            query: ids.iter().zip(&texts).map(term).collect::<Vec<_>>().join(" AND "),
+            values: columns.iter().zip(&texts).skip(ids.len()).map(encode).collect::<Result<_>>()?,
+            key,
+            second: (second >= 0).then_some(second),
+        })
+    };
+    rows.into_iter().map(row).collect()
+}

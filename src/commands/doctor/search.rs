@@ -1,0 +1,90 @@
+//! Checks of one real search from end to end: that no part of the chain loses a row which has a matching id.
+
+use anyhow::Result;
+
+use super::nodes::STRICT;
+use super::report::Report;
+use crate::clickhouse::server::Server;
+use crate::clickhouse::sql::{self, identifier, literal};
+use crate::clickhouse::table::Table;
+use crate::config::{Layout, Source};
+
+pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table, query: Option<&str>) {
+    super::cover::check(report, server, source, table);
+    let advice = "give `--query` a search that matches some rows";
+    let Some(query) = query else {
+        return report.note("search", &format!("to test the engine's ids against the rows too, {advice}"));
+    };
+    let search = Search { server, source, table: table.definition.sql_name(), query: literal(query) };
+    let mend = "see that the engine's sharding field, or each shard's searcher, agrees with the rows";
+    match report.need("search", mend, search.count("1").and_then(|found| Ok((found, search.lost_by_placement()?)))) {
+        Some((0, _)) => return report.warn("search", "it matches no row, and so proves nothing", advice),
+        Some((found, 0)) => report.ok("search", &format!("each shard gets the ids of its rows among {found}")),
+        Some((found, lost)) => {
+            return report.fault("search", &format!("{lost} of {found} matching rows are lost"), mend);
+        }
+        None => return,
+    }
+    if !source.cover.columns.is_empty() {
+        let mend = "the engine's values differ from the table's: correct them, or take that column out of `cover`";
+        report.check("cover", mend, search.check_cover());
+    }
+    let mend = "run `clickwit install` on every node, and see that its user can read the cache";
+    report.check("function", mend, search.share_read());
+}
+
+struct Search<'a> {
+    server: &'a Server,
+    source: &'a Source,
+    /// These two are SQL.
+    table: String,
+    query: String,
+}
+
+impl Search<'_> {
+    /// SQL that is true for a row whose id is among those that `shard` gets.
+    fn is_among(&self, shard: &str) -> String {
+        let Self { source, query, .. } = self;
+        let columns: Vec<_> = source.id_type().names(&source.id_column).map(identifier).collect();
+        let ids = format!("{}({query}, {shard}, {})", sql::executable_function("ids", source), sql::ALL_TIME);
+        format!("{} IN (SELECT arrayJoin({ids}))", sql::value(source.id_type(), &columns))
+    }
+
+    /// How many rows have a matching id and meet `condition`.
+    fn count(&self, condition: &str) -> Result<u64> {
+        let (table, matches) = (&self.table, self.is_among(sql::ALL_SHARDS));
+        self.server.one(&format!("SELECT count() FROM {table} WHERE {matches} AND {condition} {STRICT}"))
+    }
+
+    /// Only this shows a sharding field that disagrees with the rows. Misplaced rows are another check's matter.
+    fn lost_by_placement(&self) -> Result<u64> {
+        if matches!(self.source.layout(), Layout::Everywhere) {
+            return Ok(0);
+        }
+        let own_shard = self.source.placement.as_ref().map(|placement| placement.sql(|_, column| identifier(column)));
+        let is_in_place = own_shard.map_or("1".to_owned(), |shard| format!("{shard} = shardNum()"));
+        self.count(&format!("{is_in_place} AND NOT ({})", self.is_among("shardNum()")))
+    }
+
+    fn check_cover(&self) -> Result<String> {
+        let columns: Vec<_> = self.source.cover.columns.iter().map(|listed| identifier(&listed.column)).collect();
+        let ticket = sql::ticket_call(self.source, &self.query, None, false);
+        let terms = sql::cover_terms(self.source, &columns, &ticket).join(" AND ");
+        let lost = self.count(&format!("NOT ifNull({terms}, 0)"))?;
+        anyhow::ensure!(
+            lost == 0,
+            "{lost} rows have a matching id but lie outside the cover, so searches can lose them"
+        );
+        Ok("every matching row lies within it".to_owned())
+    }
+
+    fn share_read(&self) -> Result<String> {
+        let (server, table) = (self.server, &self.table);
+        let total: u64 = server.one(&format!("SELECT count() FROM {table} {STRICT}"))?;
+        let condition = sql::call(self.source, &self.query);
+        let (found, read) =
+            server.one_and_rows_read::<u64>(&format!("SELECT count() FROM {table} WHERE {condition} {STRICT}"))?;
+        let share = 100.0 * read.min(total) as f64 / total.max(1) as f64;
+        Ok(format!("search_{} finds {found} rows, and reads {share:.1}% of the table's {total}", self.source.name))
+    }
+}
