@@ -29,6 +29,11 @@ pub(super) fn matches(source: &Source, within: &str, decide: &str) -> String {
     // read for another row's sake may hold the old version of a row whose new version was skipped.
     let as_hint = |term: String| if source.cover.is_final { term } else { format!("indexHint({term})") };
     terms.extend(cover(source, &cover_parameters(source), "ticket").into_iter().map(as_hint));
+    // Outside WHERE, an initiator and its shards give different names to a column that stands only in a hint, and
+    // the query fails.
+    if !source.cover.columns.is_empty() {
+        terms.push(format!("NOT ignore({})", cover_parameters(source).join(", ")));
+    }
     terms.push(format!("(NOT {} OR id IN {})", part("listed"), part("ids")));
     let mut unlisted = vec![format!("{within}(id, ticket)")];
     if ticket::is_integer(source.id_type()) {
