@@ -16,6 +16,8 @@ use crate::secret::Secret;
 pub(crate) const URL_VARIABLE: &str = "CLICKHOUSE_URL";
 pub(crate) const DEFAULT_URL: &str = "http://localhost:8123";
 const PASSWORD_VARIABLE: &str = "CLICKHOUSE_PASSWORD";
+/// A connection is not used again after this long, since a server may close it after 3 seconds.
+const IDLE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Login {
@@ -44,7 +46,9 @@ impl Server {
         let url = config::address(address, &["http", "https"]).ok().context(form)?;
         let mut client = match url.scheme() {
             // The default client panics without the system's certificates, which a small container may lack.
-            "http" => Client::with_http_client(legacy::Client::builder(TokioExecutor::new()).build_http()),
+            "http" => Client::with_http_client(
+                legacy::Client::builder(TokioExecutor::new()).pool_idle_timeout(IDLE).build_http(),
+            ),
             _ if rustls_native_certs::load_native_certs().certs.is_empty() => {
                 bail!("no certificate to trust for {url}: install the system's, or name a file in $SSL_CERT_FILE")
             }
@@ -59,7 +63,8 @@ impl Server {
             let user = login.clickhouse_user.as_deref().unwrap_or("default");
             client = client.with_user(user).with_password(password.read()?);
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        // A thread of its own looks after the connections between two queries, and so sees the server close one.
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         Ok(Self { client: client.with_url(url.as_str()), url, runtime, timeout: login.clickhouse_timeout })
     }
 

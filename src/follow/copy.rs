@@ -1,5 +1,7 @@
 //! The two ways in which rows get into the index: new rows are appended, and all others are compared.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
@@ -37,6 +39,13 @@ pub(super) struct Comparison {
     pub(super) stale: Vec<u64>,
 }
 
+/// Ranges that share out all hashes, so that each has at most about [`SLICE`] of `count` rows.
+fn slices(count: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
+    let slices = count.div_ceil(SLICE).max(1);
+    let width = (ANY.end() + 1).div_ceil(slices);
+    (0..slices).map(move |slice| slice * width..=(slice * width + (width - 1)).min(*ANY.end()))
+}
+
 impl Copier<'_> {
     /// Adds all of `rows`, and says how many there were.
     pub(super) fn append(&mut self, rows: &Rows) -> Result<u64> {
@@ -47,10 +56,8 @@ impl Copier<'_> {
     /// moved must first be added in its new place. `None` if the rows changed while they were read.
     pub(super) fn compare(&mut self, rows: &Rows, blocks: &Numbers, count: u64) -> Result<Option<Comparison>> {
         let mut all = Comparison { read: 0, stale: Vec::new() };
-        let slices = count.div_ceil(SLICE).max(1);
-        let width = (ANY.end() + 1).div_ceil(slices);
-        for least in (0..slices).map(|slice| slice * width) {
-            let most = (least + (width - 1)).min(*ANY.end());
+        for slice in slices(count) {
+            let (least, most) = slice.into_inner();
             let (partition, hashes) = (rows.origin.partition, Numbers::between(least..=most));
             let mut held = self.target.hashes(&Selection::Partition { partition, blocks: blocks.clone(), hashes })?;
             let in_slice = format!("{HASH} BETWEEN {least} AND {most}");
@@ -125,5 +132,19 @@ impl Copier<'_> {
             Ok(())
         })?;
         decoder.finish().map(|()| read)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn each_hash_is_in_exactly_one_slice(count in 0..100 * SLICE) {
+            let slices = Vec::from_iter(slices(count));
+            assert!(slices.is_sorted_by(|a, b| a.end() < b.start()) && slices.len() as u64 * SLICE >= count);
+            assert_eq!(Numbers(slices).complement().0, []);
+        }
     }
 }

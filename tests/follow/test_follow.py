@@ -151,6 +151,16 @@ def test_a_dropped_partition_leaves_quickwit_and_its_rows_can_return(scene):
     assert scene.ids("disk") == sorted(map(int, scene.cluster.query("SELECT clickwit_id FROM logs").split()))
 
 
+def test_a_connection_that_the_server_has_closed_is_not_used_again(host, tmp_path):
+    with Cluster(tmp_path, [1], more="<keep_alive_timeout>1</keep_alive_timeout>") as server:
+        server.query("CREATE TABLE logs (id UInt64, Body String) ENGINE = MergeTree ORDER BY id")
+        node = f"--clickhouse=http://127.0.0.1:{server.http[0]}"
+        host.cli("init", node, "--table=logs", "--engine=tantivy", "--text=Body")
+        with Follower(host, "logs", node, interval="3s") as follower:
+            until(lambda: follower.metrics()["rounds_total"] >= 2, 120)
+            assert follower.metrics()["errors_total"] == 0
+
+
 def test_select_is_enough_with_the_address_of_each_node(scene):
     scene.fill(0, 4)
     scene.init()

@@ -20,6 +20,7 @@ def test_the_source_comes_from_the_cluster_and_then_works(site):
     site.fill()
     init(site, "--set", "timeout=30s", "--set", "max_ids=1000", "--set", 'filter=NOT body:"a\\b"')
     assert written(site) == site.quickwit.source("events") | {
+        "syntax": "portable",
         "table": "default.events",
         "id_field": "id",
         "id_type": "UInt64",

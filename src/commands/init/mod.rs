@@ -79,6 +79,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let name = args.source.as_ref().unwrap_or(&table.definition.name);
     let id = Id::choose(&args, &table)?;
     let mut keys = location(&args, name, config)?;
+    keys.push(("syntax", "portable".into()));
     keys.push(("table", table.definition.full_name().into()));
     keys.push(("id_field", (&id.field).into()));
     keys.extend((args.id_column.is_some() || id.column != id.field).then(|| ("id_column", (&id.column).into())));
