@@ -24,7 +24,7 @@ COLUMNS = {
     "i128": ("Int128", "reinterpretAsInt128(sipHash128(n))"),
     "uuid": ("UUID", "reinterpretAsUUID(sipHash128(n))"),
     "maybe": ("Nullable(UUID)", "uuid"),
-    "text": ("String", "concat(toString(n), repeat('é', 2 * n))"),
+    "text": ("String", "concat(toString(n), repeat('é', 2 * n), repeat(char(10), n % 2))"),
     "org": ("LowCardinality(String)", "concat('org', toString(n % 7))"),
     "trace": ("FixedString(16)", "sipHash128(n, 1)"),
     "code": ("FixedString(3)", "toString(n)"),

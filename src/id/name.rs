@@ -164,7 +164,8 @@ impl IdType {
                 let cast = |(part, column): (&Self, _)| format!("assumeNotNull({})", part.sql_value(&[column]));
                 let parts = types.iter().zip(columns()).map(cast).collect::<Vec<_>>().join(", ");
                 let nulls = columns().map(|column| format!("isNull({column})")).collect::<Vec<_>>().join(" OR ");
-                format!("if({nulls}, '', formatRowNoNewline('RowBinary', {parts}))")
+                // `formatRow` adds nothing in this format, and `formatRowNoNewline` would drop a last byte of 10.
+                format!("if({nulls}, '', formatRow('RowBinary', {parts}))")
             }
             _ => format!("to{}({only})", self.sql_type()),
         }
