@@ -26,6 +26,8 @@ for line in sys.stdin:
         reply = [result.bytes().decode(errors='replace'), result.error_message()]
     except RuntimeError as error:
         reply = ['', str(error)]
+    except UnicodeDecodeError as error:
+        reply = ['', error.object.decode(errors='replace')]
     print(json.dumps(reply), flush=True)
 """
 
@@ -51,7 +53,7 @@ class OneProcess(Cluster):
             "127.0.0.1", "localhost"
         )
         (root / "config.xml").write_text(
-            CONFIG.format(tcp=tcp, http=http, scripts=self.scripts, shards=shards, more="")
+            CONFIG.format(tcp=tcp, http=http, scripts=self.scripts, shards=shards, first=shards, more="")
         )
         folder = str(engine_folder(self.release))
         env = os.environ | envs[0] | {"AWS_EC2_METADATA_DISABLED": "true", "PYTHONPATH": folder}
@@ -90,7 +92,7 @@ class OldDeployment(Deployment, OneProcess):
 
     def install(self, source: str = "events", pooled: bool = False) -> None:
         super().install(source, pooled)
-        if pooled and self.release == "24.8":
+        if self.release == "24.8":
             # It shuts down after each query, and would wait 10 s for each process of the pool.
             xml, tag = self.scripts / f"clickwit_{source}_function.xml", "command_termination_timeout"
             xml.write_text(xml.read_text().replace("<format>", f"<{tag}>0</{tag}><format>"))

@@ -1,5 +1,6 @@
 """Each cell of the tables in `docs/versions.md`. On any release a form is right or an error, never short."""
 
+import json
 import re
 
 import pytest
@@ -16,6 +17,7 @@ MATCHES = range(0, ROWS, 3)
 # The shorter a document, the better its score, and ties go by id.
 BEST = sorted(MATCHES, key=lambda n: (n // 3 % 40, n))[:30]
 PARAMETERS = {"query": QUERY, "id_type": "UInt64", "top": len(BEST), "size": 8, "steps": 3, "low": 30, "high": 90}
+PARAMETERS |= {"category": "3", "skip": 0}
 
 
 def cells(heading):
@@ -40,11 +42,7 @@ def table_function(form, query=QUERY, settings=""):
 
 
 def functions(source):
-    # The window's end lies inside the second of row 300, which is therefore kept.
-    window = f"toDateTime({START + 30}), toDateTime64({START + 300}.5, 3)"
     return {
-        "`search_events`": counted(f"search_{source}(id, '{QUERY}')"),
-        "`search_events_between`": counted(f"search_{source}_between(id, '{QUERY}', {window})", len(range(30, 301, 3))),
         "`search_events_all`": counted(f"search_{source}_all(id, '{QUERY}')"),
         "`sql/ranked_join.sql`": ([shipped("ranked_join")[0].replace("_top_events", f"_top_{source}")], BEST),
     }
@@ -54,12 +52,12 @@ def functions(source):
 FORMS = {
     **functions("events"),
     **{f"{name}, pooled": form for name, form in functions("pooled").items()},
-    "`search_events` on a table that is sharded otherwise": counted(f"search_events(id, '{QUERY}')", table="details"),
     "the table function in Native": (shipped("table_function")[:1], [len(MATCHES)]),
     "the table function in RowBinary": (shipped("table_function")[1:], [len(MATCHES)]),
     "`sql/view.sql`": counted(f"id IN (SELECT id FROM events_matching(q = '{QUERY}'))"),
     # Every row has the same weight, and the categories take turns, so neither recipe changes the order.
     "`sql/rerank.sql`": (shipped("rerank"), BEST[:8]),
+    "`sql/ranked_page.sql`": (shipped("ranked_page"), [3]),
     "`sql/varied_page.sql`": (shipped("varied_page"), BEST[:8]),
     "`sql/range_bounds.sql`": (shipped("range_bounds"), [r"\N", MATCHES[66], MATCHES[133]]),
     "`sql/range_step.sql`": (shipped("range_step"), [20]),
@@ -69,10 +67,29 @@ FORMS = {
         [n for n in range(ROWS) if n % 7],
     ),
 }
+# `logs` has so many rows, sorted by service and time, and `by_id` has the same ones sorted by the id.
+LOGS = 40_000
+FEW, MANY = range(7, LOGS, 9001), range(20_000, 23_000)
+# Each use of the functions, with `{}` for the search, and how many rows it finds.
+USES = {
+    "`WHERE`, on a table sorted by the id": ("SELECT count() FROM by_id WHERE search_by_id(id, {})", len),
+    "`WHERE`, with a cover": ("SELECT count() FROM LOCAL WHERE search_logs(service, ts, id, {})", len),
+    "`WHERE NOT`": ("SELECT count() FROM logs WHERE NOT search_logs(service, ts, id, {})", lambda ids: LOGS - len(ids)),
+    "`PREWHERE`": ("SELECT count() FROM LOCAL PREWHERE search_logs(service, ts, id, {})", len),
+    "`countIf`": ("SELECT countIf(search_logs(service, ts, id, {})) FROM logs", len),
+    "`GROUP BY`": ("SELECT count() FROM logs GROUP BY search_logs(service, ts, id, {}) ORDER BY 1 LIMIT 1", len),
+    "a view": ("CREATE OR REPLACE VIEW v AS SELECT * FROM logs WHERE search_logs(service, ts, id, {}); SELECT count() FROM v", len),
+    "`search_events_between`": (
+        f"SELECT count() FROM by_id WHERE search_by_id_between(id, {{}}, {START + 8}, toDateTime64({START + 21_000}.5, 3))",
+        lambda ids: sum(8 <= id <= 21_000 for id in ids),
+    ),
+    "`score_events`": ("SELECT countIf(score_by_id(id, {}) > 0) FROM by_id", len),
+}
 SHIPPED = ", SETTINGS check_exit_code = 1"
 FAILING = {
-    "a function": "search_events(id, 'nowhere:x')",
-    "a function, pooled": "search_pooled(id, 'nowhere:x')",
+    "`search_events`": "search_events(id, 'nowhere:x')",
+    "`search_events_all`": "search_events_all(id, 'nowhere:x')",
+    "`search_events_all`, pooled": "search_pooled_all(id, 'nowhere:x')",
     "Native": table_function("Native", "nowhere:x", SHIPPED),
     "Native, without `SETTINGS`": table_function("Native", "nowhere:x"),
     "RowBinary": table_function("RowBinary", "nowhere:x", SHIPPED),
@@ -113,11 +130,27 @@ def cluster(release, engine, tmp_path_factory):
         cluster.insert("details", f"SELECT number, number FROM numbers({ROWS})")
         cluster.query("CREATE TABLE matches (id UInt64, likes UInt32, detail UInt32) ENGINE = MergeTree ORDER BY id")
         cluster.query(f"CREATE TABLE mail ENGINE = MergeTree ORDER BY id AS SELECT number id FROM numbers({ROWS})")
+        add_logs(cluster, host)
         yield cluster
+
+
+def add_logs(cluster, host):
+    keys = {"engine": "tantivy", "path": "logs", "time_field": "ts", "ttl": "1h"}
+    keys |= {"sharding_key": "cityHash64(id)", "shard_weights": [1, 1]}
+    cover = [{"column": "service", "type": "String"}, {"column": "ts", "type": "DateTime"}]
+    for name, order, more in [("by_id", "id", {}), ("logs", "service, ts", {"cover": cover})]:
+        host.source(name, **keys, **more)
+        cluster.install(name)
+        cluster.table(name, "id UInt64, service String, ts DateTime", "cityHash64(id)", order, granule=64)
+        cluster.insert(name, f"SELECT number, 's' || toString(number % 4), {START} + number FROM numbers({LOGS})")
+    matches = [(word, id) for word, ids in [("few", FEW), ("many", MANY)] for id in ids]
+    rows = (json.dumps({"id": id, "service": f"s{id % 4}", "ts": START + id, "body": word}) for word, id in matches)
+    host.cli("index", "logs", "--keyword", "service", stdin="\n".join(rows).encode())
 
 
 def test_the_tables_have_a_row_for_each_form_and_file():
     assert {form for form, _ in cells("Forms")} == FORMS.keys()
+    assert {use for use, _ in cells("The functions")} == USES.keys()
     assert {form for form, _ in cells("Failures")} == FAILING.keys()
     named = {"functions.sql", "table_function.sql", *re.findall(r"`sql/(.*?)`", " ".join(FORMS))}
     # The results page is for 26.11 alone, and has its own test.
@@ -136,11 +169,11 @@ def test_a_form_does_what_its_cell_says(cluster, release, form):
             cluster.everywhere(*shipped("view"))
         results = [cluster.query(sql, **{f"param_{key}": value for key, value in PARAMETERS.items()}) for sql in script]
     except RuntimeError as error:
-        outcome = "refused by the guard" if "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO" in str(error) else "error"
-        assert outcome == cells("Forms")[form, release], error
+        assert cells("Forms")[form, release] == "error", error
     else:
         assert [row.split("\t")[0] for row in results[-1].splitlines()] == [*map(str, expected)]
-        assert ("own ids" if bytes_withheld() > before else "every id") == cells("Forms")[form, release]
+        sent = "own ids" if bytes_withheld() > before else "every id"
+        assert ("right" if "score_events" in script[-1] else sent) == cells("Forms")[form, release]
 
 
 @pytest.mark.parametrize("form", FAILING)
@@ -150,3 +183,24 @@ def test_a_failure_fails_the_query_and_tells_what_its_cell_says(cluster, release
     outcome = "the cause" if "field does not exist" in str(error.value) else "no cause"
     assert outcome == cells("Failures")[form, release], error.value
     assert "field does not exist" in cluster.hosts[0].log()[-1]["message"]
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_use_of_the_functions_does_what_its_cell_says(cluster, release, use):
+    def run(sql):
+        return [cluster.query(each) for each in sql.split("; ")][-1]
+
+    def outcome(word, ids):
+        sql = USES[use][0].format(f"'{word}'").replace("LOCAL", "logs_rows" if release in CHDB else "merge('^logs$')")
+        try:
+            assert int(run(sql)) == USES[use][1](ids)
+        except RuntimeError:
+            return "error"
+        try:
+            return run(f"{sql} SETTINGS max_rows_to_read = {LOGS // 3}") and "prunes"
+        except RuntimeError as error:
+            assert "TOO_MANY_ROWS" in str(error)
+            return "right"
+
+    outcomes = dict.fromkeys([outcome("few", FEW), outcome("many", MANY)])
+    assert " / ".join(outcomes) == cells("The functions")[use, release]
