@@ -7,8 +7,9 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Lo
 use super::MARK;
 use super::words::{self, ANY, ONE};
 
-/// The most characters that a pattern may stand for once its counted repeats are written out.
-const MAX_SIZE: u32 = 1000;
+/// The most characters that a pattern may stand for once its counted repeats are written out. The time to compile a
+/// pattern grows with the square of this.
+const MAX_SIZE: u32 = 300;
 
 /// What the terms of a field are.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +44,7 @@ pub(crate) fn of_regex(source: &str, terms: Terms) -> Result<String> {
             regex_syntax::Error::Translate(error) => anyhow!("bad regular expression: {}", error.kind()),
             other => other.into(),
         })?;
-        ensure!(size(&tree) <= MAX_SIZE, "the repeats of a regular expression may add up to {MAX_SIZE} characters");
+        ensure!(size(&tree) <= MAX_SIZE, "with its repeats written out, a pattern may be {MAX_SIZE} characters long");
         ensure!(
             matches!(terms, Terms::Whole | Terms::Unknown) || can_be_a_word(&tree),
             "a pattern is held against one word at a time, and no word has a space or punctuation in it"
@@ -84,6 +85,11 @@ fn respelled(source: &str, is_folded: bool) -> String {
 fn size(tree: &Hir) -> u32 {
     match tree.kind() {
         HirKind::Literal(literal) => String::from_utf8_lossy(&literal.0).chars().count() as u32,
+        // Beyond ASCII, a class takes several states for each length that a character can have.
+        HirKind::Class(Class::Unicode(class)) if class.iter().any(|range| range.len() > 1000) => {
+            (class.ranges().len() as u32 / 4).max(3)
+        }
+        HirKind::Class(Class::Unicode(class)) => (class.ranges().len() as u32 / 4).max(1),
         HirKind::Repetition(repeat) => size(&repeat.sub).saturating_mul(repeat.max.unwrap_or(repeat.min).max(1)),
         kind => kind.subs().iter().map(size).fold(0, u32::saturating_add).max(1),
     }

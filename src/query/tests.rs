@@ -89,7 +89,8 @@ fn each_limit_is_kept_and_a_flat_query_may_be_long() {
         (listed(101, "*w#"), "100 wildcards"),
         (format!("{}~1", "a".repeat(256)), "255 characters"),
         (format!("{}:a", "f".repeat(256)), "255 characters"),
-        ("/(a{100}){100}/".to_owned(), "1000 characters"),
+        ("/(a{100}){100}/".to_owned(), "300 characters"),
+        (r"/\pL{9}/".to_owned(), "300 characters"),
     ] {
         assert!(refusal(&text).contains(limit), "{}", refusal(&text));
     }

@@ -108,7 +108,8 @@ def test_a_form_that_the_engine_cannot_do_completely_is_refused(host, index, eng
 
 
 def test_redisearch_passes_over_its_stop_words_and_keeps_its_guard_on_prefixes(host, index):
-    index("redisearch", [{"id": 0, "body": "the disk is full"}, {"id": 1, "body": "full disk"}])
+    index("redisearch", [{"id": 0, "body": "the disk is full"}, {"id": 1, "body": "full _ disk"}])
+    assert host.ids('"full _ disk"') == [1]
     assert (host.ids('"The disk is full"'), host.ids("disk -the")) == ([0], [0, 1])
     host.source(allow_prefix_queries=False)
     with pytest.raises(Failure, match="allow_prefix_queries"):

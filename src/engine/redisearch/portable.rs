@@ -208,7 +208,8 @@ fn words(text: &str) -> Vec<String> {
         }
         is_escaped = !is_escaped && letter == '\\';
     }
-    words
+    // In a query, an underscore alone is punctuation.
+    words.into_iter().map(|word| if word == "_" { r"\_".to_owned() } else { word }).collect()
 }
 
 fn swaps(word: &str) -> Vec<String> {

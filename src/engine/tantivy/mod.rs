@@ -11,6 +11,7 @@ mod live;
 mod operators;
 mod phrase;
 mod portable;
+mod positions;
 mod query;
 mod queue;
 mod segment;

@@ -34,7 +34,13 @@ pub(super) fn filter(syntax: Syntax, text: &str, columns: &Columns) -> Result<Bo
 /// `whole` is the query with the filter.
 pub(super) fn explain(syntax: Syntax, search: &Search, columns: &Columns, whole: &dyn Query) -> Result<Explanation> {
     let tokens = columns.tokens_of_terms(&tree(syntax, search.query)?, search.fields)?;
-    Ok(Explanation { tokens, sent: format!("{whole:#?}") })
+    // Indentation shows the nesting well enough, so lines of brackets alone are left out.
+    let shown = format!("{whole:#?}").replace("    ", " ");
+    let lines = shown.lines().filter(|line| line.contains(char::is_alphanumeric) && line.trim() != "Steady(");
+    Ok(Explanation {
+        tokens,
+        sent: Vec::from_iter(lines.map(|line| line.trim_end_matches([' ', ',', '(', '[', '{']))).join("\n"),
+    })
 }
 
 fn tree(syntax: Syntax, text: &str) -> Result<Tree> {
