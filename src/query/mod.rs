@@ -2,7 +2,6 @@
 //!
 //! Text becomes a [`Tree`] that knows no index. An engine's [`Translator`] then resolves each term against its fields.
 
-#[allow(dead_code)]
 mod analysis;
 mod parser;
 pub(crate) mod pattern;
