@@ -81,6 +81,7 @@ impl<'a> Fields<'a> {
             types.push(match mapped.as_str() {
                 "text" | "match_only_text" => FieldType::Text(if is_ours { Terms::Folded } else { Terms::Unknown }),
                 "keyword" | "constant_keyword" | "wildcard" => FieldType::Keyword,
+                "flat_object" | "flattened" => bail!("the field `{name}` is a map: name a key, as in `{name}.key`"),
                 "date" | "date_nanos" => FieldType::Date,
                 _ => FieldType::Other,
             });
