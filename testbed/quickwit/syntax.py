@@ -111,7 +111,7 @@ def from_dsl(node: Json, default_fields: Sequence[str]) -> Query:
     [(kind, body)] = node.items()
     match kind:
         case "match_all":
-            return Query()
+            return Boost(Query(), body["boost"]) if "boost" in body else Query()
         case "match_none":
             return Nothing()
         case "exists":

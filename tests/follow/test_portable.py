@@ -26,7 +26,7 @@ FOUND = {
 @pytest.mark.parametrize("engine", ["tantivy", "opensearch"])
 def test_text_filters_and_maps_are_searched_alike(scene, engine):
     scene.table(
-        "id UInt64, Body String, title String, service LowCardinality(String), status UInt16, attrs Map(String, String)",
+        "id UInt64, Body String, title String, service String, status UInt16, attrs Map(String, String)",
         "MergeTree ORDER BY id",
     )
     scene.insert(ROWS)

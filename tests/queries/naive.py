@@ -96,8 +96,7 @@ class Generator:
             (f"2 OF ({a} {b} {without}{c})", lambda d: in_a(d) + in_b(d) + (not in_c(d)) >= 2),
             (f"2 OF ({a} {b} {c} nowhere)", lambda d: in_a(d) + in_b(d) + in_c(d) >= 2),
         ]
-        can_boost = "boost of a pattern" not in self.lacks or not re.search("[*/~]", a)
-        return choice(forms + [(f"{a}^2.5", in_a)] * can_boost)
+        return choice([*forms, (f"{a}^2.5", in_a)])
 
     def term(self, documents):
         choice = self.random.choice

@@ -13,7 +13,7 @@ QUERIES = int(os.environ.get("CLICKWIT_QUERIES", 100))
 SEED = int(os.environ.get("CLICKWIT_SEED", 1))
 PATTERNS = {"suffix", "wildcard", "regex", "tag pattern"}
 BEYOND_LUCENE = {"wildcard in a row"}
-QUICKWIT = BEYOND_LUCENE | {"any slop", "very fuzzy", "text exists", "boost of a pattern"}
+QUICKWIT = BEYOND_LUCENE | {"any slop", "very fuzzy", "text exists"}
 LACKS = {
     "embedded": set(),
     "embedded-format-1": {"wildcard in a row"},

@@ -95,7 +95,7 @@ def test_an_error_names_the_term(host, index, engine):
     ("engine", "forms"),
     [
         ("opensearch", ["a.*.b"]),
-        ("quickwit-0.9.0", ['"a b c"~1', '"a a"~1', "disk~2", "body:*", "/a/^2", "a" * 255]),
+        ("quickwit-0.9.0", ['"a b c"~1', '"a a"~1', "disk~2", "body:*", "a" * 255]),
         ("quickwit-0.8.2", ["*isk", "/disk/", "disk~1", "10 OF (a b c d e f g h i j k l m n o p q r s t)"]),
         ("redisearch", ["*isk", "/disk/", "d*", "tag:*", "id:1", '"x y z"~1', "tag:>a", '"disk fu"*', "-0.0.1"]),
     ],
@@ -119,7 +119,7 @@ def test_redisearch_passes_over_its_stop_words_and_keeps_its_guard_on_prefixes(h
 @pytest.mark.parametrize("engine", EVERY_ENGINE)
 def test_a_boost_decides_the_order(host, index, engine):
     index(engine, SMALL)
-    assert [host.top(query, 1)[0][0] for query in ["full^9 OR net", "full OR net^9"]] == [0, 2]
+    assert [host.top(query, 1)[0][0] for query in ["full^9 OR net", "full OR net^9", r'"\"net"^9 OR full']] == [0, 2, 2]
 
 
 @pytest.mark.parametrize("engine", ["embedded", "opensearch"])

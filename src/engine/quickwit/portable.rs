@@ -168,11 +168,12 @@ impl Translator for Fields {
     }
 
     fn boost(&self, query: Clause, weight: f32) -> Result<Clause> {
-        // The DSL has no boost for a phrase.
-        let text = query
-            .text
-            .context("Quickwit takes no boost on a pattern, a phrase's prefix, or text with a quote or a backslash")?;
-        Ok(Clause { dsl: Clause::of_text(&format!("({text})^{weight}")).dsl, text: Some(text) })
+        // The DSL has no boost for most terms. One that has no text gets the boost itself as its score.
+        let dsl = match &query.text {
+            Some(text) => Clause::of_text(&format!("({text})^{weight}")).dsl,
+            None => json!({"bool": {"must": [{"match_all": {"boost": weight}}], "filter": [query.dsl]}}),
+        };
+        Ok(Clause { dsl, text: query.text })
     }
 
     fn tokens(&self, field: &str, text: &str) -> Result<Vec<String>> {
