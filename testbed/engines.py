@@ -149,6 +149,12 @@ class Engines:
         relay.handle = lambda request: without_scripts(relay, request)
         return relay
 
+    def quickwit(self, release: str) -> StandIn | RealQuickwit:
+        if release not in self._quickwits:
+            self._quickwits[release] = open_server(release)
+            self._running.callback(self._quickwits[release].stop)
+        return self._quickwits[release]
+
     def name(self) -> str:
         """A name that no index has yet, and that begins no other."""
         return f"index{next(self._numbers):04}"
@@ -165,11 +171,8 @@ class Engines:
             case ["redisearch"]:
                 index = RedisIndex(self.redis, name, id_type)
             case ["quickwit", release]:
-                if release not in self._quickwits:
-                    self._quickwits[release] = open_server(release)
-                    self._running.callback(self._quickwits[release].stop)
                 lists = {key for each in documents for key, value in each.items() if isinstance(value, list)}
-                index = QuickwitIndex(self._quickwits[release], id_type, lists)
+                index = QuickwitIndex(self.quickwit(release), id_type, lists)
             case ["tantivy"]:
                 index = TantivyIndex(self.root / name, id_type)
             case _:
