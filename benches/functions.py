@@ -62,4 +62,6 @@ def run(report: Report, root: Path) -> None:
 
             engine.serve_file("large", ids.write(root / "large", large := scaled(30_000_000), "number"))
             count("by_id", "search_events(id, 'large')", rows)
-            report.bounded(f"private memory of a lookup, up to {large:,} matches", private_memory(cluster), 32 << 20, "B")
+            report.bounded(
+                f"private memory of a lookup, up to {large:,} matches", private_memory(cluster), 32 << 20, "B"
+            )

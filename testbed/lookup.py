@@ -1,4 +1,4 @@
-"""Plays ClickHouse's part in `search_NAME`: it gets a ticket, looks rows up, and sends the missing ones to be fetched."""
+"""Plays ClickHouse's part in `search_NAME`: it gets a ticket, looks rows up, and has the missing ones fetched."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ def block(*columns: tuple[str, Sequence[Any]]) -> bytes:
     """A Native block of arguments, each given as its type and its values."""
 
     def encode(kind: str, values: Sequence[Any]) -> bytes:
-        return b"".join(map(string, values)) if kind == "String" else struct.pack(f"<{len(values)}{CODES[kind]}", *values)
+        return (
+            b"".join(map(string, values)) if kind == "String" else struct.pack(f"<{len(values)}{CODES[kind]}", *values)
+        )
 
     body = b"".join(string("c") + string(kind) + encode(kind, values) for kind, values in columns)
     return varint(len(columns)) + varint(len(columns[0][1])) + body
@@ -38,14 +40,26 @@ def block(*columns: tuple[str, Sequence[Any]]) -> bytes:
 
 def ticket_request(query: str, since: int = 0, until: int = 0, scored: bool = False) -> bytes:
     times = [("DateTime", [since]), ("DateTime", [until])]
-    return block(("String", [query]), *times, ("UInt8", [0]), ("UInt8", [scored]), ("String", [uuid.uuid4().hex]), ("UInt32", [0]))
+    return block(
+        ("String", [query]),
+        *times,
+        ("UInt8", [0]),
+        ("UInt8", [scored]),
+        ("String", [uuid.uuid4().hex]),
+        ("UInt32", [0]),
+    )
 
 
 def result(reply: bytes) -> tuple[BytesIO, str, int]:
     """The values, type and length of the first block that has rows. Raises CutOff if there is none."""
     stream = BytesIO(reply)
     while stream.tell() < len(reply):
-        _, rows, _, kind = read_varint(stream), read_varint(stream), read_id(stream, "String"), read_id(stream, "String")
+        _, rows, _, kind = (
+            read_varint(stream),
+            read_varint(stream),
+            read_id(stream, "String"),
+            read_id(stream, "String"),
+        )
         if rows:
             return stream, str(kind), rows
     raise CutOff("no block has rows")

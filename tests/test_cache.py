@@ -6,8 +6,8 @@ import shutil
 import signal
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from array import array
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 

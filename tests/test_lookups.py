@@ -58,15 +58,22 @@ def test_a_host_fetches_another_shards_ids_only_for_a_misplaced_row(site):
         return [now - then for now, then in zip(totals(cluster, counter), before, strict=True)]
 
     assert count(cluster, "q") == ROWS
-    assert (growth("bytes_fetched", fetched), growth("misplaced_lookups", misplaced)) == ([80_008, 80_000, 80_000], [0] * 3)
+    assert (growth("bytes_fetched", fetched), growth("misplaced_lookups", misplaced)) == (
+        [80_008, 80_000, 80_000],
+        [0] * 3,
+    )
     cluster.query(f"INSERT INTO events_local VALUES ({ROWS}, 0)", 2)
     assert (count(cluster, "q"), engine.searches) == (ROWS + 1, 1)
-    assert (growth("bytes_fetched", fetched), growth("misplaced_lookups", misplaced)) == ([80_008, 80_000, 160_008], [0, 0, 1])
+    assert (growth("bytes_fetched", fetched), growth("misplaced_lookups", misplaced)) == (
+        [80_008, 80_000, 160_008],
+        [0, 0, 1],
+    )
     assert bridge.metric("misplaced_requests_total") == asked + 1
 
 
 @pytest.mark.parametrize(
-    ("ids", "most_rows"), [(range(0, ROWS, 3001), 2000), (range(9000, 12_000), 3500), ([*range(2000), *range(28_000, ROWS)], 5000)]
+    ("ids", "most_rows"),
+    [(range(0, ROWS, 3001), 2000), (range(9000, 12_000), 3500), ([*range(2000), *range(28_000, ROWS)], 5000)],
 )
 def test_a_table_that_is_sorted_by_the_id_is_pruned(site, ids, most_rows):
     cluster, _, engine = site

@@ -78,9 +78,13 @@ USES = {
     "`PREWHERE`": ("SELECT count() FROM LOCAL PREWHERE search_logs(service, ts, id, {})", len),
     "`countIf`": ("SELECT countIf(search_logs(service, ts, id, {})) FROM logs", len),
     "`GROUP BY`": ("SELECT count() FROM logs GROUP BY search_logs(service, ts, id, {}) ORDER BY 1 LIMIT 1", len),
-    "a view": ("CREATE OR REPLACE VIEW v AS SELECT * FROM logs WHERE search_logs(service, ts, id, {}); SELECT count() FROM v", len),
+    "a view": (
+        "CREATE OR REPLACE VIEW v AS SELECT * FROM logs WHERE search_logs(service, ts, id, {}); SELECT count() FROM v",
+        len,
+    ),
     "`search_events_between`": (
-        f"SELECT count() FROM by_id WHERE search_by_id_between(id, {{}}, {START + 8}, toDateTime64({START + 21_000}.5, 3))",
+        "SELECT count() FROM by_id "
+        f"WHERE search_by_id_between(id, {{}}, {START + 8}, toDateTime64({START + 21_000}.5, 3))",
         lambda ids: sum(8 <= id <= 21_000 for id in ids),
     ),
     "`score_events`": ("SELECT countIf(score_by_id(id, {}) > 0) FROM by_id", len),

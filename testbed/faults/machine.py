@@ -93,7 +93,9 @@ class Machine(Host):
         files = [path for path in self.cache.rglob("*") if not path.is_dir()]
         names = [str(path.relative_to(self.cache)) for path in files]
         found = [
-            f"{name} is an orphan" for name in names if not re.fullmatch(r"v1/(ledger|(entries|pins/\d+)/[0-9a-f]{32})", name)
+            f"{name} is an orphan"
+            for name in names
+            if not re.fullmatch(r"v1/(ledger|(entries|pins/\d+)/[0-9a-f]{32})", name)
         ]
         size, limit = sum(entry.stat().st_size for entry in self.entries()), self.tables["cache"].get("max_size")
         return found + ([f"the entries take {size} bytes of {limit}"] if limit and size > limit else [])

@@ -115,7 +115,9 @@ class Storm(ExitStack):
         try:
             if is_lookup:
                 every = self.right(replace(call, shard=0))
-                outcome = function.judge(replace(call, form="lookup"), host, every, lambda each: resume(each, fault, rng))
+                outcome = function.judge(
+                    replace(call, form="lookup"), host, every, lambda each: resume(each, fault, rng)
+                )
             else:
                 outcome = self.attend(call, host, call.begin(host), right, fault, rng)
         except Wrong as wrong:

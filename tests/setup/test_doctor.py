@@ -207,7 +207,9 @@ def test_rows_from_before_a_resharding(site):
 
 
 def test_lookups_of_misplaced_rows_are_shown(site):
-    site.cluster.query(f"INSERT INTO events_local VALUES ({site.cluster.query('SELECT max(id) FROM events_local', 1)}, 0)")
+    site.cluster.query(
+        f"INSERT INTO events_local VALUES ({site.cluster.query('SELECT max(id) FROM events_local', 1)}, 0)"
+    )
     site.cluster.query("SELECT sum(score_events(id, 'disk')) FROM events")
     assert "1 lookups so far were for rows of another shard" in doctor(site)[2]
 

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use jiff::tz::Offset;
-use jiff::{Timestamp, civil};
 use serde::{Deserialize, Serialize};
 use tantivy::schema::{self, FAST, Field, INDEXED, IndexRecordOption, STRING, Schema, TextFieldIndexing, TextOptions};
 use tantivy::tokenizer::MAX_TOKEN_LEN;
@@ -68,7 +66,7 @@ impl Kind {
             Self::Unsigned => Cell::Unsigned(text.parse().ok()?),
             Self::Signed => Cell::Signed(text.parse().ok()?),
             Self::Float => Cell::Float(text.parse().ok()?),
-            Self::Time => Cell::Signed(time(text)?.as_microsecond()),
+            Self::Time => Cell::Signed(crate::query::time(text).ok()?.as_microsecond()),
             Self::Uuid => Cell::Text(text.parse::<uuid::Uuid>().ok()?.to_string()),
             Self::Keyword | Self::Text | Self::Map => Cell::Text(text.to_owned()),
         })
@@ -79,15 +77,6 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
     }
-}
-
-/// Unix seconds, or a date with or without a time of day. Without a zone it is in UTC.
-fn time(text: &str) -> Option<Timestamp> {
-    if text.parse::<f64>().is_ok() {
-        // As a duration, so that no digit of a fraction is lost.
-        return Timestamp::from_duration(format!("{text}s").parse().ok()?).ok();
-    }
-    text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok())
 }
 
 /// Whether `text` has a word of which an index may hold only the start.
