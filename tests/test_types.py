@@ -150,6 +150,12 @@ def test_a_null_in_one_of_several_columns_matches_nothing(site):
     assert site.query(f"SELECT a, b FROM {rows} WHERE search_pairs(a, b, 'fox')") == "org0\t255"
 
 
+def test_an_engine_may_hold_an_enum_by_its_numbers(site, host):
+    host.source(**site.engine.source("rows"), id_type="Enum8('first' = 0, 'second' = 1)")
+    assert host.cli("search", "events", "id:1") == "second\n"
+    assert "with `id` as u64" in host.cli("doctor", "--local")
+
+
 def test_an_unknown_key_costs_speed_and_a_warning(site, host):
     host.source(**site.engine.source("rows"), shard_weights=WEIGHTS, sharding_key="toMonday(day)")
     host.source(sharding_field={"name": "day", "type": "Date"})

@@ -93,6 +93,12 @@ impl IdType {
         }
     }
 
+    /// Whether a field that can hold each of `types` can hold this one.
+    pub(crate) fn fits(self, types: &[Self]) -> bool {
+        let may_be_number = matches!(self.parts()[0], Self::Enum(_) | Self::UInt128 | Self::Int128 | Self::IPv4);
+        types.iter().any(|held| *held == self.stored_as() || may_be_number && held.range().is_some())
+    }
+
     /// Whether every character of a value matters, so that an engine must not change its case.
     pub(crate) fn is_text(self) -> bool {
         matches!(self, Self::String | Self::FixedString(_) | Self::Enum(_))
