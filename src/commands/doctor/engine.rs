@@ -90,7 +90,7 @@ pub(crate) fn describe_within(source: &Source, timeout: Duration) -> Result<Stri
         let (id, mapping) = (&settings.id, &engine.id_mapping);
         let fitting: Vec<_> = engine.id_types.iter().map(ToString::to_string).collect();
         ensure!(
-            engine.id_types.contains(&id.id_type.stored_as()),
+            id.id_type.fits(&engine.id_types),
             "the engine holds `{}` as {mapping}, which can be a {} in ClickHouse, but not a {}",
             id.name,
             fitting.join(" or "),
