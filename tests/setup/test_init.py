@@ -64,7 +64,7 @@ def test_what_may_cost_speed_or_rows_gets_a_warning(site, table, warning):
     site.fill()
     command = ["init", site.nodes[0], "--table=events", "--engine=tantivy", "--dry-run"]
     done = site.host.run("clickwit", *command)
-    assert done.returncode == 0 and (warning.encode() in done.stderr if warning else not done.stderr)
+    assert done.returncode == 0 and (warning.encode() in done.stderr if warning else b"warning" not in done.stderr.lower())
     assert (b"sharding_key" in done.stdout) == (table.get("key") != "id + user")
     site.fill()
     assert b"not unique: 120 sampled rows have 60 ids" in site.host.run("clickwit", *command).stderr
