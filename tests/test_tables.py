@@ -227,6 +227,15 @@ def test_a_plain_table_on_one_server_takes_the_same_commands(cluster, engines):
     assert table.doctor()[0] == 0 and table.check_rows() < 0.15
 
 
+def test_an_alias_that_rounds_a_covered_time_loses_no_row(cluster, engines):
+    table = Table(cluster, engines, SHAPES["otel"])
+    table.set_up(*EMBEDDED)
+    for rounding in ("toStartOfHour", "toDate"):
+        what = f"{rounding}(Timestamp) AS Timestamp, count()"
+        ours, plain = (f"{test} GROUP BY 1 ORDER BY 1" for test in (table.call, "hasToken(body, 'needle')"))
+        assert table.select(what, ours, "needle")[0] == table.select(what, plain)[0] != []
+
+
 def test_a_window_of_slices_is_covered_through_a_bridge(cluster, engines, tmp_path):
     table = Table(cluster, engines, SHAPES["product"])
     table.set_up(*table.index("0.9.0"), "--set=time_field=ts", "--set=time_slice=7d")

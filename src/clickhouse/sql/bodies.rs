@@ -2,7 +2,7 @@
 //!
 //! The parts of a ticket are constants. So ClickHouse drops the terms that do not apply, and prunes by the others.
 
-use super::{executable_function, key_type};
+use super::{executable_function, key_type, literal};
 use crate::answer::ticket;
 use crate::config::Source;
 use crate::id::IdType;
@@ -68,9 +68,16 @@ pub(crate) fn cover(source: &Source, columns: &[String], ticket: &str) -> Vec<St
     let values: Vec<String> = values.collect();
     let bucket =
         cover.time.as_ref().map(|time| format!("intDiv({}, {})", time.key_sql(value(&time.column)), part("step")));
+    // After `toStartOfHour(ts) AS ts`, ClickHouse passes the rounded time, by which the cover would skip matches. Only
+    // its type can show that, and then the cover is not used.
+    let is_rounded = cover.columns.iter().filter(|listed| listed.type_name.starts_with("DateTime")).map(|listed| {
+        let family = listed.type_name.split('(').next().unwrap_or_default();
+        format!("position(toTypeName({}), {}) = 0 OR ", value(&listed.column), literal(family))
+    });
+    let is_rounded: String = is_rounded.collect();
     let term = |level: usize| {
         let (cells, cell) = (part(&format!("cells{level}")), [&values[..level], bucket.as_slice()].concat().join(", "));
-        format!("(empty({cells}) OR ({cell}) IN {cells})")
+        format!("({is_rounded}empty({cells}) OR ({cell}) IN {cells})")
     };
     cover.levels().into_iter().map(term).collect()
 }
