@@ -89,6 +89,17 @@ impl Table {
         Ok(Self { definition, cluster: Some(cluster), weights, columns })
     }
 
+    /// The name of a Distributed table that reads this one, if the server has any.
+    pub(crate) fn distributed_over(&self, server: &Server) -> Result<Option<String>> {
+        let own = &self.definition;
+        let reads_this = |other: &Definition| match arguments_of(&other.engine_full, "Distributed").as_deref() {
+            Some([_, database, name, ..]) => unquoted(database) == own.database && unquoted(name) == own.name,
+            _ => false,
+        };
+        let all = server.rows("SELECT database, name, engine_full FROM system.tables WHERE engine = 'Distributed'")?;
+        Ok(all.into_iter().find(reads_this).map(|found| found.full_name()))
+    }
+
     /// The table that holds the rows on each shard: this one, unless it is Distributed.
     pub(crate) fn local(&self) -> Local {
         let Definition { database, name, engine_full } = &self.definition;

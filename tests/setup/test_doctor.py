@@ -196,6 +196,16 @@ def test_rows_from_before_a_resharding(site):
     site.fill()
     engine = "Distributed(main, default, events_local, cityHash64(id))"
     site.cluster.everywhere(f"CREATE OR REPLACE TABLE events AS events_local ENGINE = {engine}")
+    # The tables order these columns differently, and `got` would not be worked out the same again.
+    added = [
+        "ADD COLUMN a String DEFAULT 'a'",
+        "ADD COLUMN b String DEFAULT 'b'",
+        "ADD COLUMN got UInt32 MATERIALIZED rand()",
+    ]
+    site.cluster.everywhere(f"ALTER TABLE events_local {', '.join(added)}")
+    site.cluster.everywhere("OPTIMIZE TABLE events_local FINAL")
+    site.cluster.everywhere(f"ALTER TABLE events {', '.join(reversed(added))}")
+    rows = site.cluster.query(every_row := "SELECT id, user, a, b, got FROM events ORDER BY id")
     faults, warnings, report = doctor(site, "--query=disk")
     assert faults == "" and re.fullmatch("placement: .* on shard 1, .* on shard 2", warnings) and site.count() == 30
 
@@ -203,7 +213,7 @@ def test_rows_from_before_a_resharding(site):
         for statement in statements:
             site.cluster.query(statement, int(shard) - 1)
     assert doctor(site, "--query=disk")[:2] == ("", "")
-    assert site.cluster.query("SELECT count(), uniqExact(id) FROM events") == "60\t60"
+    assert site.cluster.query(every_row) == rows
 
 
 def test_lookups_of_misplaced_rows_are_shown(site):

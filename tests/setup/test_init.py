@@ -51,6 +51,12 @@ def test_other_keys(site, key, args, keys):
     assert {name: written(site).get(name) for name in ["id_type", *keys]} == {"id_type": "UInt32"} | keys
 
 
+def test_one_shard_of_a_distributed_table_gets_a_warning(site):
+    site.table()
+    done = site.host.run("clickwit", "init", site.nodes[0], "--table=events_local", "--engine=tantivy", "--dry-run")
+    assert done.returncode == 0 and b"one shard of `default.events`" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("table", "warning"),
     [
@@ -64,7 +70,9 @@ def test_what_may_cost_speed_or_rows_gets_a_warning(site, table, warning):
     site.fill()
     command = ["init", site.nodes[0], "--table=events", "--engine=tantivy", "--dry-run"]
     done = site.host.run("clickwit", *command)
-    assert done.returncode == 0 and (warning.encode() in done.stderr if warning else b"warning" not in done.stderr.lower())
+    assert done.returncode == 0 and (
+        warning.encode() in done.stderr if warning else b"warning" not in done.stderr.lower()
+    )
     assert (b"sharding_key" in done.stdout) == (table.get("key") != "id + user")
     site.fill()
     assert b"not unique: 120 sampled rows have 60 ids" in site.host.run("clickwit", *command).stderr

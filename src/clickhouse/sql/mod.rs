@@ -110,7 +110,13 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
     let columns = columns(source);
     let parameter = |column: &str| match columns.iter().position(|known| *known == column) {
         _ if source.id_column == column => "id".to_owned(),
-        index => format!("column{}", index.expect("each role's columns are listed") + 1),
+        // ClickHouse shows these names when a call has too few arguments.
+        index => {
+            let plain_name = column.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            format!("{plain_name}_column{}", index.expect("each role's columns are listed") + 1)
+                .trim_start_matches(|c: char| !c.is_ascii_alphabetic())
+                .to_owned()
+        }
     };
     let parameters = |columns: &mut dyn Iterator<Item = &str>| columns.map(parameter).collect::<Vec<_>>();
     let id_parameters = parameters(&mut source.id_type().names(&source.id_column));

@@ -116,21 +116,39 @@ impl Rows<'_> {
         }
         let counts = shards.iter().map(|(shard, rows, misplaced)| format!("{misplaced} of {rows} on shard {shard}"));
         let finding = format!("sampled rows lie on the wrong shard: {}", counts.collect::<Vec<_>>().join(", "));
-        let mut advice = format!(
-            "search_{} finds them at some cost in speed, but the table function does not. To move them, pause the \
-             inserts and run these on one replica of each shard:",
-            self.source.name
+        let remedy = self.moves(&own_shard, shards.iter().map(|(shard, ..)| *shard));
+        let advice = format!(
+            "search_{} finds them at some cost in speed, but the table function does not. {}",
+            self.source.name,
+            remedy.unwrap_or_else(|error| format!("No statements to move them can be given: {error:#}"))
         );
-        let local = self.table.local().sql_name();
-        for (shard, ..) in shards {
+        report.warn("placement", &finding, &advice);
+    }
+
+    /// The statements that move rows from `shards` to the shard that the SQL `own_shard` gives.
+    fn moves(&self, own_shard: &str, shards: impl Iterator<Item = u32>) -> Result<String> {
+        let (table, local) = (self.table.definition.sql_name(), self.table.local().sql_name());
+        // By name, since the two tables may order their columns differently.
+        let mut columns = Table::read(&self.nodes.server, &local)?.columns;
+        columns.retain(|column| match column.default_kind.as_str() {
+            "ALIAS" | "EPHEMERAL" => false,
+            "MATERIALIZED" => self.table.columns.iter().any(|known| known.name == column.name),
+            _ => true,
+        });
+        let columns = columns.iter().map(|column| identifier(&column.name)).collect::<Vec<_>>().join(", ");
+        let mut text = "To move them, pause the inserts and run these on one replica of each shard. Run a DELETE only \
+                        if its INSERT succeeded:"
+            .to_owned();
+        for shard in shards {
             let misplaced = format!("{local} WHERE {own_shard} != {shard}");
-            advice += &format!(
+            text += &format!(
                 "\n         -- on shard {shard}\
-                 \n         INSERT INTO {table} SELECT * FROM {misplaced} \
-                 SETTINGS parallel_distributed_insert_select = 0, distributed_foreground_insert = 1;\
+                 \n         INSERT INTO {table} ({columns}) SELECT {columns} FROM {misplaced} \
+                 SETTINGS parallel_distributed_insert_select = 0, distributed_foreground_insert = 1, \
+                 insert_allow_materialized_columns = 1;\
                  \n         DELETE FROM {misplaced};"
             );
         }
-        report.warn("placement", &finding, &advice);
+        Ok(text)
     }
 }

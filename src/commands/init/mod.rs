@@ -112,6 +112,12 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let local =
         server.rows::<String>(&format!("SELECT engine_full FROM system.tables WHERE {}", table.local().condition()))?;
     id.warn(&server, &table, local.first().is_some_and(|engine| folds_rows(engine)))?;
+    if let Some(whole) = table.distributed_over(&server)? {
+        eprintln!("Warning: this table is one shard of `{whole}`. To search all shards, give that name to `--table`.");
+    }
+    if filler == Some("index") {
+        eprintln!("Without `--text COLUMN`, the index is built from a file and does not follow the table.");
+    }
     if source.follow.is_some() {
         follow::advise(&table, local.first().map_or("", String::as_str));
         if args.engine == EngineName::Quickwit && id.column != HASH_ID {
