@@ -191,20 +191,19 @@ def test_a_failure_fails_the_query_and_tells_what_its_cell_says(cluster, release
 
 @pytest.mark.parametrize("use", USES)
 def test_a_use_of_the_functions_does_what_its_cell_says(cluster, release, use):
-    def run(sql):
-        return [cluster.query(each) for each in sql.split("; ")][-1]
-
     def outcome(word, ids):
         sql = USES[use][0].format(f"'{word}'").replace("LOCAL", "logs_rows" if release in CHDB else "merge('^logs$')")
         try:
-            assert int(run(sql)) == USES[use][1](ids)
+            reply = json.loads([cluster.query(each) for each in f"{sql} FORMAT JSONCompact".split("; ")][-1])
         except RuntimeError:
             return "error"
-        try:
-            return run(f"{sql} SETTINGS max_rows_to_read = {LOGS // 3}") and "prunes"
-        except RuntimeError as error:
-            assert "TOO_MANY_ROWS" in str(error)
-            return "right"
+        rows_read = reply["statistics"]["rows_read"]
+        if release in CHDB:
+            # These builds report no rows read, but all their shards are in the one plan.
+            estimates = cluster.query(f"EXPLAIN ESTIMATE {sql.split('; ')[-1]}").splitlines()
+            rows_read = sum(int(line.split("\t")[3]) for line in estimates)
+        assert int(reply["data"][0][0]) == USES[use][1](ids) and rows_read > 0
+        return "prunes" if rows_read < LOGS / 3 else "right"
 
     outcomes = dict.fromkeys([outcome("few", FEW), outcome("many", MANY)])
     assert " / ".join(outcomes) == cells("The functions")[use, release]

@@ -151,6 +151,8 @@ def test_a_kill_before_the_first_id_fails_the_query(cluster, engine, form):
     engine.faults.meanwhile = kill
     with pytest.raises(RuntimeError):
         cluster.query(f"SELECT count() FROM events_local WHERE {FORMS[form][0]}")
+    # The idle processes of the pools were killed too, and each would fail one later query.
+    cluster.everywhere("SYSTEM RELOAD FUNCTIONS")
 
 
 @pytest.mark.parametrize("form", ["Native", "RowBinary"])

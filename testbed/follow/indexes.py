@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import random
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -74,12 +74,12 @@ class Indexes:
     """Starts each server when it is first needed."""
 
     def __init__(self, root: Path, opensearch: Callable[[], OpenSearch] | None = None) -> None:
-        self.root, self.numbers, self.running = root, itertools.count(), ExitStack()
+        self.root, self.running = root, ExitStack()
         self.opensearch = opensearch or cache(lambda: self.running.enter_context(OpenSearch()))
 
     def new(self, engine: str, release: str = RELEASES[-1]) -> Index:
         """`release` is Quickwit's."""
-        name = f"followed-{next(self.numbers)}"
+        name = f"followed-{uuid.uuid4().hex[:12]}"
         if engine == "tantivy":
             return Index(self.root / name)
         if engine == "opensearch":

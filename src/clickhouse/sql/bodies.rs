@@ -34,9 +34,12 @@ pub(super) fn matches(source: &Source, within: &str, decide: &str) -> String {
     if !source.cover.columns.is_empty() {
         terms.push(format!("NOT ignore({})", cover_parameters(source).join(", ")));
     }
-    terms.push(format!("(NOT {} OR id IN {})", part("listed"), part("ids")));
-    let mut unlisted = vec![format!("{within}(id, ticket)")];
+    terms.push(format!("{within}(id, ticket)"));
+    let mut unlisted = Vec::new();
     if ticket::is_integer(source.id_type()) {
+        let [low, high, width, buckets] = ["low", "high", "width", "buckets"].map(part);
+        unlisted.push(format!("id BETWEEN {low} AND {high}"));
+        unlisted.push(format!("indexHint(empty({buckets}) OR intDiv(id, {width}) IN {buckets})"));
         unlisted.push(format!("(empty({0}) OR {1})", part("sieve"), ticket::sieve_sql("id", &part("sieve"))));
     }
     unlisted.push(format!("{decide}({}, ticket, {})", row(source), look_up(source, "has")));
@@ -44,14 +47,10 @@ pub(super) fn matches(source: &Source, within: &str, decide: &str) -> String {
     terms.join("\n    AND ")
 }
 
-/// Whether the id lies where the matches do. An id of the wrong type fails here, and ClickHouse's message quotes
-/// the function in which it failed, so this one is short.
-pub(super) fn within(source: &Source) -> String {
-    if !ticket::is_integer(source.id_type()) {
-        return "1".to_owned();
-    }
-    let [low, high, width, buckets] = ["low", "high", "width", "buckets"].map(part);
-    format!("id BETWEEN {low} AND {high}\n    AND indexHint(empty({buckets}) OR intDiv(id, {width}) IN {buckets})")
+/// Whether the id is in the ticket's list, if it has one. An id of the wrong type fails here, and ClickHouse's message
+/// quotes the function in which it failed, so this one is short.
+pub(super) fn within() -> String {
+    format!("NOT {} OR id IN {}", part("listed"), part("ids"))
 }
 
 /// The terms that hold for every match, over the SQL for the cover's `columns` and for the `ticket`.

@@ -135,7 +135,7 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
     let sorted: String = bodies::cover_parameters(source).iter().map(|name| format!("{name}, ")).collect();
     Ok(vec![
         function(&settle, &format!("{inner}, found"), bodies::settle(source)),
-        function(&within, "id, ticket", bodies::within(source)),
+        function(&within, "id, ticket", bodies::within()),
         function(&decide, &format!("{inner}, found"), bodies::decide(source, &settle)),
         function(&matches, &format!("{sorted}{inner}"), bodies::matches(source, &within, &decide)),
         function(&scores, &inner, bodies::score(source, &settle)),
