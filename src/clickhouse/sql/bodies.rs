@@ -74,11 +74,16 @@ pub(crate) fn cover(source: &Source, columns: &[String], ticket: &str) -> Vec<St
         format!("position(toTypeName({}), {}) = 0 OR ", value(&listed.column), literal(family))
     });
     let is_rounded: String = is_rounded.collect();
-    let term = |level: usize| {
-        let (cells, cell) = (part(&format!("cells{level}")), [&values[..level], bucket.as_slice()].concat().join(", "));
-        format!("({is_rounded}empty({cells}) OR ({cell}) IN {cells})")
+    let term = |level: usize, unless: &str, time: &[String]| {
+        let (cells, cell) = (part(&format!("cells{level}")), [&values[..level], time].concat().join(", "));
+        format!("({is_rounded}{unless}empty({cells}) OR ({cell}) IN {cells})")
     };
-    cover.levels().into_iter().map(term).collect()
+    let mut terms: Vec<String> = cover.levels().into_iter().map(|level| term(level, "", bucket.as_slice())).collect();
+    // Where a granule spans two values, its times have no bound, and `intDiv` then keeps ClickHouse from skipping it.
+    if let Some(time) = cover.time.as_ref().filter(|time| time.least_step() == 1 && !values.is_empty()) {
+        terms.push(term(values.len(), &format!("{} != 1 OR ", part("step")), &[time.key_sql(value(&time.column))]));
+    }
+    terms
 }
 
 /// Whether a row matches, given what the first lookup `found`. `settle` is the function that has the body [`settle`].
