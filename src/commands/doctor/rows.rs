@@ -129,7 +129,7 @@ impl Rows<'_> {
     fn moves(&self, own_shard: &str, shards: impl Iterator<Item = u32>) -> Result<String> {
         let (table, local) = (self.table.definition.sql_name(), self.table.local().sql_name());
         // By name, since the two tables may order their columns differently.
-        let mut columns = Table::read(&self.nodes.server, &local)?.columns;
+        let mut columns = Table::read(self.nodes.server, &local)?.columns;
         columns.retain(|column| match column.default_kind.as_str() {
             "ALIAS" | "EPHEMERAL" => false,
             "MATERIALIZED" => self.table.columns.iter().any(|known| known.name == column.name),
