@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -43,11 +44,17 @@ class Deployment(Cluster):
         except OSError:
             shutil.copy2(program, installed)
 
+    def load_xml(self, source: str, xml: str) -> None:
+        """ClickHouse reads the file again only if its time, in whole seconds, has risen."""
+        path = self.scripts / f"clickwit_{source}_function.xml"
+        modified = max(time.time(), path.stat().st_mtime + 1 if path.exists() else 0)
+        path.write_text(xml)
+        os.utime(path, (modified, modified))
+        self.everywhere("SYSTEM RELOAD FUNCTIONS")
+
     def install(self, source: str = "events", pooled: bool = False) -> None:
         """Creates the source's functions on every node."""
-        xml = self.hosts[0].cli("sql", source, "--xml", *["--pool"] * pooled)
-        (self.scripts / f"clickwit_{source}_function.xml").write_text(xml)
-        self.everywhere("SYSTEM RELOAD FUNCTIONS")
+        self.load_xml(source, self.hosts[0].cli("sql", source, "--xml", *["--pool"] * pooled))
         for statement in statements(self.hosts[0].cli("sql", source)):
             self.everywhere(statement)
 

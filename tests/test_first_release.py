@@ -54,9 +54,8 @@ def cluster(tmp_path_factory):
 
 @pytest.mark.parametrize("xml", ["function.xml", "pooled_function.xml"])
 def test_its_sql_and_xml_work_before_and_after_an_install(cluster, xml):
-    shutil.copy(STORED / xml, cluster.scripts / "clickwit_events_function.xml")
-    shutil.copy(STORED / "by_user_function.xml", cluster.scripts / "clickwit_by_user_function.xml")
-    cluster.everywhere("SYSTEM RELOAD FUNCTIONS")
+    cluster.load_xml("events", (STORED / xml).read_text())
+    cluster.load_xml("by_user", (STORED / "by_user_function.xml").read_text())
     for statement in statements((STORED / "functions.sql").read_text() + (STORED / "by_user.sql").read_text()):
         cluster.everywhere(statement)
     # ClickHouse stores a function's body in a view, so this one keeps the old body after the install.

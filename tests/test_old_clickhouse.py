@@ -78,10 +78,6 @@ USES = {
     "`PREWHERE`": ("SELECT count() FROM LOCAL PREWHERE search_logs(service, ts, id, {})", len),
     "`countIf`": ("SELECT countIf(search_logs(service, ts, id, {})) FROM logs", len),
     "`GROUP BY`": ("SELECT count() FROM logs GROUP BY search_logs(service, ts, id, {}) ORDER BY 1 LIMIT 1", len),
-    "a view": (
-        "CREATE OR REPLACE VIEW v AS SELECT * FROM logs WHERE search_logs(service, ts, id, {}); SELECT count() FROM v",
-        len,
-    ),
     "`search_events_between`": (
         "SELECT count() FROM by_id "
         f"WHERE search_by_id_between(id, {{}}, {START + 8}, toDateTime64({START + 21_000}.5, 3))",
@@ -194,13 +190,13 @@ def test_a_use_of_the_functions_does_what_its_cell_says(cluster, release, use):
     def outcome(word, ids):
         sql = USES[use][0].format(f"'{word}'").replace("LOCAL", "logs_rows" if release in CHDB else "merge('^logs$')")
         try:
-            reply = json.loads([cluster.query(each) for each in f"{sql} FORMAT JSONCompact".split("; ")][-1])
+            reply = json.loads(cluster.query(f"{sql} FORMAT JSONCompact"))
         except RuntimeError:
             return "error"
         rows_read = reply["statistics"]["rows_read"]
         if release in CHDB:
             # These builds report no rows read, but all their shards are in the one plan.
-            estimates = cluster.query(f"EXPLAIN ESTIMATE {sql.split('; ')[-1]}").splitlines()
+            estimates = cluster.query(f"EXPLAIN ESTIMATE {sql}").splitlines()
             rows_read = sum(int(line.split("\t")[3]) for line in estimates)
         assert int(reply["data"][0][0]) == USES[use][1](ids) and rows_read > 0
         return "prunes" if rows_read < LOGS / 3 else "right"

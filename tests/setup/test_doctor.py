@@ -49,6 +49,10 @@ def test_a_table_sharded_by_another_column_or_at_random(site):
         site.table(key)
         site.fill()
         site.source(**keys)
+        xml = site.cluster.scripts / "clickwit_events_function.xml"
+        # ClickHouse sees no change to a file whose time has not risen, as when two installs fall in one second.
+        os.utime(xml, (ahead := xml.stat().st_mtime + 60, ahead))
+        site.cluster.everywhere("SYSTEM RELOAD FUNCTIONS")
         site.install(*site.nodes)
         assert doctor(site, "--query=disk")[:2] == ("", "")
 

@@ -4,6 +4,7 @@ use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{Uid, User};
@@ -94,6 +95,10 @@ impl Files {
             let mut draft = tempfile::NamedTempFile::new_in(path.parent().context("it is in no folder")?)?;
             draft.write_all(content)?;
             draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+            // ClickHouse reads a function's XML again only if the file's time, in whole seconds, has risen.
+            if let Ok(old) = path.metadata() {
+                draft.as_file().set_modified(SystemTime::now().max(old.modified()? + Duration::from_secs(1)))?;
+            }
             draft.as_file().sync_all()?;
             Ok(draft.into_temp_path().persist(path)?)
         })
