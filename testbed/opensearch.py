@@ -26,6 +26,8 @@ SETTINGS = {
     "network.host": "127.0.0.1",
     "transport.port": 0,
     "cluster.routing.allocation.disk.threshold_enabled": False,
+    # One server holds the indexes of all tests.
+    "cluster.max_shards_per_node": 5000,
 }
 
 
