@@ -31,6 +31,14 @@ impl Definition {
         arguments_of(&self.engine_full, "Distributed")?.first().copied()
     }
 
+    fn local(&self) -> Local {
+        let Self { database, name, engine_full } = self;
+        match arguments_of(engine_full, "Distributed").as_deref() {
+            Some([_, own, name, ..]) => Local { database: unquoted(own), name: unquoted(name) },
+            _ => Local { database: database.clone(), name: name.clone() },
+        }
+    }
+
     /// The sharding key, if the table has one.
     pub(crate) fn key(&self) -> Option<&str> {
         arguments_of(&self.engine_full, "Distributed")?.get(3).copied()
@@ -91,22 +99,15 @@ impl Table {
 
     /// The name of a Distributed table that reads this one, if the server has any.
     pub(crate) fn distributed_over(&self, server: &Server) -> Result<Option<String>> {
-        let own = &self.definition;
-        let reads_this = |other: &Definition| match arguments_of(&other.engine_full, "Distributed").as_deref() {
-            Some([_, database, name, ..]) => unquoted(database) == own.database && unquoted(name) == own.name,
-            _ => false,
-        };
+        let own = Local { database: self.definition.database.clone(), name: self.definition.name.clone() };
+        let reads_this = |other: &Definition| other.local() == own;
         let all = server.rows("SELECT database, name, engine_full FROM system.tables WHERE engine = 'Distributed'")?;
         Ok(all.into_iter().find(reads_this).map(|found| found.full_name()))
     }
 
     /// The table that holds the rows on each shard: this one, unless it is Distributed.
     pub(crate) fn local(&self) -> Local {
-        let Definition { database, name, engine_full } = &self.definition;
-        match arguments_of(engine_full, "Distributed").as_deref() {
-            Some([_, own, name, ..]) => Local { database: unquoted(own), name: unquoted(name) },
-            _ => Local { database: database.clone(), name: name.clone() },
-        }
+        self.definition.local()
     }
 
     pub(crate) fn declared_type(&self, column: &str) -> Result<&str> {
@@ -144,6 +145,7 @@ pub(crate) fn folds_rows(engine_full: &str) -> bool {
 }
 
 /// The name of a table that holds rows.
+#[derive(PartialEq)]
 pub(crate) struct Local {
     /// Empty where each replica has the table in its default database.
     database: String,

@@ -117,6 +117,10 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
+    pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
+        error.downcast_ref().is_some_and(|refusal: &Self| refusal.status == StatusCode::NOT_FOUND)
+    }
+
     /// Passes a successful `response` on, and makes a refusal of any other.
     pub(crate) fn check(response: Response) -> Result<Response> {
         let status = response.status();

@@ -42,7 +42,7 @@ pub(super) fn matches(source: &Source, within: &str, decide: &str) -> String {
         unlisted.push(format!("indexHint(empty({buckets}) OR intDiv(id, {width}) IN {buckets})"));
         unlisted.push(format!("(empty({0}) OR {1})", part("sieve"), ticket::sieve_sql("id", &part("sieve"))));
     }
-    unlisted.push(format!("{decide}({}, ticket, {})", row(source), look_up(source, "has")));
+    unlisted.push(format!("{decide}({}, ticket, {})", row(source), call(source, "has", None)));
     terms.push(format!("({} OR {})", part("listed"), unlisted.join("\n        AND ")));
     terms.join("\n    AND ")
 }
@@ -92,7 +92,7 @@ pub(super) fn decide(source: &Source, settle: &str) -> String {
 }
 
 pub(super) fn score(source: &Source, settle: &str) -> String {
-    format!("if(isNull(id), toFloat32(0), {settle}({}, ticket, {}))", row(source), look_up(source, "score"))
+    format!("if(isNull(id), toFloat32(0), {settle}({}, ticket, {}))", row(source), call(source, "score", None))
 }
 
 /// The result for a row of which the first lookup `found` nothing certain. Only one row of a block carries the
@@ -100,10 +100,6 @@ pub(super) fn score(source: &Source, settle: &str) -> String {
 pub(super) fn settle(source: &Source) -> String {
     let origin = format!("if(clickwit_found = {FIRST_MISSING}, {}, '')", part("origin"));
     call(source, "fetch", Some(&format!("toFloat32(clickwit_found), {origin}")))
-}
-
-fn look_up(source: &Source, role: &str) -> String {
-    call(source, role, None)
 }
 
 /// A call of an executable function on the row, and with `more` also on `found`. It stands in a lambda over arrays of

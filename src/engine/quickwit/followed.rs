@@ -4,7 +4,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -35,9 +35,7 @@ pub(crate) fn records_index(index: &str) -> String {
 /// The reply to a request that is safe to repeat, unless what it names does not exist.
 fn find(client: &Client, request: impl Fn() -> reqwest::blocking::RequestBuilder) -> Result<Option<Json>> {
     match client.retry(|| client.bytes(request())) {
-        Err(error) if error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND) => {
-            Ok(None)
-        }
+        Err(error) if Refusal::is_not_found(&error) => Ok(None),
         reply => Ok(Some(serde_json::from_slice(&reply?)?)),
     }
 }

@@ -1,7 +1,7 @@
 //! Creating the index, and recognizing it.
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 use serde_json::{Map, Value as Json, json};
 
 use super::Api;
@@ -19,7 +19,7 @@ pub(super) fn prepare(api: &Api, fields: &Fields) -> Result<()> {
     ensure!(!name.contains(['*', ',']), Stop(format!("`follow` fills one index, and `{name}` is a pattern")));
     let read = || api.call(Method::GET, &["_mapping"], &[], None);
     let found = match read() {
-        Err(error) if error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND) => {
+        Err(error) if Refusal::is_not_found(&error) => {
             create(api, fields).with_context(|| format!("cannot create the index `{name}`"))?;
             read()?
         }

@@ -180,11 +180,8 @@ fn queries(selection: &Selection) -> Vec<Json> {
 
 impl Target for Elasticsearch<'_> {
     fn claim(&mut self, shard: u32) -> Result<Option<String>> {
-        let is_missing = |refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND;
         let (record, condition) = match self.api.call(Method::GET, &["_doc", &record_id(shard)], &[], None) {
-            Err(error) if error.downcast_ref().is_some_and(is_missing) => {
-                (Record::default(), vec![("op_type", "create".into())])
-            }
+            Err(error) if Refusal::is_not_found(&error) => (Record::default(), vec![("op_type", "create".into())]),
             Err(error) => return Err(error),
             Ok(found) => (Record::deserialize(&found["_source"][RECORD])?, unchanged(&found)),
         };
