@@ -269,9 +269,8 @@ def test_the_shipped_table_functions_and_view(cluster):
 def test_the_manuals_queries(cluster):
     of_user_7 = sum(n % 10 != 1 for n in range(7, ROWS, 37))
     by_user_id = sum(n % 37 % 10 == 0 for n in range(ROWS))
-    expected = [MATCHES, of_user_7, MATCHES, 370, by_user_id, MATCHES]
+    expected = [MATCHES, of_user_7, MATCHES, 370, by_user_id, MATCHES, MATCHES]
     assert [int(cluster.query(sql)) for sql in examples("docs/sql.md")] == expected
-    assert [int(cluster.query(sql)) for sql in examples("README.md")] == [MATCHES, 0, MATCHES, 0, MATCHES, MATCHES]
 
 
 @pytest.mark.parametrize("sql", ["SELECT countIf({}) FROM events", "SELECT sum({}) FROM (SELECT * FROM events)"])

@@ -1,0 +1,90 @@
+"""The pages that show commands with their results are run as a reader would run them, on a real ClickHouse."""
+
+import json
+import re
+import urllib.parse
+from datetime import UTC, datetime
+
+import pytest
+
+from testbed.deployment import examples, literal
+from testbed.quickwit import StandIn, index_config
+from testbed.reader import Reader, steps
+
+TABLE, ENGINE, GRAFANA = "docs/start-with-a-table.md", "docs/start-with-an-engine.md", "docs/grafana.md"
+NOON = int(datetime(2026, 1, 31, 12, tzinfo=UTC).timestamp())
+
+
+@pytest.fixture
+def reader(tmp_path):
+    with Reader(tmp_path) as reader:
+        yield reader
+
+
+@pytest.fixture(scope="module")
+def with_logs(tmp_path_factory):
+    """A reader who has gone through "I have a table"."""
+    with Reader(tmp_path_factory.mktemp("logs")) as reader:
+        reader.take(steps(TABLE))
+        yield reader
+
+
+def test_i_have_a_table(with_logs):
+    assert "No fault found" in with_logs.host.cli("doctor", "--query", "disk", with_logs.user)
+
+
+def test_the_readme_shows_that_walkthroughs_commands_and_a_true_result(with_logs):
+    [query] = [step for step in steps("README.md") if step.language == "sql"]
+    assert query.shown
+    with_logs.take([query])
+    [commands] = [step.commands() for step in steps("README.md") if "clickwit init" in step.code]
+    assert commands == [command for step in steps(TABLE) if step.language == "sh" for command in step.commands()]
+
+
+def test_i_already_run_elasticsearch(reader, engines):
+    reader.opensearch = engines.opensearch
+    reader.addresses["http://localhost:9200"] = engines.opensearch.url
+    reader.take(step for step in steps(ENGINE) if step.heading != "Quickwit")
+
+
+def test_i_already_run_quickwit(reader):
+    [requests] = [step.code for step in steps(ENGINE) if step.language == "http"]
+    documents = [json.loads(line) | {"ts": NOON} for line in requests.splitlines() if line.startswith('{"id"')]
+    with StandIn("0.9.0") as quickwit:
+        quickwit.create_index(index_config("complaints"))
+        quickwit.ingest("complaints", documents)
+        reader.addresses["http://localhost:7280"] = quickwit.url
+        others = ("The index", "Elasticsearch or OpenSearch", "4. Rank")
+        reader.take(step for step in steps(ENGINE) if step.heading not in others)
+
+
+def test_final_and_a_table_without_an_id(reader):
+    reader.take(steps("docs/tables.md"))
+    [alter] = [step.code for step in steps("docs/tables.md") if step.code.startswith("ALTER")]
+    assert alter in reader.printed
+
+
+def as_grafana_sends(sql, typed, start=NOON, end=NOON + 3600):
+    """Grafana puts the variable in (`formatRegistry.ts`), and then the plugin expands its macros (`macros.go`)."""
+    sql = sql.replace("${search:percentencode}", urllib.parse.quote(typed, safe=""))
+    start, end = f"toDateTime({start})", f"toDateTime({end})"
+    sql = re.sub(r"\$__timeFilter\((\w+)\)", rf"\1 >= {start} AND \1 <= {end}", sql)
+    sql = re.sub(r"\$__timeInterval\((\w+)\)", r"toStartOfInterval(toDateTime(\1), INTERVAL 60 second)", sql)
+    return sql.replace("$__fromTime", start).replace("$__toTime", end)
+
+
+def test_grafanas_panels(with_logs):
+    panels = [step._replace(code=as_grafana_sends(step.code, 'connection -"health check"')) for step in steps(GRAFANA)]
+    assert len(panels) == 2 and all(panel.shown for panel in panels)
+    with_logs.take(panels)
+
+
+def test_grafanas_box_takes_any_text_and_its_range_includes_both_ends(with_logs):
+    def lines(typed, *window):
+        sql = as_grafana_sends(examples(GRAFANA)[1], typed, *window)
+        return len(with_logs.cluster.query(sql, readonly=1).splitlines())
+
+    assert [lines(""), lines("connection", NOON + 5, NOON + 70), lines("connection", NOON + 6, NOON + 69)] == [7, 3, 1]
+    for typed in ["C:\\temp\\", "can't", "x\\') OR 1 --", '"open', "100% a+b", "$__toTime", "café 磁盘"]:
+        sent = as_grafana_sends("SELECT decodeURLComponent('${search:percentencode}')", typed)
+        assert (with_logs.cluster.query(f"{sent} = {literal(typed)}"), lines(typed)) == ("1", 0)
