@@ -48,7 +48,8 @@ Recommends: ca-certificates
 Section: database
 Priority: optional
 Description: full-text search for ClickHouse
- Gives each shard of a ClickHouse cluster its own ids from one search of a search engine.
+ Searches a ClickHouse table from SQL, with misspelt words, phrases and ranking, through a
+ built-in index or Quickwit, Elasticsearch, OpenSearch or RediSearch.
  Run "clickwit install" after installing or upgrading this package.
 END
 deb=$out/clickwit_${version}_$architecture.deb

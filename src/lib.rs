@@ -1,4 +1,4 @@
-//! Full-text search for ClickHouse: one search, and each shard's own ids.
+//! Full-text search for ClickHouse, with misspelt words, phrases and ranking in SQL.
 //!
 //! The product is the two programs; `ARCHITECTURE.md` says how a request travels through these modules.
 

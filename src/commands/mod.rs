@@ -28,7 +28,7 @@ pub use self::udf::main as udf_main;
 use crate::config::Config;
 use crate::{log, secret};
 
-/// Full-text search for ClickHouse: one search, and each shard's own ids.
+/// Full-text search for ClickHouse, with misspelt words, phrases and ranking in SQL.
 #[derive(Parser)]
 #[command(name = "clickwit", version)]
 struct Cli {
