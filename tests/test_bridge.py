@@ -96,6 +96,40 @@ def test_all_callers_pass_from_a_lost_bridge_to_the_same_next_one(ready, bridges
     assert "passed over a bridge" in hosts[0].log()[-1]["message"]
 
 
+def test_a_host_waits_once_for_a_silent_bridge_and_returns_to_it_when_it_answers(ready, bridges, new_host):
+    several = [bridges() for _ in range(2)]
+    host = several[0].caller(new_host(), several[1])
+
+    def ask():
+        host.cli("cache", "clear", "--local")
+        assert host.ids("q", 1) == own(1)
+
+    ask()
+    [owner] = [bridge for bridge in several if bridge.host.entries()]
+    owner.process.send_signal(signal.SIGSTOP)
+    for _ in range(3):
+        ask()
+    assert ["passed over a bridge" in record["message"] for record in host.log()] == [True]
+    owner.process.send_signal(signal.SIGCONT)
+    owner.host.cli("cache", "clear")
+    until(lambda: ask() or not list(host.cache.glob("v1/silent-*")))
+    hits = owner.metric("hits_total") + owner.metric("misses_total")
+    ask()
+    until(lambda: owner.metric("hits_total") + owner.metric("misses_total") > hits)
+
+
+def test_a_silent_bridge_is_skipped_for_the_engine_but_asked_if_it_is_the_only_way(ready, bridges, new_host):
+    bridge = bridges()
+    able, unable = bridge.caller(new_host(), engine=True), bridge.caller(new_host())
+    bridge.process.send_signal(signal.SIGSTOP)
+    assert [able.ids("q", shard) for shard in (1, 2)] == [own(1), own(2)]
+    assert ["it has gone silent" in record["message"] for record in able.log()] == [False, True]
+    with pytest.raises(Failure, match="no bridge answers"):
+        unable.ids("q", 1)
+    bridge.process.send_signal(signal.SIGCONT)
+    assert unable.ids("q", 1) == own(1)
+
+
 def test_with_no_bridge_left_a_host_asks_the_engine_if_it_can(ready, bridges, new_host):
     bridge = bridges()
     able, unable = bridge.caller(new_host(), engine=True), bridge.caller(new_host())

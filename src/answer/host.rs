@@ -31,7 +31,8 @@ impl Host {
     /// A host that asks its bridges if it has any, and else the engines.
     pub(crate) fn new(config: &Config) -> Arc<Self> {
         let cache = Cache::new(&config.cache.dir, config.cache.max_size.as_u64());
-        let (bridges, connect) = (Bridges::of(config), Box::new(Settings::connect));
+        let bridges = Bridges::of(config).map(|bridges| bridges.noting_silence_in(&cache));
+        let connect = Box::new(Settings::connect);
         Arc::new(Self { cache, bridges, connect, limits: config.limits, free_fills: usize::MAX.into() })
     }
 

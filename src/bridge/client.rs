@@ -1,7 +1,7 @@
 //! Asking the bridges: a query's owner first, and then the next when one is dead or silent.
 
 use std::io::Read;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::StatusCode;
@@ -12,7 +12,7 @@ use url::Url;
 
 use super::frame::{Codec, End, Frame};
 use super::{Ask, Extent, Selection, Terms, UPGRADE, Version};
-use crate::cache::Size;
+use crate::cache::{Cache, Size};
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::http::{self, Access, Refusal};
@@ -43,6 +43,8 @@ type Take<'a> = dyn FnMut(Arrival) -> Result<()> + 'a;
 pub(crate) struct Bridges {
     urls: Vec<Url>,
     access: Access,
+    /// Where a host's processes note the bridges that have gone silent.
+    notes: Option<Cache>,
 }
 
 /// The ways in which a bridge can leave a request unanswered, without it being the request's own failure.
@@ -56,7 +58,12 @@ enum Trouble {
 impl Bridges {
     pub(crate) fn of(config: &Config) -> Option<Self> {
         let urls = config.bridges.urls.clone();
-        (!urls.is_empty()).then(|| Self { urls, access: config.bridges.access() })
+        (!urls.is_empty()).then(|| Self { urls, access: config.bridges.access(), notes: None })
+    }
+
+    /// Only the first request then waits for a bridge that has gone silent.
+    pub(crate) fn noting_silence_in(self, cache: &Cache) -> Self {
+        Self { notes: Some(cache.clone()), ..self }
     }
 
     pub(crate) fn urls(&self) -> &[Url] {
@@ -74,9 +81,16 @@ impl Bridges {
     ) -> Result<Reply> {
         let (shape, mut dead) = (source.shape(request), Vec::new());
         let suits_v1 = request.is_first_release() && source.identity().is_first_release;
-        for url in order_for(&self.urls, &source.name, &request.question.query) {
+        let order = order_for(&self.urls, &source.name, &request.question.query);
+        let (silent, mut order): (Vec<_>, Vec<_>) = order.into_iter().partition(|url| self.is_still_silent(url));
+        // Waiting for a silent bridge is still better than failing.
+        match source.engine.is_reachable() {
+            true => dead.extend(silent.iter().map(|url| format!("{url}: it has gone silent"))),
+            false => order.extend(silent),
+        }
+        for url in order {
             loop {
-                let timeout = deadline.remaining()?;
+                let (timeout, start) = (deadline.remaining()?, Instant::now());
                 let ask = Ask { source: Terms::of(source), request: request.clone(), extent, timeout };
                 let outcome = match self.post(url, "answer", &ask, suits_v1, SILENCE)? {
                     Ok((mut response, version)) => receive(&mut response, version, shape, take),
@@ -90,7 +104,12 @@ impl Bridges {
                     }
                     Err(Trouble::Busy(_)) if deadline.remaining()? > BUSY_PAUSE * 2 => {}
                     Err(Trouble::Busy(busy)) => bail!("the bridge {url} stayed busy until the `timeout`: {busy}"),
-                    Err(Trouble::Dead(error)) => break dead.push(format!("{url}: {error:#}")),
+                    Err(Trouble::Dead(error)) => {
+                        if let Some(notes) = self.notes.as_ref().filter(|_| start.elapsed() >= SILENCE) {
+                            notes.note_silence(url.as_str());
+                        }
+                        break dead.push(format!("{url}: {error:#}"));
+                    }
                 }
                 take(Arrival::Restart)?;
                 std::thread::sleep(BUSY_PAUSE);
@@ -98,6 +117,19 @@ impl Bridges {
             take(Arrival::Restart)?;
         }
         Ok(Reply::NoBridge(dead.join("; ")))
+    }
+
+    /// Whether the bridge is noted as silent. If so, another thread asks for its health, and withdraws the note if it
+    /// answers. Nobody waits for that thread.
+    fn is_still_silent(&self, url: &Url) -> bool {
+        let Some(notes) = self.notes.clone().filter(|notes| notes.is_silent(url.as_str())) else { return false };
+        let (builder, url) = (self.access.builder(url), url.clone());
+        std::thread::spawn(move || {
+            builder?.timeout(SILENCE).build()?.get(http::join(&url, &["health"])).send()?.error_for_status()?;
+            notes.forget_silence(url.as_str());
+            anyhow::Ok(())
+        });
+        true
     }
 
     /// Has the bridge at `url` compare `source` with its own and reach the engine. Gives the engine's version.

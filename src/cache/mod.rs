@@ -4,6 +4,7 @@
 //! DIR/v1/entries/HASH   whole answers, written once; the time of last use is the mtime
 //! DIR/v1/fills/HASH     answers being written, each locked by its writer
 //! DIR/v1/pins/N/HASH    links to the entries that running queries hold to
+//! DIR/v1/silent-HASH    an empty file for each bridge that has gone silent
 //! DIR/v1/ledger         counters, the cache's size, and the locks that bound searches
 //! ```
 //!
@@ -17,6 +18,7 @@ mod ledger;
 mod open;
 mod pins;
 mod scratch;
+mod silence;
 #[cfg(test)]
 mod tests;
 
