@@ -16,10 +16,9 @@ CREATE OR REPLACE FUNCTION clickwit_decide_events AS (id, ticket, found) ->
 CREATE OR REPLACE FUNCTION clickwit_matches_events AS (id, ticket) ->
     isNotNull(id)
     AND clickwit_within_events(id, ticket)
-    AND (tupleElement(ticket, 'listed') OR id BETWEEN tupleElement(ticket, 'low') AND tupleElement(ticket, 'high')
-        AND indexHint(empty(tupleElement(ticket, 'buckets')) OR intDiv(id, tupleElement(ticket, 'width')) IN tupleElement(ticket, 'buckets'))
-        AND (empty(tupleElement(ticket, 'sieve')) OR bitTest(reinterpretAsUInt8(substring(tupleElement(ticket, 'sieve'), bitAnd(bitShiftRight(toUInt64(id) * 11400714819323198485, 44), length(tupleElement(ticket, 'sieve')) - 1) + 1, 1)), bitShiftRight(toUInt64(id) * 11400714819323198485, 61)))
-        AND clickwit_decide_events(id, ticket, arrayMap(
+    AND (tupleElement(ticket, 'listed') OR id BETWEEN tupleElement(ticket, 'low') AND tupleElement(ticket, 'high'))
+    AND indexHint(empty(tupleElement(ticket, 'buckets')) OR intDiv(id, tupleElement(ticket, 'width')) IN tupleElement(ticket, 'buckets'))
+    AND if(tupleElement(ticket, 'listed'), 1, clickwit_decide_events(id, ticket, arrayMap(
         (clickwit_id) -> clickwit_has_events(tupleElement(ticket, 'token'), toUInt8(shardNum()), clickwit_id),
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))])[1]));
 

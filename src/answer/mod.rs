@@ -34,6 +34,7 @@ pub(crate) use self::reader::GRACE;
 use crate::cache::{Counts, Key};
 use crate::config::Source;
 use crate::deadline::Deadline;
+use crate::engine::Cover;
 use crate::request::Request;
 use crate::rows::Shape;
 
@@ -51,6 +52,8 @@ pub(crate) struct Call {
     /// Set once this call has begun to fill an entry, for which others may be waiting.
     is_filling: AtomicBool,
     counts: Mutex<Counts>,
+    /// The finest cover of a ticket's answer, if this call's own search found it on the way.
+    found_cover: Mutex<Option<Cover>>,
 }
 
 impl Call {
@@ -58,8 +61,19 @@ impl Call {
     pub(crate) fn new(host: Arc<Host>, source: Arc<Source>, request: Request, deadline: Deadline) -> Result<Arc<Self>> {
         let request = source.checked(request)?;
         let (definition, started) = (source.identity().definition, SystemTime::now());
-        let (early, is_filling, counts) = Default::default();
-        Ok(Arc::new(Self { host, source, request, definition, deadline, started, early, is_filling, counts }))
+        let (early, is_filling, counts, found_cover) = Default::default();
+        Ok(Arc::new(Self {
+            host,
+            source,
+            request,
+            definition,
+            deadline,
+            started,
+            early,
+            is_filling,
+            counts,
+            found_cover,
+        }))
     }
 
     /// Sends `out` the whole answer, or says why not.

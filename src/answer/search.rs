@@ -142,7 +142,7 @@ impl Searcher<'_> {
         let sorter = Sorter::new(&call.host.cache, &call.source, run.len() * shards);
         let router = Router { call, search, part: run[0].target.key.part };
         if !search.window.is_empty() {
-            self.engine.search(search, &|batch| router.route(batch, &sorter))?;
+            super::ticket::search(call, self.engine, search, &|batch| router.route(batch, &sorter))?;
         }
         let sizes = sorter.finish(|section| (run[section / shards].draft(), section % shards))?;
         Ok(sizes.chunks(shards).map(|slice| slice.iter().fold(Size::default(), |sum, &size| sum + size)).collect())

@@ -32,6 +32,11 @@ pub(crate) trait Engine: Sync {
     /// `Ok` is the proof that none is missing. A match without an id is skipped; one with several gives each.
     fn search(&self, search: &Search, sink: &Sink) -> Result<()>;
 
+    /// Like [`search`](Self::search). An engine that can find the [cover](Self::cover) on the way gives that too.
+    fn search_with_cover(&self, search: &Search, sink: &Sink, _request: &CoverRequest) -> Result<Option<Cover>> {
+        self.search(search, sink).map(|()| None)
+    }
+
     /// Gives `ranking` the matches, best first, until it wants no more or none is left. Where scores tie at the
     /// cut, the choice must be the same each time: the least ids, if the engine can sort by them.
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()>;

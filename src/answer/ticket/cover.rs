@@ -9,12 +9,26 @@ use byteorder::{LE, WriteBytesExt};
 
 use crate::answer::Call;
 use crate::config::CoverSettings;
-use crate::engine::{self, Cover, CoverRequest, Search};
+use crate::engine::{self, Cover, CoverRequest, Engine, Search, Sink};
+use crate::request::Delivery;
 
 /// The most cells that an engine is asked for. Each costs ClickHouse some microseconds of planning.
 const MAX_CELLS: usize = 512;
 /// Buckets are widened until there are no more than this, or than two for each of the engine's cells.
 const FEW_CELLS: usize = 128;
+
+/// Runs one of the searches of `call`. If that search is a ticket's whole answer, the engine is asked for the cover too.
+pub(in crate::answer) fn search(call: &Call, engine: &dyn Engine, search: &Search, sink: &Sink) -> Result<()> {
+    let (cover, request) = (&call.source.cover, &call.request);
+    let is_whole = search.window == request.question.window && !call.source.engine.is_per_shard();
+    if request.delivery != Delivery::Ticket || cover.columns.is_empty() || !is_whole {
+        return engine.search(search, sink);
+    }
+    let (fields, time) = (cover.fields(), cover.time.as_ref().map(|time| time.in_engine()));
+    let finest = CoverRequest { fields: &fields, time: time.as_ref(), limit: MAX_CELLS };
+    *call.found_cover.lock().unwrap() = engine.search_with_cover(search, sink, &finest)?;
+    Ok(())
+}
 
 /// Without cells it rules nothing out.
 #[derive(Default)]
@@ -37,10 +51,9 @@ impl Cells {
             let (request, mut found) =
                 (CoverRequest { fields: &fields[..level], time: time.as_ref(), limit: MAX_CELLS }, Vec::new());
             for settings in source.searchers() {
-                match (call.host.connect)(&settings, call.deadline)?
-                    .cover(&search, &request)
-                    .map(without_mended_text)?
-                {
+                let ask = || (call.host.connect)(&settings, call.deadline)?.cover(&search, &request);
+                let found_already = call.found_cover.lock().unwrap().take();
+                match without_mended_text(found_already.map_or_else(ask, Ok)?) {
                     Cover::Cells(cells) if found.len() + cells.len() <= 4 * MAX_CELLS => found.extend(cells),
                     Cover::Cells(_) | Cover::TooMany => continue 'levels,
                     // A column that some matches lack may be one that the next level does without.

@@ -5,7 +5,6 @@
 //! so that ClickHouse can skip the rest of the table.
 
 mod cover;
-mod sieve;
 mod spread;
 
 use std::collections::BTreeSet;
@@ -18,7 +17,7 @@ use byteorder::{LE, WriteBytesExt};
 use twox_hash::XxHash3_64;
 
 use self::cover::Cells;
-pub(crate) use self::sieve::sql as sieve_sql;
+pub(super) use self::cover::search;
 use self::spread::Spread;
 use super::claims::Claim;
 use super::{Answer, Call, Outcome, Output, join};
@@ -38,9 +37,8 @@ pub(crate) struct Ticket {
     /// The text of its [`Origin`]. It is empty if `ids` lists every match.
     origin: String,
     ids: Vec<u8>,
-    /// These two are only for integer ids.
+    /// Only for integer ids.
     spread: Option<Spread>,
-    sieve: Vec<u8>,
     cells: Cells,
 }
 
@@ -80,7 +78,7 @@ fn token_of(origin: &str) -> u64 {
     XxHash3_64::oneshot(origin.as_bytes())
 }
 
-/// Whether tickets for ids of this type have a spread and a sieve.
+/// Whether tickets for ids of this type have a spread.
 pub(crate) fn is_integer(id_type: IdType) -> bool {
     id_type.range().is_some() && id_type.width().is_some_and(|width| width <= 8)
 }
@@ -113,8 +111,8 @@ impl Ticket {
             [low, high, width].iter().for_each(|number| out.extend_from_slice(&number.to_le_bytes()[..len]));
             out.write_u64::<LE>(buckets.len() as u64)?;
             buckets.iter().for_each(|bucket| out.extend_from_slice(&bucket.to_le_bytes()[..len]));
-            write_varint(self.sieve.len() as u64, &mut out);
-            out.extend_from_slice(&self.sieve);
+            // Stored views of an earlier release read the part `sieve`. An empty one rules no row out.
+            out.push(0);
         }
         self.cells.encode(&source.cover, &mut out)?;
         Ok(out)
@@ -166,7 +164,6 @@ pub(super) fn fill(call: &Call, parts: &[Answer], claim: &mut Claim) -> Result<(
         }
         if is_integer(id_type) && question.kind == RequestKind::Ids {
             ticket.spread = Spread::of(id_type, &runs);
-            ticket.sieve = sieve::of(id_type, &runs, summary.whole.ids);
         }
     }
     if summary.whole.ids > 0 && question.kind == RequestKind::Ids && !call.source.cover.columns.is_empty() {

@@ -35,15 +35,13 @@ pub(super) fn matches(source: &Source, within: &str, decide: &str) -> String {
         terms.push(format!("NOT ignore({})", cover_parameters(source).join(", ")));
     }
     terms.push(format!("{within}(id, ticket)"));
-    let mut unlisted = Vec::new();
     if ticket::is_integer(source.id_type()) {
-        let [low, high, width, buckets] = ["low", "high", "width", "buckets"].map(part);
-        unlisted.push(format!("id BETWEEN {low} AND {high}"));
-        unlisted.push(format!("indexHint(empty({buckets}) OR intDiv(id, {width}) IN {buckets})"));
-        unlisted.push(format!("(empty({0}) OR {1})", part("sieve"), ticket::sieve_sql("id", &part("sieve"))));
+        let [listed, low, high, width, buckets] = ["listed", "low", "high", "width", "buckets"].map(part);
+        terms.push(format!("({listed} OR id BETWEEN {low} AND {high})"));
+        terms.push(format!("indexHint(empty({buckets}) OR intDiv(id, {width}) IN {buckets})"));
     }
-    unlisted.push(format!("{decide}({}, ticket, {})", row(source), call(source, "has", None)));
-    terms.push(format!("({} OR {})", part("listed"), unlisted.join("\n        AND ")));
+    // ClickHouse drops an `if` whose condition is constant. After an `OR` it would look rows up lazily, at a higher cost.
+    terms.push(format!("if({}, 1, {decide}({}, ticket, {}))", part("listed"), row(source), call(source, "has", None)));
     terms.join("\n    AND ")
 }
 

@@ -4,13 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use tantivy::columnar::MonotonicallyMappableToU64;
-use tantivy::query::EnableScoring;
-use tantivy::{COLLECT_BLOCK_BUFFER_LEN, DocId};
+use tantivy::{DocId, SegmentReader};
 
+use super::Snapshot;
 use super::column::{Column, Kind, MICROS};
 use super::segment::{Words, for_each_combination};
-use super::{Snapshot, Tantivy};
-use crate::engine::Search;
 use crate::engine::cover::{Cover, CoverBuilder, CoverRequest, Span};
 use crate::id::IdType;
 
@@ -47,40 +45,40 @@ impl Snapshot<'_> {
     }
 }
 
-impl Tantivy<'_> {
-    pub(super) fn find_cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
-        let index = Snapshot::open(self.settings)?;
-        if index.searcher.num_docs() == 0 {
-            return Ok(Cover::Cells(Vec::new()));
+/// The making of one cover.
+pub(super) struct Covering<'a> {
+    request: &'a CoverRequest<'a>,
+    /// An error if the index cannot give this cover.
+    columns: Result<(Vec<Column<'a>>, Time<'a>)>,
+    is_index_empty: bool,
+}
+
+impl<'a> Covering<'a> {
+    pub(super) fn new(index: &'a Snapshot, request: &'a CoverRequest) -> Self {
+        Self { request, columns: index.cover_columns(request), is_index_empty: index.searcher.num_docs() == 0 }
+    }
+
+    /// What takes the matches of `segment`, if there can be a cover.
+    pub(super) fn buckets(&self, segment: &SegmentReader) -> Result<Option<Buckets<'a>>> {
+        let Ok((columns, time)) = &self.columns else { return Ok(None) };
+        let all = columns.iter().chain(time.as_ref().map(|(column, _)| column));
+        let words = all.map(|&column| Words::open(segment, column)).collect::<Result<_>>()?;
+        Ok(Some(Buckets { words, time: *time, limit: self.request.limit, ..Buckets::default() }))
+    }
+
+    pub(super) fn finish<'b>(&self, mut segments: impl Iterator<Item = &'b Buckets<'b>>) -> Result<Cover> {
+        if let Some(cause) = self.columns.as_ref().err().filter(|_| !self.is_index_empty) {
+            return Ok(Cover::Unproved(format!("{cause:#}")));
         }
-        let (columns, time) = match index.cover_columns(request) {
-            Ok(found) => found,
-            Err(cause) => return Ok(Cover::Unproved(format!("{cause:#}"))),
-        };
-        let scoring = EnableScoring::disabled_from_searcher(&index.searcher);
-        let segments = index.each_segment(search, scoring, |reader, _, mut documents| {
-            let all = columns.iter().chain(time.as_ref().map(|(column, _)| column));
-            let words = all.map(|&column| Words::open(reader, column)).collect::<Result<Vec<_>>>()?;
-            let mut buckets = Buckets { words, time, limit: request.limit, ..Buckets::default() };
-            let mut block = [0; COLLECT_BLOCK_BUFFER_LEN];
-            while let count @ 1.. = documents.fill_buffer(&mut block) {
-                block[..count].iter().for_each(|&document| buckets.add(document));
-                if buckets.groups.len() > request.limit || buckets.lacks_value {
-                    break;
-                }
-                self.deadline.remaining()?;
-            }
-            Ok(buckets)
-        })?;
-        let mut cover = CoverBuilder::new(request);
-        segments.iter().try_for_each(|buckets| buckets.add_to(&mut cover))?;
+        let mut cover = CoverBuilder::new(self.request);
+        segments.try_for_each(|buckets| buckets.add_to(&mut cover))?;
         Ok(cover.finish())
     }
 }
 
 /// The matches of one segment, by their words and a bucket of time that widens as they come.
 #[derive(Default)]
-struct Buckets<'a> {
+pub(super) struct Buckets<'a> {
     /// Each field, and then the time.
     words: Vec<Words>,
     time: Time<'a>,
@@ -95,6 +93,15 @@ struct Buckets<'a> {
 }
 
 impl Buckets<'_> {
+    /// Adds `documents`, unless it is clear already that there can be no cells. Says whether it added them.
+    pub(super) fn extend(&mut self, documents: &[DocId]) -> bool {
+        let may_succeed = self.groups.len() <= self.limit && !self.lacks_value;
+        if may_succeed {
+            documents.iter().for_each(|&document| self.add(document));
+        }
+        may_succeed
+    }
+
     fn add(&mut self, document: DocId) {
         let Self { words, time, groups, spans, shift, picked, .. } = self;
         let mut has_values = false;

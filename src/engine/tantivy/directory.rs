@@ -30,11 +30,11 @@ impl Shared {
     }
 
     /// The last commit. Its files stay mapped, so later changes do not touch it.
-    pub(super) fn searcher(path: &Path) -> Result<Searcher> {
-        let folder = Self::open(path)?;
+    pub(super) fn searcher(&self) -> Result<Searcher> {
+        let folder = Self { lacked_a_file: Arc::default(), ..self.clone() };
         let searcher = searcher(folder.clone())?;
         // tantivy takes a missing file of positions for an empty one.
-        ensure!(!folder.lacked_a_file.load(Relaxed), "a file is missing in {}", path.display());
+        ensure!(!folder.lacked_a_file.load(Relaxed), "a file is missing in {}", self.path.display());
         Ok(searcher)
     }
 }

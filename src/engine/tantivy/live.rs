@@ -141,7 +141,7 @@ impl LiveIndex {
 
     /// What has been committed.
     pub(crate) fn searcher(&self) -> Result<Searcher> {
-        directory::patiently(|| Shared::searcher(&self.folder.join(&self.segments)))
+        directory::patiently(|| Shared::open(&self.folder.join(&self.segments))?.searcher())
     }
 
     /// `bytes` is about the size of `documents`.

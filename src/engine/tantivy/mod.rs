@@ -1,12 +1,14 @@
 //! The embedded engine: a local tantivy index that `clickwit index` builds or `clickwit follow` keeps current.
 
 mod analysis;
+mod best;
 mod build;
 mod column;
 mod cover;
 mod directory;
 mod expansion;
 mod file;
+mod kept;
 mod live;
 mod operators;
 mod phrase;
@@ -19,7 +21,6 @@ mod steady;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
 use std::ops::Bound;
 use std::path::Path;
 use std::time::SystemTime;
@@ -30,13 +31,14 @@ use tantivy::query::{BooleanQuery, ConstScoreQuery, EnableScoring, Query, RangeQ
 use tantivy::{COLLECT_BLOCK_BUFFER_LEN, Searcher, SegmentReader, TERMINATED, Term};
 use twox_hash::XxHash3_64;
 
+use self::best::Best;
 pub(crate) use self::build::Builder;
 use self::column::{Column, MICROS};
 pub(crate) use self::column::{Kind, has_long_word};
-use self::directory::Shared;
+use self::cover::Covering;
 use self::file::{Packed, REBUILD};
 pub(crate) use self::live::{LiveIndex, Taken};
-use self::segment::{Match, Segment, Words};
+use self::segment::{Segment, Words};
 use super::{Batch, Cover, CoverRequest, Description, Engine, Field, Ranking, Search, Settings, Sink};
 use crate::deadline::Deadline;
 use crate::id::IdType;
@@ -76,7 +78,7 @@ impl<'a> Snapshot<'a> {
         directory::patiently(|| {
             let packed = Packed::open(folder)?;
             let searcher = match &packed.contents.live {
-                Some(live) => Shared::searcher(&folder.join(&live.segments)),
+                Some(live) => kept::searcher(&folder.join(&live.segments)),
                 None => directory::searcher(packed.clone()),
             };
             let searcher =
@@ -123,7 +125,7 @@ impl<'a> Snapshot<'a> {
         Ok(BooleanQuery::intersection(parts.map(steady::steady).collect()))
     }
 
-    /// Runs `job` on each segment's matches, side by side. They include documents that have been removed.
+    /// Runs `job` on the matches of each segment that has any, side by side. They include removed documents.
     fn each_segment<R: Send>(
         &self,
         search: &Search,
@@ -138,23 +140,34 @@ impl<'a> Snapshot<'a> {
         }
         let weight = self.query(search)?.weight(scoring)?;
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        parallel::map(threads, self.searcher.segment_readers(), |reader| {
-            job(reader, Segment::open(reader, &id, key.as_deref())?, weight.scorer(reader, 1.0)?)
-        })
+        let results = parallel::map(threads, self.searcher.segment_readers(), |reader| {
+            let documents = Some(weight.scorer(reader, 1.0)?).filter(|documents| documents.doc() != TERMINATED);
+            documents.map(|documents| job(reader, Segment::open(reader, &id, key.as_deref())?, documents)).transpose()
+        })?;
+        Ok(results.into_iter().flatten().collect())
     }
 }
 
-impl Engine for Tantivy<'_> {
-    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
+impl Tantivy<'_> {
+    /// Goes through the matches once. It gives their ids to `sink` and finds the cover of `request`, as far as each is
+    /// asked for.
+    fn scan(&self, search: &Search, sink: Option<&Sink>, request: Option<&CoverRequest>) -> Result<Option<Cover>> {
         let index = Snapshot::open(self.settings)?;
-        let time = index.time(search.window)?.filter(|_| search.step.is_some());
+        let time = index.time(search.window)?.filter(|_| search.step.is_some() && sink.is_some());
+        let covering = request.map(|request| Covering::new(&index, request));
         let scoring = EnableScoring::disabled_from_searcher(&index.searcher);
-        index.each_segment(search, scoring, |reader, segment, mut documents| {
+        let segments = index.each_segment(search, scoring, |reader, segment, mut documents| {
             let times = time.map(|column| Words::open(reader, column)).transpose()?;
+            let mut buckets = covering.as_ref().map(|covering| covering.buckets(reader)).transpose()?.flatten();
             let (mut batch, mut matches) = (Batch::new(self.settings), Vec::new());
             let mut block = [0; COLLECT_BLOCK_BUFFER_LEN];
             loop {
                 let count = documents.fill_buffer(&mut block);
+                let is_covering = buckets.as_mut().is_some_and(|buckets| buckets.extend(&block[..count]));
+                let Some(sink) = sink else {
+                    self.deadline.remaining()?;
+                    if is_covering && count > 0 { continue } else { return Ok(buckets) }
+                };
                 for &document in block[..count].iter().filter(|&&document| !reader.is_deleted(document)) {
                     let Some(times) = &times else {
                         segment.gather(document, None, &mut matches);
@@ -171,29 +184,40 @@ impl Engine for Tantivy<'_> {
                     batch.flush(sink)?;
                 }
                 if count == 0 {
-                    return Ok(());
+                    return Ok(buckets);
                 }
             }
         })?;
-        Ok(())
+        covering.map(|covering| covering.finish(segments.iter().flatten())).transpose()
+    }
+}
+
+impl Engine for Tantivy<'_> {
+    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
+        self.scan(search, Some(sink), None).map(drop)
+    }
+
+    fn search_with_cover(&self, search: &Search, sink: &Sink, request: &CoverRequest) -> Result<Option<Cover>> {
+        self.scan(search, Some(sink), Some(request))
     }
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
         let (index, wanted) = (Snapshot::open(self.settings)?, ranking.wanted());
         let scoring = EnableScoring::enabled_from_searcher(&index.searcher);
         let best = index.each_segment(search, scoring, |reader, segment, mut documents| {
-            let (mut matches, mut room) = (Vec::new(), CHUNK);
+            let mut best = Best::new(wanted);
             while documents.doc() != TERMINATED {
-                if !reader.is_deleted(documents.doc()) {
-                    segment.gather(documents.doc(), documents.score(), &mut matches);
+                for _ in 0..CHUNK {
+                    if !reader.is_deleted(documents.doc()) {
+                        best.offer(&segment, documents.doc(), documents.score());
+                    }
+                    if documents.advance() == TERMINATED {
+                        break;
+                    }
                 }
-                if documents.advance() == TERMINATED || matches.len() >= room {
-                    self.deadline.remaining()?;
-                    keep_best(&mut matches, wanted);
-                    room = 2 * matches.len() + CHUNK;
-                }
+                self.deadline.remaining()?;
             }
-            Ok((segment, matches))
+            Ok((segment, best.finish()))
         })?;
         // The best of the whole index are among the best of their segments.
         best.into_iter().try_for_each(|(segment, mut matches)| {
@@ -207,7 +231,7 @@ impl Engine for Tantivy<'_> {
     }
 
     fn cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
-        self.find_cover(search, request)
+        Ok(self.scan(search, None, Some(request))?.expect("a cover was asked for"))
     }
 
     fn check_cover(&self, request: &CoverRequest) -> Result<()> {
@@ -242,16 +266,4 @@ impl Engine for Tantivy<'_> {
             id_types: kind.id_types(),
         })
     }
-}
-
-/// Keeps the matches of the `wanted` best ids: by score, and the least ids where scores tie.
-fn keep_best(matches: &mut Vec<Match<f32>>, wanted: usize) {
-    matches.sort_by(|a, b| b.extra.total_cmp(&a.extra).then(a.id.cmp(&b.id)));
-    let mut kept = HashSet::new();
-    matches.retain(|found| {
-        if kept.len() < wanted {
-            kept.insert(found.id);
-        }
-        kept.contains(&found.id)
-    });
 }

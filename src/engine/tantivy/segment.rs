@@ -149,6 +149,10 @@ impl Segment {
         Ok(Self { ids: Parts::open(segment, id)?, keys: key.map(|key| Parts::open(segment, key)).transpose()? })
     }
 
+    pub(super) fn has_keys(&self) -> bool {
+        self.keys.is_some()
+    }
+
     /// Adds a match for each combination of the document's ids and keys.
     pub(super) fn gather<T: Copy>(&self, document: DocId, extra: T, matches: &mut Vec<Match<T>>) {
         self.ids.for_each(document, |id| {

@@ -1,0 +1,113 @@
+<!-- Written by clickwit for the source `logs`. -->
+<functions>
+  <function>
+    <name>clickwit_ids_logs</name>
+    <type>executable</type>
+    <argument><name>query</name><type>String</type></argument>
+    <argument><name>shard</name><type>UInt32</type></argument>
+    <argument><name>since</name><type>DateTime</type></argument>
+    <argument><name>until</name><type>DateTime</type></argument>
+    <return_type>Array(UInt64)</return_type>
+    <command>clickwit-udf --function --returns 1253237936 logs</command>
+    <format>RowBinary</format>
+    <send_chunk_header>true</send_chunk_header>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_own_logs</name>
+    <type>executable</type>
+    <argument><name>query</name><type>String</type></argument>
+    <argument><name>shard</name><type>UInt32</type></argument>
+    <argument><name>since</name><type>DateTime</type></argument>
+    <argument><name>until</name><type>DateTime</type></argument>
+    <argument><name>fingerprint</name><type>UInt32</type></argument>
+    <return_type>Array(UInt64)</return_type>
+    <command>clickwit-udf --function --guarded --returns 1253237936 logs</command>
+    <format>RowBinary</format>
+    <send_chunk_header>true</send_chunk_header>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_top_logs</name>
+    <type>executable</type>
+    <argument><name>query</name><type>String</type></argument>
+    <argument><name>shard</name><type>UInt32</type></argument>
+    <argument><name>since</name><type>DateTime</type></argument>
+    <argument><name>until</name><type>DateTime</type></argument>
+    <argument><name>top</name><type>UInt32</type></argument>
+    <return_type>Array(Tuple(id UInt64, rank UInt32, score Float32))</return_type>
+    <command>clickwit-udf --function --ranked --returns 3945543952 logs</command>
+    <format>RowBinary</format>
+    <send_chunk_header>true</send_chunk_header>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_ticket_logs</name>
+    <type>executable_pool</type>
+    <pool_size>0</pool_size>
+    <argument><name>query</name><type>String</type></argument>
+    <argument><name>since</name><type>DateTime</type></argument>
+    <argument><name>until</name><type>DateTime</type></argument>
+    <argument><name>fault</name><type>UInt8</type></argument>
+    <argument><name>scored</name><type>UInt8</type></argument>
+    <argument><name>query_id</name><type>String</type></argument>
+    <argument><name>time_limit</name><type>UInt32</type></argument>
+    <return_type>Tuple(token UInt64, origin String, listed UInt8, ids Array(UInt64), low UInt64, high UInt64, width UInt64, buckets Array(UInt64), sieve String, step Int64, cells1 Array(Tuple(String, Int64)), cells0 Array(Int64))</return_type>
+    <command>clickwit-udf --step ticket --returns 4282936579 logs</command>
+    <format>Native</format>
+    <deterministic>true</deterministic>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_has_logs</name>
+    <type>executable_pool</type>
+    <pool_size>0</pool_size>
+    <argument><name>token</name><type>UInt64</type></argument>
+    <argument><name>shard</name><type>UInt8</type></argument>
+    <argument><name>id</name><type>UInt64</type></argument>
+    <return_type>Int8</return_type>
+    <command>clickwit-udf --step has --returns 3458111237 logs</command>
+    <format>Native</format>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_score_logs</name>
+    <type>executable_pool</type>
+    <pool_size>0</pool_size>
+    <argument><name>token</name><type>UInt64</type></argument>
+    <argument><name>shard</name><type>UInt8</type></argument>
+    <argument><name>id</name><type>UInt64</type></argument>
+    <return_type>Float32</return_type>
+    <command>clickwit-udf --step score --returns 1473564314 logs</command>
+    <format>Native</format>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_fetch_logs</name>
+    <type>executable_pool</type>
+    <pool_size>0</pool_size>
+    <argument><name>token</name><type>UInt64</type></argument>
+    <argument><name>shard</name><type>UInt8</type></argument>
+    <argument><name>id</name><type>UInt64</type></argument>
+    <argument><name>earlier</name><type>Float32</type></argument>
+    <argument><name>origin</name><type>String</type></argument>
+    <return_type>Float32</return_type>
+    <command>clickwit-udf --step fetch --returns 1473564314 logs</command>
+    <format>Native</format>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+</functions>
