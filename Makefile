@@ -21,8 +21,8 @@ bench: .venv/ready
 
 # `make demo FILE=notes.txt QUERY="disk AND full"` searches the lines of a file of your own.
 demo: .venv/ready
-	cargo build --locked --release
-	CLICKWIT_PROGRAMS=$(CURDIR)/target/release $(PYTHON) -m testbed.demo
+	cargo build --locked --profile demo
+	CLICKWIT_PROGRAMS=$(CURDIR)/target/demo $(PYTHON) -m testbed.demo
 
 dist:
 	cargo build --locked --release

@@ -67,7 +67,7 @@ class Cluster:
         ]
         shared = {"scripts": self.scripts, "shards": "".join(shards), "first": shards[0], "more": more}
         for home, tcp, http in zip(self._homes, self.tcp, self.http, strict=True):
-            home.mkdir()
+            home.mkdir(exist_ok=True)
             (home / "config.xml").write_text(CONFIG.format(tcp=tcp, http=http, **shared))
         self.nodes = [self._spawn(n) for n in range(count)]
         for n in range(count):

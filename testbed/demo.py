@@ -1,4 +1,7 @@
-"""Indexes a corpus, starts three ClickHouse shards, and runs one search through SQL, cold and warm."""
+"""Makes a log table searchable while it is written to, and searches it beside plain ClickHouse.
+
+With a file, it makes a table of that file's lines and searches those.
+"""
 
 from __future__ import annotations
 
@@ -7,117 +10,175 @@ import json
 import os
 import sys
 import tempfile
+import textwrap
+import threading
 import time
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import contextmanager
+from itertools import count, islice
 from pathlib import Path
 
-from testbed import packages
+from testbed import logs, until
 from testbed.cluster import Cluster
-from testbed.deployment import literal
+from testbed.deployment import literal, statements
+from testbed.follow.process import Follower
 from testbed.product import Failure, Host
 
-SHARDS = 3
-ROWS_PER_INSERT = 50_000
+ROWS_PER_INSERT = 250_000
+NEW_ROWS_PER_SECOND = 1000
+DAY = 86400
+COLUMNS = "ServiceName, TimestampTime, clickwit_id"
 
 
-def wordnet() -> Iterator[str]:
-    """Each of WordNet's senses, as its words and their definition."""
-    share = Path("/usr/share")
-    if not (share / "wordnet/data.noun").exists():
-        try:
-            share = packages.debian("wordnet-base") / "usr/share"
-        except (OSError, RuntimeError) as error:
-            sys.exit(f"Cannot fetch Debian's wordnet-base. `make demo FILE=...` takes a text of your own.\n{error}")
-    print("Corpus: WordNet 3.0 Copyright 2006 by Princeton University.  All rights reserved.")
-    print(f"Its licence and disclaimer: {share / 'doc/wordnet-base/copyright'}")
-    for part in ("noun", "verb", "adj", "adv"):
-        for line in (share / f"wordnet/data.{part}").read_text().splitlines():
-            # The lines of the licence are indented. The others: offset, file, type, count, (word, sense)..., | gloss
-            if not line.startswith(" "):
-                head, gloss = line.split(" | ", 1)
-                fields = head.split()
-                words = fields[4 : 4 + 2 * int(fields[3], 16) : 2]
-                yield f"{', '.join(words).replace('_', ' ')}: {gloss.strip()}"
+class Demo:
+    def __init__(self, host: Host, server: Cluster) -> None:
+        self.host, self.server = host, server
+        self.node = f"--clickhouse=http://127.0.0.1:{server.http[0]}"
 
+    @contextmanager
+    def searchable(self, table: str, *options: str) -> Iterator[None]:
+        """Runs the three commands that a DBA would, and leaves the last one running."""
+        init = ["init", "--table", table, "--engine", "tantivy", *options]
+        print(f"\n$ clickwit {' '.join(init)}")
+        if (done := self.host.run("clickwit", *init, self.node)).returncode != 0:
+            print("The table has no id, so `init` prints the statements that add one. After those it runs again.")
+            for statement in statements(done.stdout.decode()):
+                print(textwrap.indent(textwrap.shorten(statement, 116), "    "))
+                self.server.query(statement, mutations_sync=1)
+            self.host.cli(*init, self.node)
+        print("$ clickwit install")
+        folders = [f"--scripts-dir={self.server.scripts}", f"--functions-dir={self.server.scripts}"]
+        self.host.cli("install", self.node, *folders, f"--user={os.getuid()}")
+        print(f"$ clickwit follow {table} &", flush=True)
+        start = time.monotonic()
+        with Follower(self.host, table, self.node, interval="1s") as follower:
+            follower.catch_up(3600)
+            copied = follower.metrics()["added_rows_total"]
+            print(f"It copied {copied:,.0f} rows in {time.monotonic() - start:.0f} s, and now keeps up with the table.")
+            yield
 
-def lines(path: Path) -> Iterator[str]:
-    print(f"Corpus: each line of {path}")
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        yield from filter(None, map(str.strip, file))
+    def show(self, title: str, sql: str, plain: str | None = None, same: bool = True) -> None:
+        """Prints the query and its result, and what it costs beside the `plain` query."""
+        print(f"\n-- {title}\n{sql};")
+        print(self.server.query(f"{sql} FORMAT PrettyCompactNoEscapesMonoBlock", output_format_pretty_row_numbers=0))
+        self.host.cli("cache", "clear")
+        ours = self.cost("clickwit", sql)
+        if plain and self.cost("plain ClickHouse", plain) != ours and same:
+            sys.exit(f"The result is wrong: it differs from that of\n{plain}")
+        if plain and same:
+            print("Both give the same result.")
 
-
-def load(cluster: Cluster, texts: Iterator[str], export: Path) -> None:
-    cluster.everywhere("CREATE TABLE texts_local (id UInt64, text String) ENGINE = MergeTree ORDER BY id")
-    cluster.everywhere(
-        "CREATE TABLE texts AS texts_local ENGINE = Distributed(main, default, texts_local, cityHash64(id))"
-    )
-    rows = (json.dumps({"id": number, "text": text}) + "\n" for number, text in enumerate(texts, 1))
-    with export.open("w") as file:
-        while block := "".join(islice(rows, ROWS_PER_INSERT)):
-            cluster.query(f"INSERT INTO texts FORMAT JSONEachRow\n{block}", distributed_foreground_insert=1)
-            file.write(block)
-
-
-def set_up(host: Host, cluster: Cluster, export: Path) -> None:
-    """The three commands that a DBA runs."""
-    nodes = [f"--clickhouse=http://127.0.0.1:{port}" for port in cluster.http]
-    print("\n$ clickwit init --table texts --engine tantivy --path index")
-    print(host.cli("init", nodes[0], "--table=texts", "--engine=tantivy", f"--path={host.root / 'index'}"))
-    print("$ clickwit index texts texts.jsonl")
-    print(host.cli("index", "texts", export))
-    print("$ clickwit install")
-    folders = [f"--scripts-dir={cluster.scripts}", f"--functions-dir={cluster.scripts}"]
-    host.cli("install", *nodes, *folders, f"--user={os.getuid()}")
-
-
-def search(host: Host, cluster: Cluster, query: str) -> None:
-    def searches() -> int:
-        return int(json.loads(host.cli("cache", "stats", "--json"))["searches"])
-
-    own, every = (f"FROM texts WHERE search_texts{suffix}(id, {literal(query)})" for suffix in ("", "_all"))
-    print(f"\nSELECT count() {own}")
-    for name in ("cold", "warm"):
-        before, start = searches(), time.perf_counter()
-        count = cluster.query(f"SELECT count() {own}")
+    def cost(self, name: str, sql: str) -> object:
+        start = time.perf_counter()
+        reply = json.loads(self.server.query(f"{sql} FORMAT JSONCompact", use_query_condition_cache=0))
         took = (time.perf_counter() - start) * 1000
-        print(f"  {name}: {count} rows in {took:.0f} ms; searches made: {searches() - before}")
+        print(f"{name + ':':<18}{reply['statistics']['rows_read']:>10,} rows read in {took:>5.0f} ms")
+        return reply["data"]
 
-    received = f"SELECT shardNum() AS shard, length(clickwit_ids_texts({literal(query)}, shard, 0, 0))"
-    print("\nIds that each shard received:")
-    for row in cluster.query(f"{received} FROM cluster(main, system.one) ORDER BY shard").splitlines():
-        print("  shard {}: {}".format(*row.split()))
 
-    print("\nThe first rows:")
-    for row in cluster.query(f"SELECT id, leftUTF8(text, 100) {own} ORDER BY id LIMIT 5 FORMAT JSONEachRow").split(
-        "\n"
-    ):
-        if row:
-            print("  {:>7}  {}".format(*json.loads(row).values()))
+@contextmanager
+def being_written(server: Cluster, made_up: logs.Logs) -> Iterator[None]:
+    """Meanwhile new rows are inserted each second."""
+    stop = threading.Event()
 
-    found, wanted = (cluster.query(f"SELECT id {rows} ORDER BY id").split() for rows in (own, every))
-    if found != wanted:
-        sys.exit(f"\nWrong: {len(found)} rows, but {len(wanted)} with every id sent to every shard.")
-    print(f"\nChecked: the same {len(found)} rows as with every id sent to every shard, {SHARDS} times as many ids.")
+    def write() -> None:
+        for seed in count(made_up.seed + 1):
+            if stop.wait(1):
+                return
+            now = logs.Logs(NEW_ROWS_PER_SECOND, int(time.time()), 1, seed)
+            server.query(now.insert("logs", 0, NEW_ROWS_PER_SECOND))
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        writer.join()
+
+
+def search_logs(demo: Demo, rows: int, query: str | None) -> None:
+    server, now = demo.server, int(time.time())
+    made_up = logs.Logs(rows, now - DAY, DAY)
+    print(
+        f"Writing a day of made-up logs, {rows:,} rows, and then {NEW_ROWS_PER_SECOND:,} more each second.", flush=True
+    )
+    server.query(f"CREATE TABLE logs ({logs.COLUMNS}) ENGINE = {logs.ENGINE}")
+    for first in range(0, rows, ROWS_PER_INSERT):
+        server.query(made_up.insert("logs", first, min(ROWS_PER_INSERT, rows - first)))
+    filters = [word for column in ("ServiceName", "SeverityText", "TimestampTime") for word in ("--filter", column)]
+    with being_written(server, made_up), demo.searchable("logs", "--text", "Body", *filters):
+        # Newer rows are left out, since more of them would arrive between two queries that are compared.
+        rows_where = f"FROM logs\nWHERE TimestampTime < {now} AND "
+
+        def search(text: str) -> str:
+            return f"{rows_where}search_logs({COLUMNS}, {literal(text)})"
+
+        by_service = (
+            "SELECT ServiceName, count() AS lines {}\nGROUP BY ServiceName ORDER BY lines DESC, ServiceName LIMIT 3"
+        )
+        is_near = "length(word) BETWEEN 6 AND 8 AND damerauLevenshteinDistance(word, 'cheksum') <= 1"
+        is_near = f"arrayExists(word -> {is_near}, tokens(lower(Body)))"
+        demo.show("A misspelt search", by_service.format(search("cheksum~1")), by_service.format(rows_where + is_near))
+
+        words = ["deadlock", "checksum", "quarantined"]
+        text, best = " OR ".join(words), "SELECT ServiceName, left(Body, 90) AS line {}\nORDER BY {} DESC LIMIT 3"
+        found = " + ".join(f"hasToken(Body, '{word}')" for word in words)
+        demo.show(
+            "A ranked search. Plain ClickHouse has no relevance, so it counts the words that a line has.",
+            best.format(search(text), f"score_logs({COLUMNS}, '{text}')"),
+            best.format(f"{rows_where}{found} > 0", found),
+            same=False,
+        )
+
+        histogram = (
+            "SELECT toStartOfInterval(TimestampTime, INTERVAL 4 HOUR) AS time, count() AS lines,\n"
+            "    bar(lines, 0, max(lines) OVER (), 30) AS bar {}\nGROUP BY time ORDER BY time"
+        )
+        phrase = rows_where + "Body ILIKE '%connection timeout%'"
+        demo.show("A histogram of a phrase", histogram.format(search('"connection timeout"')), histogram.format(phrase))
+        if query:
+            demo.show("Your query", by_service.format(search(query)))
+
+        start = time.monotonic()
+        server.query("INSERT INTO logs (Timestamp, ServiceName, Body) VALUES (now(), 'demo', 'a unicorn was sighted')")
+        until(lambda: server.query(f"SELECT count() FROM logs WHERE search_logs({COLUMNS}, 'unicorn')") == "1")
+        print(f"\nA new line was inserted, and a search found it {time.monotonic() - start:.1f} s later.")
+
+
+def search_file(demo: Demo, path: Path, query: str) -> None:
+    print(f"Inserting each line of {path} as a row.")
+    demo.server.query(
+        "CREATE TABLE lines (id UInt64, line String) ENGINE = MergeTree ORDER BY id SETTINGS enable_block_number_column = 1"
+    )
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        rows = (json.dumps([number, line.strip()]) + "\n" for number, line in enumerate(file, 1) if line.strip())
+        while block := "".join(islice(rows, ROWS_PER_INSERT)):
+            demo.server.query(f"INSERT INTO lines FORMAT JSONCompactEachRow\n{block}")
+    with demo.searchable("lines", "--text", "line"):
+        matches = f"FROM lines WHERE search_lines(id, {literal(query)})"
+        demo.show("How many lines match", f"SELECT count() AS matches {matches}")
+        best = f"ORDER BY score_lines(id, {literal(query)}) DESC, id LIMIT 5"
+        demo.show("The best of them", f"SELECT id, leftUTF8(line, 100) AS text {matches}\n{best}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file", type=Path, default=os.environ.get("FILE") or None, help="a text to search by line")
     parser.add_argument("--query", default=os.environ.get("QUERY") or None)
+    parser.add_argument("--rows", type=int, default=2_000_000, help="the size of the log table")
     args = parser.parse_args()
     if args.file and not args.query:
         sys.exit("Say what to search the file for, as in QUERY='disk OR network'.")
     with tempfile.TemporaryDirectory(prefix="clickwit-demo-") as folder:
-        root = Path(folder)
-        host = Host(root / "host")
-        host.set("cache", ttl="1h")
+        host = Host(Path(folder, "host"))
         try:
-            with Cluster(root, [1] * SHARDS, [host.env] * SHARDS) as cluster:
-                print(f"Started {SHARDS} shards of ClickHouse {cluster.query('SELECT version()')}")
-                load(cluster, lines(args.file) if args.file else wordnet(), root / "texts.jsonl")
-                set_up(host, cluster, root / "texts.jsonl")
-                search(host, cluster, args.query or "water OR river")
+            with Cluster(Path(folder), [1], [host.env]) as server:
+                print(f"Started ClickHouse {server.query('SELECT version()')}.")
+                if args.file:
+                    search_file(Demo(host, server), args.file, args.query)
+                else:
+                    search_logs(Demo(host, server), args.rows, args.query)
         except (Failure, OSError, RuntimeError) as error:
             sys.exit(str(error))
 

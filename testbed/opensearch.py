@@ -39,9 +39,14 @@ def link_or_copy(source: str, target: str) -> None:
 
 
 class OpenSearch:
-    """One node with an empty data folder. A `brief` one starts sooner, but never reaches Java's full speed."""
+    """One node. A `brief` one starts sooner, but never reaches Java's full speed.
 
-    def __init__(self, heap: str = "1g", brief: bool = True, release: str = RELEASES[0]) -> None:
+    Its indexes end with it, unless it is given a folder for its `data`, which every user must be able to reach.
+    """
+
+    def __init__(
+        self, heap: str = "1g", brief: bool = True, release: str = RELEASES[0], data: Path | None = None
+    ) -> None:
         # It does not start on the JDK that comes by default.
         prefix = packages.conda(f"opensearch={release}", "openjdk=21")
         # The package lacks this folder, and the server insists on it.
@@ -49,13 +54,15 @@ class OpenSearch:
         [self.port] = free_ports(1)
         self.url = f"http://127.0.0.1:{self.port}"
         self.root = Path(tempfile.mkdtemp(prefix="clickwit-opensearch-"))
-        self._configure(prefix)
+        data = data or self.root / "data"
+        data.mkdir(exist_ok=True)
+        self._configure(prefix, data)
 
         user: dict[str, Any] = {}
         if os.geteuid() == 0:
             # It refuses to run as root, and another user may be unable to enter the checkout.
             user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
-            for path in [self.root, *self.root.rglob("*")]:
+            for path in [data, self.root, *self.root.rglob("*")]:
                 os.chown(path, NOBODY, NOBODY)
         # Release 3 reads a `+` in its own path as a space.
         if "+" in str(prefix) or subprocess.run(["test", "-r", prefix], **user).returncode != 0:
@@ -78,13 +85,13 @@ class OpenSearch:
             self.stop()
             raise
 
-    def _configure(self, prefix: Path) -> None:
+    def _configure(self, prefix: Path, data: Path) -> None:
         config = shutil.copytree(prefix / "libexec/opensearch/config", self.root / "config")
         (self.root / "tmp").mkdir()
         options = config / "jvm.options"
         # These options write below the installation.
         options.write_text(re.sub(r".*(-Xlog:gc|HeapDump|ErrorFile).*", "", options.read_text()))
-        places = {"http.port": self.port, "path.data": f"{self.root}/data", "path.logs": f"{self.root}/logs"}
+        places = {"http.port": self.port, "path.data": str(data), "path.logs": f"{self.root}/logs"}
         (config / "opensearch.yml").write_text(json.dumps(SETTINGS | places))
 
     def _await(self) -> None:

@@ -1,4 +1,4 @@
-"""`make demo`, on its own corpus and on a user's file."""
+"""`make demo`, on its log table and on a user's file."""
 
 import re
 import subprocess
@@ -13,22 +13,21 @@ def demo(*args):
     return done.stdout
 
 
-def test_wordnet_takes_one_search_and_each_id_goes_to_one_shard():
-    shown = demo()
-    assert "Copyright 2006 by Princeton University" in shown
-    assert "Indexed 117659 documents" in shown
-    (cold, first), (warm, second) = re.findall(r"(\d+) rows in \d+ ms; searches made: (\d+)", shown)
-    received = [int(count) for count in re.findall(r"shard \d: (\d+)", shown)]
-    assert (first, second) == ("1", "0")
-    assert len(received) == 3 and min(received) > 500
-    assert int(cold) == int(warm) == sum(received)
-    assert f"Checked: the same {cold} rows" in shown
+def test_searches_of_the_growing_log_table_agree_with_plain_clickhouse():
+    shown = demo("--rows", "300000", "--query", "SeverityText:WARN throttled")
+    assert int(re.findall(r"It copied ([\d,]+) rows", shown)[0].replace(",", "")) > 300_000
+    sections = dict(part.split("\n", 1) for part in shown.split("\n-- ")[1:])
+    assert len(sections) == 4 and all(re.search(r"^│ \S", section, re.MULTILINE) for section in sections.values())
+    assert shown.count("Both give the same result.") == 2
+    ours, plain = (int(n.replace(",", "")) for n in re.findall(r"([\d,]+) rows read", sections["A misspelt search"]))
+    assert ours < plain / 2
+    assert "a search found it" in shown
 
 
 def test_a_file_is_searched_by_line(tmp_path):
     text = tmp_path / "notes.txt"
     text.write_bytes("\ufeffit's on disk\r\n\r\nnothing\r\nДиск: it's full\r\n".encode())
     shown = demo("--file", text, "--query", '"it\'s"')
-    assert "Indexed 3 documents" in shown
-    assert "3  Диск: it's full" in shown
-    assert "Checked: the same 2 rows" in shown
+    assert "It copied 3 rows" in shown
+    assert re.search(r"│ +2 │", shown)
+    assert sorted(re.findall(r"│ +(\d) │ (.+?) +│", shown)) == [("1", "it's on disk"), ("4", "Диск: it's full")]
