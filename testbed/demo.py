@@ -148,9 +148,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
 
 def search_file(demo: Demo, path: Path, query: str) -> None:
     print(f"Inserting each line of {path} as a row.")
-    demo.server.query(
-        "CREATE TABLE lines (id UInt64, line String) ENGINE = MergeTree ORDER BY id SETTINGS enable_block_number_column = 1"
-    )
+    demo.server.query("CREATE TABLE lines (id UInt64, line String) ENGINE = MergeTree ORDER BY id")
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         rows = (json.dumps([number, line.strip()]) + "\n" for number, line in enumerate(file, 1) if line.strip())
         while block := "".join(islice(rows, ROWS_PER_INSERT)):

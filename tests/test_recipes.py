@@ -42,6 +42,26 @@ def run(cluster, recipe, settings=(), **parameters):
     return [line.split("\t") for line in text.splitlines()]
 
 
+def test_the_best_rows_of_a_table_with_a_cover_are_read_from_their_own_granules(cluster):
+    """Each 500th document has `fox`, and a later one has it more often. Equal scores go by id."""
+    start, host, bodies = 1767225600, cluster.hosts[0], lambda n: "fox " * (n // 1000 + 1) + "dog " * (20 - n // 1000)
+    documents = (
+        {"id": n, "service": f"s{n % 3}", "ts": start + n, "body": bodies(n) if n % 500 == 0 else "dog"}
+        for n in range(20_000)
+    )
+    cover = [{"column": "service", "type": "String"}, {"column": "ts", "type": "DateTime"}]
+    host.source("logs", engine="tantivy", path="logs", syntax="portable", time_field="ts", cover=cover, **PLACED)
+    host.cli("index", "logs", "--keyword=service", stdin="\n".join(map(json.dumps, documents)).encode())
+    cluster.install("logs")
+    cluster.table("logs", "id UInt64, service String, ts DateTime", "cityHash64(id)", "service, ts", granule=64)
+    cluster.insert("logs", f"SELECT number, 's' || toString(number % 3), {start} + number FROM numbers(20000)")
+    settings = {"readonly": 1, "max_rows_to_read": 1500}
+    assert [row[0] for row in run(cluster, "ranked_rows", settings, query="fox", top=3)] == ["19000", "19500", "18000"]
+    assert run(cluster, "ranked_rows", settings, query="absent", top=3) == []
+    # All of these matches tie.
+    assert [int(row[0]) for row in run(cluster, "ranked_rows", query="dog -fox", top=40)] == list(range(1, 41))
+
+
 class TestRanking:
     """Document N of the first 60 has rank N + 1 for `fox`, and all the others tie behind them."""
 

@@ -9,7 +9,11 @@ use crate::id::IdType;
 use crate::lookup::FIRST_MISSING;
 
 fn part(name: &str) -> String {
-    format!("tupleElement(ticket, '{name}')")
+    part_of("ticket", name)
+}
+
+fn part_of(ticket: &str, name: &str) -> String {
+    format!("tupleElement({ticket}, '{name}')")
 }
 
 /// The parameters that stand for a row in a lookup.
@@ -25,14 +29,15 @@ pub(super) fn cover_parameters(source: &Source) -> Vec<String> {
 /// Whether the row is a match. `within` and `decide` name the functions that have those bodies.
 pub(super) fn matches(source: &Source, within: &str, decide: &str) -> String {
     let mut terms = vec!["isNotNull(id)".to_owned()];
-    // In a hint the cover only chooses granules, and costs nothing for each row. But under FINAL, a granule that is
-    // read for another row's sake may hold the old version of a row whose new version was skipped.
-    let as_hint = |term: String| if source.cover.is_final { term } else { format!("indexHint({term})") };
-    terms.extend(cover(source, &cover_parameters(source), "ticket").into_iter().map(as_hint));
-    // Outside WHERE, an initiator and its shards give different names to a column that stands only in a hint, and
-    // the query fails.
     if !source.cover.columns.is_empty() {
-        terms.push(format!("NOT ignore({})", cover_parameters(source).join(", ")));
+        let columns = cover_parameters(source);
+        let cover = cover(source, &columns, "ticket");
+        // In a hint the cover only chooses granules, and costs nothing for each row. But under FINAL, a granule that
+        // is read for another row's sake may hold the old version of a row whose new version was skipped.
+        terms.push(if source.cover.is_final { cover } else { format!("indexHint{cover}") });
+        // Outside WHERE, an initiator and its shards give different names to a column that stands only in a hint, and
+        // the query fails.
+        terms.push(format!("NOT ignore({})", columns.join(", ")));
     }
     terms.push(format!("{within}(id, ticket)"));
     if ticket::is_integer(source.id_type()) {
@@ -51,9 +56,9 @@ pub(super) fn within() -> String {
     format!("NOT {} OR id IN {}", part("listed"), part("ids"))
 }
 
-/// The terms that hold for every match, over the SQL for the cover's `columns` and for the `ticket`.
-pub(crate) fn cover(source: &Source, columns: &[String], ticket: &str) -> Vec<String> {
-    let (cover, part) = (&source.cover, |name: &str| format!("tupleElement({ticket}, '{name}')"));
+/// The condition that holds for every match of a source with a cover, over the SQL for its `columns` and for the `ticket`.
+pub(crate) fn cover(source: &Source, columns: &[String], ticket: &str) -> String {
+    let (cover, step) = (&source.cover, part_of(ticket, "step"));
     let value = |name: &str| {
         let index = cover.columns.iter().position(|listed| listed.column == name);
         columns[index.expect("the cover lists each of its columns")].as_str()
@@ -63,25 +68,25 @@ pub(crate) fn cover(source: &Source, columns: &[String], ticket: &str) -> Vec<St
         _ => value(name).to_owned(),
     });
     let values: Vec<String> = values.collect();
-    let bucket =
-        cover.time.as_ref().map(|time| format!("intDiv({}, {})", time.key_sql(value(&time.column)), part("step")));
+    let in_cells = |level: usize, time: &[String]| {
+        let (cells, cell) = (part_of(ticket, &format!("cells{level}")), [&values[..level], time].concat().join(", "));
+        format!("empty({cells}) OR ({cell}) IN {cells}")
+    };
+    let key = cover.time.as_ref().map(|time| time.key_sql(value(&time.column)));
+    let bucket = key.as_ref().map(|key| format!("intDiv({key}, {step})"));
+    let mut terms: Vec<String> = cover.levels().into_iter().map(|level| in_cells(level, bucket.as_slice())).collect();
+    // Where a granule spans two values, its times have no bound, and `intDiv` then keeps ClickHouse from skipping it.
+    if cover.time.as_ref().is_some_and(|time| time.least_step() == 1) && !values.is_empty() {
+        terms.push(format!("{step} != 1 OR {}", in_cells(values.len(), key.as_slice())));
+    }
     // After `toStartOfHour(ts) AS ts`, ClickHouse passes the rounded time, by which the cover would skip matches. Only
     // its type can show that, and then the cover is not used.
     let is_rounded = cover.columns.iter().filter(|listed| listed.type_name.starts_with("DateTime")).map(|listed| {
         let family = listed.type_name.split('(').next().unwrap_or_default();
-        format!("position(toTypeName({}), {}) = 0 OR ", value(&listed.column), literal(family))
+        format!("position(toTypeName({}), {}) = 0", value(&listed.column), literal(family))
     });
-    let is_rounded: String = is_rounded.collect();
-    let term = |level: usize, unless: &str, time: &[String]| {
-        let (cells, cell) = (part(&format!("cells{level}")), [&values[..level], time].concat().join(", "));
-        format!("({is_rounded}{unless}empty({cells}) OR ({cell}) IN {cells})")
-    };
-    let mut terms: Vec<String> = cover.levels().into_iter().map(|level| term(level, "", bucket.as_slice())).collect();
-    // Where a granule spans two values, its times have no bound, and `intDiv` then keeps ClickHouse from skipping it.
-    if let Some(time) = cover.time.as_ref().filter(|time| time.least_step() == 1 && !values.is_empty()) {
-        terms.push(term(values.len(), &format!("{} != 1 OR ", part("step")), &[time.key_sql(value(&time.column))]));
-    }
-    terms
+    let is_covered = format!("({})", terms.join(")\n        AND ("));
+    format!("({})", Vec::from_iter(is_rounded.chain([is_covered])).join(" OR "))
 }
 
 /// Whether a row matches, given what the first lookup `found`. `settle` is the function that has the body [`settle`].

@@ -8,7 +8,7 @@ mod bodies;
 
 use anyhow::{Result, ensure};
 
-pub(crate) use self::bodies::cover as cover_terms;
+pub(crate) use self::bodies::cover as cover_condition;
 use crate::config::{Config, Source};
 use crate::id::IdType;
 

@@ -69,8 +69,8 @@ impl Search<'_> {
     fn check_cover(&self) -> Result<String> {
         let columns: Vec<_> = self.source.cover.columns.iter().map(|listed| identifier(&listed.column)).collect();
         let ticket = sql::ticket_call(self.source, &self.query, None, false);
-        let terms = sql::cover_terms(self.source, &columns, &ticket).join(" AND ");
-        let lost = self.count(&format!("NOT ifNull({terms}, 0)"))?;
+        let covered = sql::cover_condition(self.source, &columns, &ticket);
+        let lost = self.count(&format!("NOT ifNull({covered}, 0)"))?;
         anyhow::ensure!(
             lost == 0,
             "{lost} rows have a matching id but lie outside the cover, so searches can lose them"
