@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::server::Server;
 use super::sql::{identifier, literal};
 use crate::id::IdType;
+use crate::id::spelling::{arguments_of, unquoted};
 
 /// A row of `system.tables`.
 #[derive(Row, Deserialize)]
@@ -167,16 +168,6 @@ impl Local {
     }
 }
 
-/// A name as it stands among an engine's arguments, without its quotes and escapes.
-pub(crate) fn unquoted(argument: &str) -> String {
-    let Some(inner) = argument.strip_prefix(['\'', '`']).and_then(|rest| rest.strip_suffix(['\'', '`'])) else {
-        return argument.to_owned();
-    };
-    let mut letters = inner.chars();
-    std::iter::from_fn(|| letters.next().and_then(|letter| if letter == '\\' { letters.next() } else { Some(letter) }))
-        .collect()
-}
-
 /// The name that `argument`, the engine's first, stands for. It may hold macros, as in `'{cluster}'`.
 fn cluster_name(server: &Server, argument: &str) -> Result<String> {
     let mut name = unquoted(argument);
@@ -186,44 +177,4 @@ fn cluster_name(server: &Server, argument: &str) -> Result<String> {
         }
     }
     Ok(name)
-}
-
-/// The arguments of `function`, if `text` begins with a call of it. Engines and types are written that way too.
-pub(crate) fn arguments_of<'a>(text: &'a str, function: &str) -> Option<Vec<&'a str>> {
-    let text = text.strip_prefix(function)?.strip_prefix('(')?;
-    let (mut arguments, mut start, mut depth, mut quote) = (Vec::new(), 0, 0, None);
-    let mut letters = text.char_indices();
-    while let Some((place, letter)) = letters.next() {
-        match (quote, letter) {
-            (Some(_), '\\') => drop(letters.next()),
-            (Some(open), _) => quote = quote.filter(|_| letter != open),
-            (None, '\'' | '`' | '"') => quote = Some(letter),
-            (None, '(' | '[') => depth += 1,
-            (None, ',' | ')') if depth == 0 => {
-                arguments.push(text[start..place].trim());
-                start = place + 1;
-                if letter == ')' {
-                    return Some(arguments);
-                }
-            }
-            (None, ')' | ']') => depth -= 1,
-            (None, _) => {}
-        }
-    }
-    None
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_key_is_the_fourth_argument_whatever_the_names_hold() {
-        let arguments = |engine| arguments_of(engine, "Distributed");
-        let engine = r"Distributed('a,)', 'it\'s', 't', intDiv(`x, (y`, 10) % 3, 'policy') SETTINGS a = (1)";
-        assert_eq!(arguments(engine).unwrap(), ["'a,)'", r"'it\'s'", "'t'", "intDiv(`x, (y`, 10) % 3", "'policy'"]);
-        assert_eq!(unquoted(arguments(engine).unwrap()[1]), "it's");
-        assert_eq!(arguments("Distributed('c', '', 't')").unwrap().len(), 3);
-        assert_eq!(arguments("MergeTree ORDER BY (a, b)"), None);
-    }
 }

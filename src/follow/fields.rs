@@ -4,10 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::target::{BLOCK, HASH};
 use crate::clickhouse::sql::identifier;
-use crate::clickhouse::table::{Table, arguments_of};
+use crate::clickhouse::table::Table;
 use crate::config::{Follow, Source};
 use crate::engine::tantivy::Kind;
 use crate::id::IdType;
+use crate::id::spelling::arguments_of;
 use crate::query::Analysis;
 
 #[derive(Clone, Debug, PartialEq)]

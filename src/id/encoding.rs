@@ -196,7 +196,7 @@ impl fmt::Display for Value<'_> {
             Self::Parts(parts) => {
                 let spell = |part: &Value| match part {
                     Value::Int(_) | Value::UInt128(_) => part.to_string(),
-                    _ => super::name::literal(&part.to_string()),
+                    _ => super::spelling::literal(&part.to_string()),
                 };
                 write!(f, "({})", parts.iter().map(spell).collect::<Vec<_>>().join(", "))
             }

@@ -4,6 +4,7 @@ mod encoding;
 mod name;
 mod radix;
 pub(crate) mod set;
+pub(crate) mod spelling;
 #[cfg(test)]
 mod tests;
 

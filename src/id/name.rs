@@ -5,10 +5,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::spelling::{self, literal, unquote};
 use super::{Enumeration, IdType, MAX_PARTS, MAX_TEXT};
 
 /// The types without parameters. These names are part of cache keys and fingerprints, so none may change.
@@ -29,9 +30,6 @@ const PLAIN: [(&str, IdType); 15] = [
     ("String", IdType::String),
     ("Date", IdType::Date),
 ];
-/// The characters that a backslash stands before in ClickHouse's literals, each with its meaning.
-const ESCAPES: [(char, char); 8] =
-    [('\\', '\\'), ('\'', '\''), ('n', '\n'), ('r', '\r'), ('t', '\t'), ('0', '\0'), ('b', '\x08'), ('f', '\x0c')];
 
 /// A type's parameters are never freed, which lets the type be `Copy`. This keeps a name from being allocated twice.
 static PARSED: Mutex<BTreeMap<String, IdType>> = Mutex::new(BTreeMap::new());
@@ -55,8 +53,8 @@ fn parse(text: &str, depth: usize) -> Result<IdType> {
     if let Some((_, plain)) = PLAIN.iter().find(|(name, _)| *name == text) {
         return Ok(*plain);
     }
-    let call = text.strip_suffix(')').and_then(|text| text.split_once('(')).filter(|_| depth < 4);
-    let (name, arguments) = call.map_or((text, Vec::new()), |(name, inside)| (name.trim_end(), arguments(inside)));
+    let call = spelling::call(text).filter(|call| call.rest.is_empty() && depth < 4);
+    let (name, arguments) = call.map_or((text, Vec::new()), |call| (call.name.trim_end(), call.arguments));
     Ok(match (name, &arguments[..]) {
         ("Nullable" | "LowCardinality", [inner]) => parse(inner, depth + 1)?,
         ("Date32", []) => IdType::Date,
@@ -65,7 +63,7 @@ fn parse(text: &str, depth: usize) -> Result<IdType> {
             IdType::FixedString(length.with_context(|| format!("a FixedString must have 1 to {MAX_TEXT} bytes"))?)
         }
         ("DateTime", [zone]) | ("DateTime64", [_, zone]) => {
-            let zone = unquote(zone).context("a time zone must be in single quotes")?;
+            let zone = unquote(zone, '\'').context("a time zone must be in single quotes")?;
             IdType::DateTime(Box::leak(Box::new(TimeZone::get(&zone)?)))
         }
         ("DateTime", []) | ("DateTime64", [_]) => {
@@ -76,7 +74,7 @@ fn parse(text: &str, depth: usize) -> Result<IdType> {
         ("Enum8" | "Enum16", members @ [_, ..]) => {
             let member = |text: &&str| {
                 let (name, number) = text.rsplit_once('=')?;
-                Some((unquote(name.trim_end())?, number.trim_start().parse().ok()?))
+                Some((unquote(name.trim_end(), '\'')?, number.trim_start().parse().ok()?))
             };
             let members: Option<Vec<_>> = members.iter().map(member).collect();
             let mut members = members.context("each member of an Enum must be written as in `'name' = 1`")?;
@@ -87,50 +85,11 @@ fn parse(text: &str, depth: usize) -> Result<IdType> {
             ensure!((2..=MAX_PARTS).contains(&parts.len()), "a list of columns must have 2 to {MAX_PARTS} of them");
             IdType::Tuple(parts.iter().map(|part| parse(part, 1)).collect::<Result<Vec<_>>>()?.leak())
         }
-        _ => {
-            return Err(anyhow!(
-                "the type `{text:.80}` is not supported. Supported are integers of up to 128 bits, UUID, String, \
-                 FixedString, Enum8, Enum16, IPv4 and IPv6, and for a sharding field also dates and times"
-            ));
-        }
+        _ => bail!(
+            "the type `{text:.80}` is not supported. Supported are integers of up to 128 bits, UUID, String, \
+             FixedString, Enum8, Enum16, IPv4 and IPv6, and for a sharding field also dates and times"
+        ),
     })
-}
-
-/// Cuts at the commas that are outside quotes and parentheses.
-fn arguments(text: &str) -> Vec<&str> {
-    let (mut depth, mut is_quoted, mut is_escaped) = (0, false, false);
-    let is_separator = |letter| {
-        match letter {
-            _ if std::mem::take(&mut is_escaped) => {}
-            '\\' => is_escaped = true,
-            '\'' => is_quoted = !is_quoted,
-            '(' if !is_quoted => depth += 1,
-            ')' if !is_quoted => depth -= 1,
-            _ => {}
-        }
-        letter == ',' && depth == 0 && !is_quoted
-    };
-    text.split(is_separator).map(str::trim).collect()
-}
-
-fn unquote(literal: &str) -> Option<String> {
-    let (mut text, mut letters) = (String::new(), literal.strip_prefix('\'')?.strip_suffix('\'')?.chars());
-    while let Some(letter) = letters.next() {
-        text.push(match letter {
-            '\\' => letters.next().and_then(|next| ESCAPES.iter().find(|escape| escape.0 == next))?.1,
-            '\'' => letters.next().filter(|&next| next == '\'')?,
-            _ => letter,
-        });
-    }
-    Some(text)
-}
-
-pub(super) fn literal(text: &str) -> String {
-    let escape = |letter: char| match ESCAPES.iter().find(|escape| escape.1 == letter) {
-        Some((sign, _)) => format!("\\{sign}"),
-        None => letter.into(),
-    };
-    format!("'{}'", text.chars().map(escape).collect::<String>())
 }
 
 impl IdType {

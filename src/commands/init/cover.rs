@@ -5,11 +5,12 @@ use toml_edit::{InlineTable, Value};
 
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::identifier;
-use crate::clickhouse::table::{Table, arguments_of, folds_rows, unquoted};
+use crate::clickhouse::table::{Table, folds_rows};
 use crate::commands::doctor;
 use crate::config::{CoverColumn, CoverSettings, MAX_COVER_COLUMNS, Rounding, Source, UNITS};
 use crate::engine;
 use crate::id::IdType;
+use crate::id::spelling::{arguments_of, unquoted};
 
 /// An integer is taken for a time if all of a sample of its values lie in these years, 2001 to 2100, in one unit.
 const PLAUSIBLE_SECONDS: (i128, i128) = (978_307_200, 4_102_444_800);
