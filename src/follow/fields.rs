@@ -64,8 +64,7 @@ impl Fields {
         let key = engine.sharding_field.as_ref().zip(source.placement.as_ref().map(|placement| placement.column()));
         for (field, columns) in [(&engine.id, &source.id_column[..])].into_iter().chain(key) {
             for ((name, said), column) in field.parts().zip(field.id_type.names(columns)) {
-                let is = table.column_type(column)?;
-                ensure!(is == said, "`{column}` is a {is} in ClickHouse, but a {said} in the source");
+                table.check_type(column, said)?;
                 match fields.iter().find(|known| known.name == name) {
                     Some(known) => ensure!(known.column == column, "two columns have the field `{name}`"),
                     None => fields.push(Field { name: name.to_owned(), ..Field::identifying(table, column, said)? }),

@@ -117,8 +117,18 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
+    /// The reply's status, if `error` is a refusal.
+    pub(crate) fn status_of(error: &anyhow::Error) -> Option<u16> {
+        error.downcast_ref().map(|refusal: &Self| refusal.status.as_u16())
+    }
+
     pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
-        error.downcast_ref().is_some_and(|refusal: &Self| refusal.status == StatusCode::NOT_FOUND)
+        Self::status_of(error) == Some(404)
+    }
+
+    /// Whether `error` is a refusal whose body has `text` in it.
+    pub(crate) fn says(error: &anyhow::Error, text: &str) -> bool {
+        error.downcast_ref().is_some_and(|refusal: &Self| refusal.body.contains(text))
     }
 
     /// Passes a successful `response` on, and makes a refusal of any other.

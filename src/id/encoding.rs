@@ -151,12 +151,17 @@ impl IdType {
 }
 
 /// Reads Unix seconds, or a date with or without a time of day. Without an offset it is in `zone`.
+pub(crate) fn read_time(text: &str, zone: &TimeZone) -> Option<Timestamp> {
+    match text.parse::<f64>() {
+        // As a duration, so that no digit of a fraction is rounded.
+        Ok(_) => format!("{text}s").parse().and_then(Timestamp::from_duration),
+        Err(_) => text.parse().or_else(|_| zone.to_timestamp(text.parse::<civil::DateTime>()?)),
+    }
+    .ok()
+}
+
 fn second(text: &str, zone: &TimeZone) -> Option<i64> {
-    // As a duration, so that no digit of a fraction is rounded.
-    let unix = || Timestamp::from_duration(format!("{text}s").parse().ok()?).ok();
-    let local = || zone.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
-    let time = unix().or_else(|| text.parse().ok()).or_else(local)?;
-    Some(time.as_nanosecond().div_euclid(1_000_000_000) as i64)
+    Some(read_time(text, zone)?.as_nanosecond().div_euclid(1_000_000_000) as i64)
 }
 
 /// The bytes of an encoded String or tuple, without their length.

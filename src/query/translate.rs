@@ -1,10 +1,11 @@
 //! From a tree to an engine's query. The Boolean logic is worked out here, once, so that it means the same everywhere.
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::tz::Offset;
-use jiff::{Timestamp, civil};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use super::{Leaf, Tree};
+use crate::id::read_time;
 
 /// The most ways to choose `N OF` its terms, on an engine that is sent each way.
 const MAX_COMBINATIONS: usize = 250;
@@ -190,10 +191,6 @@ pub(crate) fn combinations<Q: Clone>(count: usize, parts: &[Q], size: impl Fn(&Q
 
 /// Reads Unix seconds, or a date with or without a time of day. Without a zone it is in UTC.
 pub(crate) fn time(text: &str) -> Result<Timestamp> {
-    let moment = match text.parse::<f64>() {
-        // As a duration, so that no digit of a fraction is lost.
-        Ok(_) => format!("{text}s").parse().and_then(Timestamp::from_duration),
-        Err(_) => text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse::<civil::DateTime>()?)),
-    };
-    moment.ok().with_context(|| format!("`{text:.80}` is not a time such as `2026-01-31T23:59:59Z`, or Unix seconds"))
+    read_time(text, &TimeZone::UTC)
+        .with_context(|| format!("`{text:.80}` is not a time such as `2026-01-31T23:59:59Z`, or Unix seconds"))
 }

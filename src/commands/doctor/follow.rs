@@ -102,9 +102,8 @@ fn period(window: Window) -> Result<String> {
 /// The ids that the engine has for `window`. It may give some twice, so this is never too few.
 fn documents(source: &Source, window: Window) -> Result<u64> {
     let (count, search) = (AtomicU64::new(0), Search { query: "*", fields: &[], window, step: None });
-    let searchers = if source.engine.is_per_shard() { source.weights.len() as u32 } else { 1 };
-    for shard in 1..=searchers {
-        source.engine.for_shard(shard).connect(Deadline::after(source.timeout))?.search(&search, &|batch| {
+    for settings in source.searchers() {
+        settings.connect(Deadline::after(source.timeout))?.search(&search, &|batch| {
             count.fetch_add(source.id_type().split(&batch.ids).count() as u64, Relaxed);
             Ok(())
         })?;

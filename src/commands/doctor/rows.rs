@@ -44,10 +44,7 @@ impl Rows<'_> {
         columns.dedup();
         let columns = columns.iter().flat_map(|(names, id_type)| id_type.names(names).zip(id_type.parts()));
         let columns: Vec<_> = columns.collect();
-        for &(column, &said) in &columns {
-            let is = self.table.column_type(column)?;
-            ensure!(is == said, "`{column}` is a {is} in ClickHouse, but a {said} in the source");
-        }
+        columns.iter().try_for_each(|&(column, &said)| self.table.check_type(column, said))?;
         Ok(columns.iter().map(|(column, id_type)| format!("`{column}` is a {id_type}")).collect::<Vec<_>>().join(", "))
     }
 

@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::reply::{self, Shards};
+use super::reply::{self, Reply, Shards};
 use super::{EVERY_INDEX, Elasticsearch};
 use crate::deadline::Deadline;
 use crate::http::Client;
@@ -66,10 +66,13 @@ impl<'a> Context<'a> {
         self.id.lock().unwrap().clone()
     }
 
-    pub(super) fn rename(&self, id: Option<String>) {
-        if id.is_some() {
-            *self.id.lock().unwrap() = id;
+    /// Reads and checks a reply. It first takes the context's new id, so that even a failed search releases it.
+    pub(super) fn accept<'b, T: Deserialize<'b>>(&self, body: &'b [u8]) -> Result<Reply<'b, T>> {
+        let mut reply: Reply<T> = reply::parse(body)?;
+        if let Some(id) = reply.context.take() {
+            *self.id.lock().unwrap() = Some(id);
         }
+        reply.check().map(|()| reply)
     }
 }
 

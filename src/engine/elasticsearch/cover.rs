@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 
-use super::gaps::{lacks, may_exceed};
+use super::gaps::may_exceed;
 use super::mapping::{Column, Form};
 use super::reply::{self, ENVELOPE, Hit, Reply};
 use super::{Elasticsearch, FIRST_PAGE, query};
@@ -29,7 +29,7 @@ impl Elasticsearch<'_> {
         // A time is looked up as a Date, which a date field and an integer field both fit.
         let time = request.time.map(|time| (&time.name[..], IdType::Date));
         let wanted: Vec<_> = request.fields.iter().map(|field| (&field.name[..], field.id_type)).chain(time).collect();
-        let found = self.capabilities(wanted.iter().map(|&(name, _)| name))?;
+        let found = self.capabilities(wanted.iter().map(|&(name, _)| name), true)?;
         let columns = wanted.iter().map(|&(name, id_type)| {
             Column::new(&found, (Role::Key(0), name, Some(id_type)), true)
                 .with_context(|| format!("the field `{name}`"))
@@ -79,7 +79,7 @@ impl Elasticsearch<'_> {
         };
         let (query, mut cover) =
             (query::within(self.timeless(search)?, self.settings, search.window)?, CoverBuilder::new(request));
-        let flaws = fields.columns.iter().map(|column| lacks(column.name));
+        let flaws = fields.columns.iter().map(|column| query::lacks(column.name));
         let flaws: Vec<_> = flaws.chain([json!({"terms": {"_ignored": fields.targets}})]).collect();
         let flawed = query::narrow(&query, json!({"bool": {"should": flaws}}));
         // A small answer takes about as long as its round trips, so the two requests run side by side.
@@ -130,10 +130,9 @@ impl Elasticsearch<'_> {
 
     fn aggregate_cover(&self, query: &Json, aggs: Json) -> Result<Option<(u64, Json)>> {
         let request = json!({"query": query, "size": 0, "track_total_hits": true, "aggs": aggs});
-        let is_too_large = |refusal: &Refusal| refusal.body.contains("too_many_buckets_exception");
-        // OpenSearch sends that with 503, which would otherwise be tried again.
+        // OpenSearch refuses too many buckets with a 503, which would otherwise be tried again.
         let ask = || match self.client.bytes(self.search_request(&request)) {
-            Err(error) if error.downcast_ref().is_some_and(is_too_large) => Ok(None),
+            Err(error) if Refusal::says(&error, "too_many_buckets_exception") => Ok(None),
             body => body.map(Some),
         };
         let Some(body) = self.client.retry(ask).map_err(reply::explain)? else { return Ok(None) };

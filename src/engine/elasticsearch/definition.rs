@@ -52,7 +52,7 @@ impl Elasticsearch<'_> {
         }
         let mut definition = Definition::default();
         let aliased = match self.add_options(name, &mut definition) {
-            Err(error) if error.downcast_ref().is_some_and(is_unavailable) => return Ok(None),
+            Err(error) if matches!(Refusal::status_of(&error), Some(403..=405 | 410)) => return Ok(None),
             aliased => aliased.with_context(|| format!("reading the mapping of `{name}`"))?,
         };
         for target in aliased {
@@ -88,8 +88,4 @@ impl Elasticsearch<'_> {
         }
         Ok(aliased)
     }
-}
-
-fn is_unavailable(refusal: &Refusal) -> bool {
-    matches!(refusal.status.as_u16(), 403..=405 | 410)
 }

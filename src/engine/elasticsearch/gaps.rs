@@ -6,8 +6,9 @@ use serde_json::{Value as Json, json};
 
 use super::definition::Definition;
 use super::mapping::{Column, Form, Mapping};
+use super::query::{self, exists, lacks};
 use super::reply::{ENVELOPE, Hit, Reply};
-use super::{Elasticsearch, FIRST_PAGE, PAGE, query};
+use super::{Elasticsearch, FIRST_PAGE, PAGE};
 use crate::engine::document::Role;
 use crate::id::IdType;
 use crate::window::Window;
@@ -27,14 +28,6 @@ pub(super) struct Gaps<'a> {
     timeless: Json,
     /// Whether the server ignored a value of any field in any match. Usually not, which saves several requests.
     has_ignored_values: bool,
-}
-
-pub(super) fn exists(name: &str) -> Json {
-    json!({"exists": {"field": name}})
-}
-
-pub(super) fn lacks(name: &str) -> Json {
-    json!({"bool": {"must_not": exists(name)}})
 }
 
 impl<'a> Gaps<'a> {

@@ -16,19 +16,33 @@ const UNMAPPED: &str = "unmapped";
 /// The reply of `_field_caps`: by field, then by type.
 #[derive(Deserialize)]
 pub(super) struct Capabilities {
-    indices: Vec<String>,
-    fields: BTreeMap<String, BTreeMap<String, Capability>>,
+    pub(super) indices: Vec<String>,
+    pub(super) fields: BTreeMap<String, BTreeMap<String, Capability>>,
 }
 
 impl Capabilities {
     pub(super) fn has_remote_index(&self) -> bool {
         self.indices.iter().any(|index| index.contains(':'))
     }
+
+    /// Whether the field `name` lies within an object of one of these `types`.
+    pub(super) fn lies_in(&self, name: &str, types: &[&str]) -> bool {
+        let mut around = parents(name).filter_map(|parent| self.fields.get(parent)).flat_map(BTreeMap::keys);
+        around.any(|mapped| types.contains(&mapped.as_str()))
+    }
+}
+
+/// The objects around the field `name`: `a` and `a.b` for `a.b.c`.
+pub(super) fn parents(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('.').map(|(dot, _)| &name[..dot])
 }
 
 #[derive(Deserialize)]
-struct Capability {
+pub(super) struct Capability {
+    pub(super) searchable: bool,
     aggregatable: bool,
+    #[serde(default)]
+    pub(super) meta: BTreeMap<String, Vec<String>>,
     /// Absent if all indexes agree.
     #[serde(default)]
     indices: Vec<String>,
@@ -109,8 +123,7 @@ impl<'a> Column<'a> {
         if name == "_id" && role != Role::Time {
             return Ok(Self { role, name, id_type, form: Form::DocumentId, types: vec![name.to_owned()], unmapped_in });
         }
-        let mut parents = name.match_indices('.').filter_map(|(dot, _)| found.fields.get(&name[..dot]));
-        ensure!(!parents.any(|types| types.contains_key("nested")), "it lies in a nested object");
+        ensure!(!found.lies_in(name, &["nested"]), "it lies in a nested object");
         let (mut form, mut types) = (None, Vec::new());
         for (mapped, capability) in found.fields.get(name).into_iter().flatten().filter(|(key, _)| *key != UNMAPPED) {
             let this = match (role, mapped.as_str()) {

@@ -14,8 +14,8 @@ mod reply;
 mod scroll;
 
 use anyhow::{Context, Result};
+use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
-use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -105,18 +105,19 @@ impl<'a> Elasticsearch<'a> {
         Reply::<()>::whole(&self.fetch(|| self.search_request(&request))?)?.total()
     }
 
-    fn capabilities<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<Capabilities> {
+    /// `with_unmapped` also asks which indexes lack each field.
+    fn capabilities<'n>(&self, names: impl Iterator<Item = &'n str>, with_unmapped: bool) -> Result<Capabilities> {
         let names = names.collect::<Vec<_>>().join(",");
         let body = self.fetch(|| {
             let request = self.client.request(Method::GET, &[&self.own.endpoint.index, "_field_caps"]);
-            request.query(&EVERY_INDEX).query(&[("fields", names.as_str()), ("include_unmapped", "true")])
+            request.query(&EVERY_INDEX).query(&[("fields", &names)]).query(&[("include_unmapped", with_unmapped)])
         })?;
         reply::parse(&body)
     }
 
     fn mapping(&self, fields: &[mapping::Wanted<'a>], with_time: bool) -> Result<Mapping<'a>> {
-        let mapping = Mapping::new(&self.capabilities(fields.iter().map(|&(_, name, _)| name))?, fields, with_time);
-        mapping.with_context(|| format!("the index `{}`", self.own.endpoint.index))
+        let found = self.capabilities(fields.iter().map(|&(_, name, _)| name), true)?;
+        Mapping::new(&found, fields, with_time).with_context(|| format!("the index `{}`", self.own.endpoint.index))
     }
 
     /// The mapping of the id, the sharding field and `time`, if no match of `search` has lost a value of them.
@@ -142,7 +143,7 @@ impl<'a> Elasticsearch<'a> {
         let query = query::within(timeless.clone(), self.settings, search.window)?;
         let mapping = self.checked_mapping(search, &timeless, time, Depth::EveryMatch)?;
         let ids = mapping.ids().filter(|column| column.is_doc_value());
-        let query = ids.fold(query, |query, column| query::narrow(&query, gaps::exists(column.name)));
+        let query = ids.fold(query, |query, column| query::narrow(&query, query::exists(column.name)));
         Ok(Prepared { search, mapping, query })
     }
 }
@@ -225,11 +226,10 @@ impl Engine for Elasticsearch<'_> {
             self.settings.time_field.as_deref(),
             Depth::Sample,
         )?;
-        let is_forbidden = |refusal: &Refusal| refusal.status == StatusCode::FORBIDDEN;
         let version = match self.release() {
             Ok(release) if release.is_opensearch() => format!("OpenSearch {}", release.number),
             Ok(release) => format!("Elasticsearch {}", release.number),
-            Err(error) if error.downcast_ref().is_some_and(is_forbidden) => {
+            Err(error) if Refusal::status_of(&error) == Some(403) => {
                 "Elasticsearch or OpenSearch (large answers would be faster with the `monitor` privilege)".to_owned()
             }
             Err(error) => return Err(error),

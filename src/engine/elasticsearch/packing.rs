@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 
 use super::context::{Context, KEEP_ALIVE};
 use super::mapping::{Column, Form};
-use super::reply::{self, ENVELOPE, Reply};
+use super::reply::{ENVELOPE, Reply};
 use super::{Counts, Elasticsearch, Prepared, query};
 use crate::engine::document::{Document, Scalar};
 use crate::engine::{Batch, Sink};
@@ -69,8 +69,10 @@ impl Elasticsearch<'_> {
             false => self.pack_ranges(prepared, &aggregation, counts, per_reply, sink),
         };
         // Scripts and points in time can be off, forbidden or unknown. Any other fault will fail the scroll too.
-        let is_declined = |refusal: &Refusal| matches!(refusal.status.as_u16(), 400 | 403..=405 | 410 | 500 | 501);
-        packed.or_else(|error| if error.downcast_ref().is_some_and(is_declined) { Ok(false) } else { Err(error) })
+        packed.or_else(|error| match Refusal::status_of(&error) {
+            Some(400 | 403..=405 | 410 | 500 | 501) => Ok(false),
+            _ => Err(error),
+        })
     }
 
     /// Cuts a point in time into ranges of `_seq_no`, which are independent, so each can be retried.
@@ -87,7 +89,7 @@ impl Elasticsearch<'_> {
         let Some(point) = Context::point_in_time(self)? else { return Ok(false) };
         let histogram = json!({"histogram": {"field": "_seq_no", "interval": BUCKET, "min_doc_count": 1}});
         let body = self.aggregate(&prepared.query, json!({"spread": histogram}), Some(&point))?;
-        let counted: Reply<Spread> = accept(&body, Some(&point))?;
+        let counted: Reply<Spread> = point.accept(&body)?;
         let (total, shards) = (counted.total()?, counted.shards());
         let buckets = counted.aggregations.map_or(Vec::new(), |found| found.spread.buckets);
         // Some index modes keep no `_seq_no`.
@@ -113,7 +115,7 @@ impl Elasticsearch<'_> {
         sink: &Sink,
     ) -> Result<u64> {
         let body = self.aggregate(query, json!({"packed": aggregation}), point)?;
-        let reply: Reply<Packed> = accept(&body, point)?;
+        let reply: Reply<Packed> = point.map_or_else(|| Reply::whole(&body), |point| point.accept(&body))?;
         let (mut batch, mut read) = (Batch::new(self.settings), 0);
         for Text(text) in reply.aggregations.iter().flat_map(|found| &found.packed.value).flatten() {
             read += match prepared.mapping.columns[..] {
@@ -142,14 +144,6 @@ impl Elasticsearch<'_> {
         let options = [("request_cache", "false"), ("filter_path", &format!("{ENVELOPE},aggregations"))];
         self.fetch(|| self.search_request(&request).query(&options))
     }
-}
-
-fn accept<'a, T: Deserialize<'a>>(body: &'a [u8], point: Option<&Context>) -> Result<Reply<'a, T>> {
-    let mut reply: Reply<T> = reply::parse(body)?;
-    if let Some(point) = point {
-        point.rename(reply.context.take());
-    }
-    reply.check().map(|()| reply)
 }
 
 /// Ranges that cover `buckets`, each with about `per_reply` matches or fewer.

@@ -1,31 +1,18 @@
 //! A query's tree as Query DSL, resolved against the fields that the indexes map.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
-use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{EVERY_INDEX, Elasticsearch, reply};
+use super::mapping::{Capabilities, Capability, parents};
+use super::query::exists;
+use super::{Elasticsearch, reply};
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ANY, Words};
 use crate::query::{self, Leaf, TOKENIZER, Translator, Tree};
-
-/// The reply of `_field_caps`: by field, then by type.
-#[derive(Deserialize)]
-struct Capabilities {
-    indices: Vec<String>,
-    fields: BTreeMap<String, BTreeMap<String, Capability>>,
-}
-
-#[derive(Deserialize)]
-struct Capability {
-    searchable: bool,
-    #[serde(default)]
-    meta: BTreeMap<String, Vec<String>>,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum FieldType {
@@ -46,32 +33,22 @@ pub(super) struct Fields<'a> {
 impl<'a> Fields<'a> {
     /// Asks for the fields that `trees` need.
     pub(super) fn fetch(engine: &'a Elasticsearch, trees: &[&Tree]) -> Result<Self> {
-        let mut names = std::collections::BTreeSet::new();
+        let mut names = BTreeSet::new();
         for (field, _) in trees.iter().flat_map(|tree| tree.terms()) {
             // Elasticsearch tells of a map, and not of its keys.
             let name = field.unwrap_or("*");
             names.extend(parents(name).chain([name]));
         }
-        let names = Vec::from_iter(names).join(",");
         // The server takes an address of 4 KiB.
-        let names = if names.is_empty() || names.len() > 1000 { "*" } else { &names };
-        let body = engine.fetch(|| {
-            let request = engine.client.request(Method::GET, &[&engine.own.endpoint.index, "_field_caps"]);
-            request.query(&EVERY_INDEX).query(&[("fields", names)])
-        })?;
-        Ok(Self { engine, found: reply::parse(&body)? })
-    }
-
-    fn lies_in(&self, name: &str, types: &[&str]) -> bool {
-        parents(name)
-            .filter_map(|parent| self.found.fields.get(parent))
-            .flatten()
-            .any(|(mapped, _)| types.contains(&&**mapped))
+        if names.is_empty() || names.iter().map(|name| name.len() + 1).sum::<usize>() > 1000 {
+            names = ["*"].into();
+        }
+        Ok(Self { engine, found: engine.capabilities(names.into_iter(), false)? })
     }
 
     fn field_type(&self, name: &str) -> Result<FieldType> {
-        ensure!(!self.lies_in(name, &["nested"]), "the field `{name}` lies in a nested object");
-        if self.lies_in(name, &["flat_object", "flattened"]) {
+        ensure!(!self.found.lies_in(name, &["nested"]), "the field `{name}` lies in a nested object");
+        if self.found.lies_in(name, &["flat_object", "flattened"]) {
             return Ok(FieldType::MapKey);
         }
         let mut types = Vec::new();
@@ -94,10 +71,6 @@ impl<'a> Fields<'a> {
     }
 }
 
-fn parents(name: &str) -> impl Iterator<Item = &str> {
-    name.match_indices('.').map(|(dot, _)| &name[..dot])
-}
-
 impl Translator for Fields<'_> {
     type Query = Json;
 
@@ -109,7 +82,7 @@ impl Translator for Fields<'_> {
             .found
             .fields
             .iter()
-            .filter(|(name, types)| types.iter().any(is_text) && !self.lies_in(name, &["nested"]));
+            .filter(|(name, types)| types.iter().any(is_text) && !self.found.lies_in(name, &["nested"]));
         texts.map(|(name, _)| name.clone()).collect()
     }
 
@@ -187,7 +160,7 @@ fn in_values(field: &str, leaf: &Leaf, field_type: FieldType) -> Result<Json> {
         (Leaf::Text(text) | Leaf::Slop(text, _), _) => json!({"term": {field: text}}),
         // OpenSearch's `exists` does not find a key that has a dot in it.
         (Leaf::Exists, FieldType::MapKey) => json!({"prefix": {field: ""}}),
-        (Leaf::Exists, _) => json!({"exists": {"field": field}}),
+        (Leaf::Exists, _) => exists(field),
         (Leaf::Range(..) | Leaf::Fuzzy(..), FieldType::MapKey) => {
             bail!("the key `{field}` of a map takes no range or fuzzy term")
         }
@@ -247,7 +220,7 @@ fn in_text(field: &str, leaf: &Leaf, terms: Terms, is_negated: bool) -> Result<O
             // The word itself ranks above those that are only near it.
             json!({"bool": {"should": [{"match": {field: text}}, near], "minimum_should_match": 1}})
         }
-        Leaf::Exists => json!({"exists": {"field": field}}),
+        Leaf::Exists => exists(field),
         Leaf::Range(..) => bail!("the field `{field}` is of the kind text, and takes no range"),
     }))
 }

@@ -77,6 +77,14 @@ pub(super) fn narrow(query: &Json, filter: Json) -> Json {
     json!({"bool": {"must": [query], "filter": [filter]}})
 }
 
+pub(super) fn exists(name: &str) -> Json {
+    json!({"exists": {"field": name}})
+}
+
+pub(super) fn lacks(name: &str) -> Json {
+    json!({"bool": {"must_not": exists(name)}})
+}
+
 /// A query string may begin with a brace too, as in `{1 TO 5}` or `{"a" TO "b"}`, but no colon follows its first word.
 fn is_dsl(text: &str) -> bool {
     let after_key = text.trim_start().strip_prefix('{').and_then(|rest| rest.trim_start().strip_prefix('"'));

@@ -92,9 +92,7 @@ impl Elasticsearch<'_> {
             let (mut first_total, mut read) = (None, 0);
             loop {
                 let body = self.client.bytes(next.query(filter))?;
-                let mut page: Reply<()> = reply::parse(&body)?;
-                context.rename(page.context.take());
-                page.check()?;
+                let page: Reply<()> = context.accept(&body)?;
                 let total = *first_total.get_or_insert(page.total()?);
                 read += page.hits().len() as u64;
                 let goes_on = read < total && !page.hits().is_empty();

@@ -26,10 +26,8 @@ pub(super) fn prepare(api: &Api, fields: &Fields) -> Result<()> {
         found => found?,
     };
     let remedy = "delete it, or give the source another `index`";
-    match Vec::from_iter(
-        found.as_object().into_iter().flat_map(Map::values).map(|index| &index["mappings"]["_meta"]["clickwit"]),
-    )[..]
-    {
+    let indexes = found.as_object().into_iter().flat_map(Map::values);
+    match Vec::from_iter(indexes.map(|index| &index["mappings"]["_meta"]["clickwit"]))[..] {
         [made_for] if *made_for == definition(fields) => Ok(()),
         [Json::String(_)] => {
             bail!(Stop(format!("the index `{name}` was created for other columns or types: {remedy}")))
@@ -40,14 +38,12 @@ pub(super) fn prepare(api: &Api, fields: &Fields) -> Result<()> {
 
 fn create(api: &Api, fields: &Fields) -> Result<()> {
     let put = |map_type| api.call(Method::PUT, &[], &[], Some(&body(fields, map_type)));
-    let says =
-        |error: &anyhow::Error, text| error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.body.contains(text));
     // OpenSearch and Elasticsearch each have their own type for a map.
-    let created =
-        put("flat_object").or_else(|error| if says(&error, "flat_object") { put("flattened") } else { Err(error) });
+    let created = put("flat_object")
+        .or_else(|error| if Refusal::says(&error, "flat_object") { put("flattened") } else { Err(error) });
     match created {
         // The follower of another shard was quicker.
-        Err(error) if !says(&error, "resource_already_exists_exception") => Err(error),
+        Err(error) if !Refusal::says(&error, "resource_already_exists_exception") => Err(error),
         _ => Ok(()),
     }
 }
