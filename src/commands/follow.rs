@@ -1,6 +1,5 @@
 //! `clickwit follow`: copies a table into a source's index, and keeps up with it.
 
-use std::convert::Infallible;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
@@ -8,10 +7,6 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use hyper::header::CONTENT_TYPE;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -119,7 +114,7 @@ fn watch(args: &Args, metrics: &Metrics) -> Result<Receiver<()>> {
     if let Some(address) = args.metrics {
         let listener =
             runtime.block_on(TcpListener::bind(address)).with_context(|| format!("cannot listen on {address}"))?;
-        runtime.spawn(serve(listener, metrics.clone(), args.source.clone()));
+        runtime.spawn(metrics.clone().serve(listener, args.source.clone()));
     }
     let signals = || Ok::<_, io::Error>((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?));
     let (mut terminate, mut interrupt) = runtime.block_on(async { signals() })?;
@@ -134,20 +129,4 @@ fn watch(args: &Args, metrics: &Metrics) -> Result<Receiver<()>> {
         std::process::exit(1);
     });
     Ok(receiver)
-}
-
-async fn serve(listener: TcpListener, metrics: Metrics, source: String) {
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (metrics, source) = (metrics.clone(), source.clone());
-        let answer = service_fn(move |_| {
-            let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-            let reply = hyper::Response::builder().header(CONTENT_TYPE, format).body(metrics.text(&source));
-            std::future::ready(Ok::<_, Infallible>(reply.expect("the header is valid")))
-        });
-        tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), answer));
-    }
 }

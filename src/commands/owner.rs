@@ -1,8 +1,10 @@
-//! Working in the cache as its owner, so that root leaves nothing there that ClickHouse's user cannot use.
+//! Who owns the files. Root gives folders to ClickHouse's user, and works in the cache as its owner, so that it leaves
+//! nothing behind that this user cannot use.
 
 use std::ffi::CString;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::Path;
+use std::fs::Permissions;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
@@ -13,13 +15,59 @@ use crate::cache::FOLDER_MODE;
 /// The user of ClickHouse's packages.
 pub(crate) const SERVICE_USER: &str = "clickhouse";
 
+/// The system user that ClickHouse runs as.
+pub(super) struct Account {
+    pub(super) name: String,
+    pub(super) uid: u32,
+    pub(super) gid: Option<u32>,
+}
+
+impl Account {
+    /// A number needs no entry in the list of users, as in a container that only shares a volume with ClickHouse.
+    pub(super) fn named(name: &str) -> Result<Self> {
+        let number = name.parse().ok();
+        let user = number.map_or_else(|| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)))?;
+        let uid = number.or(user.as_ref().map(|user| user.uid.as_raw()));
+        let uid = uid.with_context(|| format!("there is no user `{name}`: give ClickHouse's with `--user`"))?;
+        Ok(Self { name: name.to_owned(), uid, gid: user.map(|user| user.gid.as_raw()) })
+    }
+
+    /// Takes `path` and what lies below it. A folder changes hands last, and one that has is not entered, so the
+    /// user can never lead this walk elsewhere with a symbolic link.
+    pub(super) fn take(&self, path: &Path) -> Result<()> {
+        let found = fs_err::symlink_metadata(path)?;
+        if found.uid() == self.uid {
+            return Ok(());
+        }
+        if found.is_dir() {
+            children(path)?.iter().try_for_each(|child| self.take(child))?;
+        }
+        let taken = fs_err::os::unix::fs::lchown(path, Some(self.uid), self.gid);
+        taken.with_context(|| format!("only root can give files to the user {}", self.name))
+    }
+}
+
+/// Creates `path` and its missing parents so that all may enter, whatever the umask.
+pub(super) fn make_folder(path: &Path) -> Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|step| !step.exists() && *step != Path::new("")).collect();
+    for step in missing.into_iter().rev() {
+        fs_err::create_dir(step)?;
+        fs_err::set_permissions(step, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+pub(super) fn children(folder: &Path) -> Result<Vec<PathBuf>> {
+    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
 /// Makes new files as open as the folder `dir` is. Root also becomes the folder's owner, for good: changing each
 /// file's owner instead would let that user steer root's writes with a symbolic link.
 pub(crate) fn adopt(dir: &Path) -> Result<()> {
     let is_root = geteuid().is_root();
     if is_root
         && !dir.exists()
-        && dir.parent().is_none_or(|parent| super::install::make_folder(parent).is_ok())
+        && dir.parent().is_none_or(|parent| make_folder(parent).is_ok())
         && std::fs::DirBuilder::new().mode(FOLDER_MODE).create(dir).is_ok()
         && let Ok(Some(user)) = User::from_name(SERVICE_USER)
     {

@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use super::fields::{Block, Fields};
 use super::metrics::Metrics;
 use super::node::Node;
-use super::rows::{Decoder, Row};
+use super::rows::{CUT, Decoder, Row};
 use super::target::{ANY, HASH, Numbers, Origin, Selection, Target};
 
 /// So many hashes are held in memory at a time. More rows than that are compared in several scans.
@@ -109,7 +109,7 @@ impl Copier<'_> {
             unread = rest.to_vec();
             Ok(())
         })?;
-        ensure!(unread.is_empty(), "ClickHouse's reply ends inside a row");
+        ensure!(unread.is_empty(), CUT);
         Ok(numbers)
     }
 

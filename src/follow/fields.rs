@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::hash_id;
 use super::target::{BLOCK, HASH};
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
@@ -10,6 +11,9 @@ use crate::engine::tantivy::Kind;
 use crate::id::IdType;
 use crate::id::spelling::arguments_of;
 use crate::query::Analysis;
+
+/// The column that `init` adds to a table without an id.
+pub(crate) const HASH_ID: &str = "clickwit_id";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Field {
@@ -41,7 +45,7 @@ pub(super) enum Shape {
 pub(super) struct Fields {
     /// The id comes first.
     pub(super) all: Vec<Field>,
-    /// Whether the id is a hash of every other column that is copied, as [`hash_of`] writes it.
+    /// Whether the id is a hash of every other column that is copied, as [`hash_id::hash_of`] writes it.
     pub(super) has_hash_id: bool,
 }
 
@@ -98,12 +102,7 @@ impl Fields {
         if let Some(name) = engine.analysis.keys().find(|&name| fields.iter().all(|field| field.column != *name)) {
             bail!("`analysis` names `{name}`, which is not in `follow.text` or `follow.filters`");
         }
-        let id = table
-            .columns
-            .iter()
-            .find(|column| column.name == source.id_column && column.default_kind == "MATERIALIZED");
-        let hashed = id.map(|id| &id.default_expression[..]).filter(|sql| arguments_of(sql, "sipHash64").is_some());
-        let has_hash_id = hashed.is_some_and(|sql| fields[1..].iter().all(|field| mentions(sql, &field.column)));
+        let has_hash_id = hash_id::is_hash_of(table, &source.id_column, &fields[1..]);
         Ok(Self { all: fields, has_hash_id })
     }
 
@@ -180,14 +179,6 @@ impl Field {
     }
 }
 
-/// Whether `column` stands in `sql` as a whole name.
-fn mentions(sql: &str, column: &str) -> bool {
-    let is_whole = |start: usize| {
-        sql[..start].ends_with(['(', '[', ' ', '`']) && sql[start + column.len()..].starts_with([')', ']', ',', '`'])
-    };
-    sql.match_indices(column).any(|(start, _)| is_whole(start))
-}
-
 /// Whether a column of this type can be a filter.
 pub(crate) fn can_index(declared: &str) -> bool {
     kind_of(leaf(declared).0).is_some()
@@ -224,16 +215,4 @@ fn kind_of(leaf: &str) -> Option<Kind> {
         "UInt128" | "UInt256" | "Int128" | "Int256" => Kind::Keyword,
         _ => return None,
     })
-}
-
-/// The column that `init` adds to a table without an id.
-pub(crate) const HASH_ID: &str = "clickwit_id";
-
-/// The SQL of such an id: a hash of `columns`.
-pub(crate) fn hash_of<'a>(table: &Table, columns: impl Iterator<Item = &'a String>) -> Result<String> {
-    let argument = |column: &String| {
-        let field = Field::of(column, table.declared_type(column)?, None)?;
-        Ok(if field.shape == Shape::One { identifier(column) } else { field.sql })
-    };
-    Ok(format!("sipHash64({})", columns.map(argument).collect::<Result<Vec<_>>>()?.join(", ")))
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::copy::Rows;
 use super::fields::{Block, short_hash};
 use super::parts::{self, Part};
-use super::plain::Pass;
+use super::pass::Pass;
 use super::progress::WHOLE_TABLE;
 use super::target::{ANY, Numbers, Origin};
 use crate::clickhouse::sql::literal;
@@ -26,7 +26,6 @@ const REST: u32 = 9;
 struct Inserted(u64, String);
 
 impl Pass<'_> {
-    /// Says whether it got through, like [`Self::plain`].
     pub(super) fn folding(&mut self) -> Result<bool> {
         let listing = self.list()?;
         let changes = parts::changes(&self.progress.known, &listing);

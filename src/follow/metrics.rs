@@ -1,11 +1,17 @@
-//! A follower's counters, for Prometheus.
+//! A follower's counters, and the server from which Prometheus reads them.
 
+use std::convert::Infallible;
 use std::sync::atomic::AtomicU64;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use hyper::header::CONTENT_TYPE;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -29,7 +35,24 @@ impl Metrics {
         self.complete_until.set(seconds(until));
     }
 
-    pub(crate) fn text(&self, source: &str) -> String {
+    /// Answers every request with the metrics of `source`, and never ends.
+    pub(crate) async fn serve(self, listener: TcpListener, source: String) {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let (metrics, source) = (self.clone(), source.clone());
+            let answer = service_fn(move |_| {
+                let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+                let reply = hyper::Response::builder().header(CONTENT_TYPE, format).body(metrics.text(&source));
+                std::future::ready(Ok::<_, Infallible>(reply.expect("the header is valid")))
+            });
+            tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), answer));
+        }
+    }
+
+    fn text(&self, source: &str) -> String {
         let labels = [("source".into(), source.to_owned().into())];
         let mut registry = Registry::with_prefix_and_labels("clickwit_follow", labels.into_iter());
         for (name, help, counter) in [

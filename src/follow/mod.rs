@@ -8,11 +8,13 @@ mod elasticsearch;
 mod embedded;
 mod fields;
 mod folding;
+mod hash_id;
 mod lease;
 mod metrics;
 mod node;
 mod outside;
 mod parts;
+mod pass;
 mod plain;
 mod progress;
 mod quickwit;
@@ -31,10 +33,11 @@ use self::copy::Copier;
 use self::elasticsearch::Elasticsearch;
 use self::embedded::Embedded;
 use self::fields::Fields;
-pub(crate) use self::fields::{HASH_ID, can_index, hash_of};
+pub(crate) use self::fields::{HASH_ID, can_index};
+pub(crate) use self::hash_id::hash_of;
 pub(crate) use self::metrics::Metrics;
 use self::node::Node;
-use self::plain::Pass;
+use self::pass::Pass;
 use self::progress::Progress;
 use self::quickwit::Quickwit;
 use self::replica::Replicas;
@@ -158,11 +161,9 @@ impl<'a> Follower<'a> {
 
     /// Claims this follower's shards, and gives those of them that the table's `count` shards include.
     fn claim(&self, session: &mut Session, count: u32) -> Result<Vec<u32>> {
-        let mut highest = count;
-        for shard in 1..=u32::MAX {
-            if shard > highest {
-                break;
-            }
+        let (mut shard, mut highest) = (0, count);
+        while shard < highest {
+            shard += 1;
             if !self.shards.is_empty() && !self.shards.contains(&shard) && shard <= count {
                 continue;
             }
@@ -199,7 +200,7 @@ impl<'a> Follower<'a> {
         let copier = Copier { node, fields, target: &mut *session.target, metrics, bar };
         let mut pass = Pass { copier, table, facts, progress };
         for _ in 0..MAX_PASSES {
-            if if facts.folds_rows() { pass.folding()? } else { pass.plain()? } {
+            if pass.run()? {
                 return Ok(choice.delay.unwrap_or(0));
             }
         }

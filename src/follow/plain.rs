@@ -1,38 +1,15 @@
 //! Catching up with one shard of a plain MergeTree table, part by part.
 
-use std::collections::{BTreeMap, BTreeSet};
+use anyhow::Result;
 
-use anyhow::{Result, ensure};
-
-use super::copy::{Copier, Rows};
+use super::copy::Rows;
 use super::fields::Block;
-use super::node::Facts;
 use super::parts::{self, Part};
-use super::progress::Progress;
+use super::pass::Pass;
 use super::target::Origin;
 use crate::clickhouse::sql::literal;
-use crate::clickhouse::table::Local;
-
-/// One attempt to bring the index up to one listing of a shard's parts.
-pub(super) struct Pass<'a> {
-    pub(super) copier: Copier<'a>,
-    pub(super) table: &'a Local,
-    pub(super) facts: &'a Facts,
-    pub(super) progress: &'a mut Progress,
-}
-
-/// What the block numbers of its rows say about a merged part.
-pub(super) struct Census {
-    /// Whether each known part that went into it still has as many rows.
-    pub(super) lost_nothing: bool,
-    /// Whether the rows kept their own numbers. Without `enable_block_number_column`, all show the part's first.
-    pub(super) is_numbered: bool,
-    /// How many rows are from other inserts, and the condition for them.
-    pub(super) unseen: (u64, String),
-}
 
 impl Pass<'_> {
-    /// Says whether it got through. A part that is merged away before it is read calls for a new listing.
     pub(super) fn plain(&mut self) -> Result<bool> {
         let changes = parts::changes(&self.progress.known, &self.list()?);
         changes.disturbed.iter().for_each(|partition| self.progress.disturb(partition));
@@ -48,14 +25,6 @@ impl Pass<'_> {
             self.progress.save_if_due(self.copier.target)?;
         }
         Ok(true)
-    }
-
-    pub(super) fn list(&self) -> Result<Vec<Part>> {
-        self.copier.node.parts(self.table, self.facts)
-    }
-
-    pub(super) fn expect(&self, rows: u64) {
-        self.copier.bar.set_length(self.copier.bar.position() + rows);
     }
 
     /// Brings the documents of `part` in line with its rows, unless the part is gone.
@@ -95,41 +64,5 @@ impl Pass<'_> {
             self.progress.mark_stale(part.key(), part.blocks(), found.stale);
         }
         Ok(is_whole)
-    }
-
-    /// A query gives no rows for a part that has been merged away, and no error. So a part that gave too few must
-    /// still be there, with rows that are marked as deleted.
-    fn explains_shortfall(&self, part: &Part, read: u64) -> Result<bool> {
-        let is_there = self.list()?.iter().any(|now| now.name == part.name && now.has_rows_of(part));
-        ensure!(
-            !is_there || part.may_hide_rows,
-            "the part {} has {} rows, but this user is given {read}: exempt the user from row policies and limits",
-            part.name,
-            part.rows
-        );
-        Ok(is_there)
-    }
-
-    /// It reads at most the part's block numbers. `None` if the part is gone.
-    pub(super) fn census(&self, part: &Part, sources: &[Part]) -> Result<Option<Census>> {
-        if part.is_spanned_by(sources) {
-            let lost_nothing = sources.iter().map(|source| source.rows).sum::<u64>() == part.rows;
-            return Ok(Some(Census { lost_nothing, is_numbered: true, unseen: (0, "0".into()) }));
-        }
-        let edges = sources.iter().flat_map(|source| [source.first, source.last + 1]).chain([0]);
-        let edge = format!("toUInt64(roundDown(_block_number, {:?}))", Vec::from_iter(BTreeSet::from_iter(edges)));
-        let counts = self.copier.node.rows::<(u64, u64)>(&format!(
-            "SELECT {edge} AS clickwit_edge, count() AS clickwit_rows FROM {} WHERE _part = {} GROUP BY clickwit_edge",
-            self.table.sql_name(),
-            literal(&part.name)
-        ))?;
-        if counts.is_empty() && !self.explains_shortfall(part, 0)? {
-            return Ok(None);
-        }
-        let (is_numbered, mut counts) = (counts.len() > 1, BTreeMap::from_iter(counts));
-        let kept: Vec<_> = sources.iter().map(|source| counts.remove(&source.first) == Some(source.rows)).collect();
-        let firsts: Vec<_> = sources.iter().map(|source| source.first).collect();
-        let unseen = (counts.values().sum(), format!("{edge} NOT IN {firsts:?}"));
-        Ok(Some(Census { lost_nothing: !kept.contains(&false), is_numbered, unseen }))
     }
 }

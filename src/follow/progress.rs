@@ -146,12 +146,12 @@ impl Progress {
             }
         }
         let mut used = BTreeMap::<&str, Vec<_>>::new();
-        match self.folds_rows && !self.known.is_empty() {
-            true => drop(used.insert(WHOLE_TABLE, vec![ANY])),
-            false => self
-                .known
-                .values()
-                .for_each(|part| used.entry(&part.partition).or_default().push(part.first..=part.last)),
+        if self.folds_rows && !self.known.is_empty() {
+            used.insert(WHOLE_TABLE, vec![ANY]);
+        } else {
+            for part in self.known.values() {
+                used.entry(&part.partition).or_default().push(part.first..=part.last);
+            }
         }
         let untidy: Vec<&str> = match &self.untidy {
             Some(untidy) => untidy.iter().map(String::as_str).collect(),

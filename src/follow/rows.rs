@@ -10,7 +10,7 @@ use crate::engine::tantivy::{Kind, has_long_word};
 use crate::id::{MAX_TEXT, read_varint};
 
 /// Lucene takes no term above 32,766 bytes.
-pub(crate) const MAX_KEYWORD: usize = 32_000;
+const MAX_KEYWORD: usize = 32_000;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Value<'a> {
@@ -68,7 +68,7 @@ impl<'a> Decoder<'a> {
     }
 }
 
-const CUT: &str = "ClickHouse's reply ends inside a row";
+pub(super) const CUT: &str = "ClickHouse's reply ends inside a row";
 
 struct Bytes<'a>(&'a [u8]);
 

@@ -10,8 +10,7 @@ use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::report::Report;
 use crate::cache::Cache;
-use crate::commands::install::Account;
-use crate::commands::owner;
+use crate::commands::owner::{self, Account};
 use crate::config::Config;
 use crate::log::{self, Level, Record};
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use toml_edit::{DocumentMut, Item};
 
-use crate::commands::install::make_folder;
+use crate::commands::owner::make_folder;
 use crate::config::{Config, Source};
 
 pub(super) struct Addition {

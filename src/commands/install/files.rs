@@ -7,58 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use nix::unistd::{Uid, User};
 
+use crate::commands::owner::{Account, children, make_folder};
 use crate::config::Config;
 
 /// How each XML file of ours begins.
 pub(super) const XML_MARK: &str = "<!-- Written by clickwit";
-
-/// The system user that ClickHouse runs as.
-pub(crate) struct Account {
-    pub(crate) name: String,
-    pub(crate) uid: u32,
-    pub(crate) gid: Option<u32>,
-}
-
-impl Account {
-    /// A number needs no entry in the list of users, as in a container that only shares a volume with ClickHouse.
-    pub(crate) fn named(name: &str) -> Result<Self> {
-        let number = name.parse().ok();
-        let user = number.map_or_else(|| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)))?;
-        let uid = number.or(user.as_ref().map(|user| user.uid.as_raw()));
-        let uid = uid.with_context(|| format!("there is no user `{name}`: give ClickHouse's with `--user`"))?;
-        Ok(Self { name: name.to_owned(), uid, gid: user.map(|user| user.gid.as_raw()) })
-    }
-
-    /// Takes `path` and what lies below it. A folder changes hands last, and one that has is not entered, so the
-    /// user can never lead this walk elsewhere with a symbolic link.
-    fn take(&self, path: &Path) -> Result<()> {
-        let found = fs_err::symlink_metadata(path)?;
-        if found.uid() == self.uid {
-            return Ok(());
-        }
-        if found.is_dir() {
-            children(path)?.iter().try_for_each(|child| self.take(child))?;
-        }
-        let taken = fs_err::os::unix::fs::lchown(path, Some(self.uid), self.gid);
-        taken.with_context(|| format!("only root can give files to the user {}", self.name))
-    }
-}
-
-/// Creates `path` and its missing parents so that all may enter, whatever the umask.
-pub(crate) fn make_folder(path: &Path) -> Result<()> {
-    let missing: Vec<_> = path.ancestors().take_while(|step| !step.exists() && *step != Path::new("")).collect();
-    for step in missing.into_iter().rev() {
-        fs_err::create_dir(step)?;
-        fs_err::set_permissions(step, Permissions::from_mode(0o755))?;
-    }
-    Ok(())
-}
-
-fn children(folder: &Path) -> Result<Vec<PathBuf>> {
-    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
-}
 
 fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()

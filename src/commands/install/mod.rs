@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub(super) use self::files::{Account, make_folder};
 use self::files::{Files, XML_MARK};
-use super::owner::SERVICE_USER;
+use super::owner::{Account, SERVICE_USER};
 use crate::clickhouse::server::{Login, Server};
 use crate::clickhouse::sql::{self, PROGRAM, identifier};
 use crate::clickhouse::xml;
