@@ -3,6 +3,7 @@
 //! The index holds what `FINAL` gives. A new row can supersede one in any part, so the table counts as one partition,
 //! and each document carries a hash of its sorting key in place of a block.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -29,11 +30,14 @@ impl Pass<'_> {
     pub(super) fn folding(&mut self) -> Result<bool> {
         let listing = self.list()?;
         let changes = parts::changes(&self.progress.known, &listing);
-        let (mut count, mut conditions) = (0, Vec::new());
+        let (mut count, mut grown, mut conditions) = (0, Vec::new(), Vec::new());
         for (part, sources) in &changes.new {
             let Some(Inserted(rows, condition)) = self.inserted(part, sources)? else { return Ok(false) };
             count += rows;
-            conditions.extend((rows > 0).then(|| format!("(_part = {} AND {condition})", literal(&part.name))));
+            if rows > 0 {
+                grown.push(part);
+                conditions.push(format!("(_part = {} AND {condition})", literal(&part.name)));
+            }
         }
         let (table, key) = (self.table.sql_name(), &self.facts.sorting_key);
         // Rows cannot be picked by a key that may be NULL or that is no plain list.
@@ -55,6 +59,7 @@ impl Pass<'_> {
 
         let (began, mut blocks, mut found_each) = (Instant::now(), Numbers::between(ANY), true);
         if is_whole {
+            self.check_nothing_is_withheld(listing.iter(), "1")?;
             count = listing.iter().map(|part| part.rows).sum();
             self.progress.disturb(WHOLE_TABLE);
             self.progress.keep([].into_iter());
@@ -62,6 +67,10 @@ impl Pass<'_> {
             let new = format!("{table} WHERE {}", conditions.join(" OR "));
             let mut keys = self.copier.numbers(&format!("SELECT {} FROM {new}", short_hash(key)))?;
             found_each = keys.len() as u64 == count;
+            if !found_each {
+                let names = Vec::from_iter(grown.iter().map(|part| literal(&part.name)));
+                self.check_nothing_is_withheld(grown.into_iter(), &format!("_part IN ({})", names.join(", ")))?;
+            }
             keys.sort_unstable();
             keys.dedup();
             (count, blocks) = (keys.len() as u64, Numbers::listed(&keys));
@@ -83,6 +92,23 @@ impl Pass<'_> {
         self.progress.keep(listing.into_iter());
         self.progress.mark_stale((WHOLE_TABLE.to_owned(), 0), blocks, found.stale);
         Ok(true)
+    }
+
+    /// Fails if a row policy hides rows of `parts`, which `condition` selects. FINAL gives fewer rows than the parts
+    /// have anyway, so only a count without it can show that.
+    fn check_nothing_is_withheld<'p>(&self, parts: impl Iterator<Item = &'p Part>, condition: &str) -> Result<()> {
+        let given: HashMap<String, u64> = HashMap::from_iter(self.copier.node.rows(&format!(
+            "SELECT toString(_part) AS clickwit_part, count() AS clickwit_rows FROM {} WHERE {condition}
+             GROUP BY clickwit_part",
+            self.table.sql_name()
+        ))?);
+        for part in parts.filter(|part| !part.may_hide_rows) {
+            let read = given.get(&part.name).copied().unwrap_or(0);
+            if read < part.rows {
+                self.explains_shortfall(part, read)?;
+            }
+        }
+        Ok(())
     }
 
     /// The rows of `part` that were not in `sources`. `None` if the part is gone.

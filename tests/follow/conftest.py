@@ -7,12 +7,13 @@ from testbed.follow.indexes import Indexes
 
 USERS = """
 <users_config>config.xml</users_config>
-<profiles><default/></profiles>
+<profiles><default/><limited><limit>3</limit><final>1</final></limited></profiles>
 <users>
   <default><password/><profile>default</profile></default>
   <reader><password/><profile>default</profile><grants>
     <query>GRANT SELECT ON default.*</query><query>GRANT SELECT ON system.*</query>
   </grants></reader>
+  <limited><password/><profile>limited</profile></limited>
   <blinkered><password/><profile>default</profile>
     <databases><default><logs_local><filter>id > 2</filter></logs_local></default></databases>
   </blinkered>

@@ -175,6 +175,29 @@ def test_select_is_enough_with_the_address_of_each_node(scene):
     assert set(scene.ids("disk")) == {0, 1, 2, 3}
 
 
+@pytest.mark.parametrize("is_first_copy", [True, False])
+def test_a_row_policy_is_noticed_in_a_table_that_is_read_with_final(scene, is_first_copy):
+    scene.table(engine="ReplacingMergeTree ORDER BY id")
+    scene.fill(10, 4)
+    scene.init()
+    if not is_first_copy:
+        scene.once(scene.nodes[1], "--clickhouse-user=blinkered")
+    scene.fill(0, 4)
+    with pytest.raises(Failure, match="rows, but this user is given"):
+        scene.once(scene.nodes[1], "--clickhouse-user=blinkered")
+    scene.once()
+    assert scene.ids("disk") == [0, 1, 2, 3, 10, 11, 12, 13]
+
+
+@pytest.mark.parametrize("engine", ["MergeTree", "ReplacingMergeTree"])
+def test_a_limit_in_the_users_profile_cuts_nothing_off(scene, engine):
+    scene.table(engine=f"{engine} ORDER BY id")
+    scene.fill(0, 20)
+    scene.init()
+    scene.once(scene.nodes[1], "--clickhouse-user=limited")
+    assert scene.ids("disk") == list(range(20))
+
+
 def test_searches_run_throughout_and_need_only_to_read(scene):
     scene.fill(0, 2)
     scene.init()
