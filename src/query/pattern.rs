@@ -30,6 +30,7 @@ pub(crate) fn of_wildcard(wildcard: &str, terms: Terms) -> Result<String> {
         ONE => ".".to_owned(),
         _ => escaped(letter),
     };
+    // Before it is escaped, since normalizing can bring in signs such as a dot.
     let wildcard = if terms == Terms::Folded { words::normalize(wildcard) } else { wildcard.into() };
     of_regex(&wildcard.chars().map(part).collect::<String>(), terms)
 }
@@ -37,9 +38,10 @@ pub(crate) fn of_wildcard(wildcard: &str, terms: Terms) -> Result<String> {
 /// The expression must match a whole term.
 pub(crate) fn of_regex(source: &str, terms: Terms) -> Result<String> {
     let rewritten = |is_folded| {
+        let source = if is_folded { words::normalize(source) } else { source.into() };
         let mut parser = ParserBuilder::new();
         parser.case_insensitive(terms != Terms::Whole).dot_matches_new_line(true).nest_limit(32);
-        let tree = parser.build().parse(&respelled(source, is_folded)).map_err(|error| match error {
+        let tree = parser.build().parse(&respelled(&source, is_folded)).map_err(|error| match error {
             regex_syntax::Error::Parse(error) => anyhow!("bad regular expression: {}", error.kind()),
             regex_syntax::Error::Translate(error) => anyhow!("bad regular expression: {}", error.kind()),
             other => other.into(),

@@ -115,6 +115,8 @@ fn plain_text_has_four_forms() {
 #[test]
 fn a_regular_expression_is_fitted_to_the_terms() {
     assert_eq!(of_regex(r"^É\d+?$", Terms::Folded).unwrap(), "()e([0-9]){1,}()");
+    assert_eq!(of_regex("cafe\u{301}s?", Terms::Folded).unwrap(), of_regex("cafés?", Terms::Folded).unwrap());
+    assert_eq!(of_regex("ｶﾞ", Terms::Folded).unwrap(), "ガ");
     assert_eq!(of_regex("(?:A|b\")x.", Terms::Whole).unwrap(), "(A|b\\\")x(.|\n)");
     assert!(of_regex(r"java\.io", Terms::Folded).unwrap_err().to_string().contains("one word at a time"));
 }
