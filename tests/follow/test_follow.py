@@ -1,6 +1,7 @@
 """`clickwit follow`: the way of a new user, what it reads, lateness, and what it refuses."""
 
 import os
+import re
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,32 @@ def test_three_commands_give_a_plain_table_a_live_search(host, tmp_path):
             assert follower.metrics()["added_rows_total"] == 15
             follower.process.terminate()
             assert follower.process.wait() == 0
+
+
+@pytest.mark.parametrize("is_behind_a_bridge", [False, True])
+def test_doctor_points_at_the_follower_when_it_is_stopped(host, new_host, bridges, tmp_path, is_behind_a_bridge):
+    keys = {"engine": "tantivy", "table": "logs", "follow": {"text": ["Body"]}, "ttl": "0s", "max_lag": "1ms"}
+    host.source("logs", path=host.root / "index", **keys)
+    near = new_host() if is_behind_a_bridge else host
+    if is_behind_a_bridge:
+        near.set("bridge", urls=[bridges().url])
+        near.source("logs", **keys)
+    near.set("cache", max_size="10 MiB")
+    with Cluster(tmp_path, [1], [near.env]) as server:
+        server.query("CREATE TABLE logs (id UInt64, Body String) ENGINE = MergeTree ORDER BY id")
+        node, user = f"--clickhouse=http://127.0.0.1:{server.http[0]}", f"--user={os.getuid()}"
+        near.cli("install", node, f"--scripts-dir={server.scripts}", f"--functions-dir={server.scripts}", user)
+
+        def remedies(*args):
+            report = near.run("clickwit", "doctor", node, user, *args).stdout.decode()
+            return re.findall(r"^FAULT .*\n +-> (.*)", report, re.MULTILINE)
+
+        start = "start `clickwit follow logs`; if it is running, see what it prints"
+        first, *others = remedies()
+        assert first.startswith("if `clickwit follow logs` has never run, start it") and set(others) <= {start}
+        host.cli("follow", "logs", node, "--once")
+        for args in [(), ("--query=disk",), ("--local",)]:
+            assert set(remedies(*args)) == {start}
 
 
 def test_only_what_changed_is_read(scene):

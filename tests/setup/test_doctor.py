@@ -228,6 +228,12 @@ def test_lookups_of_misplaced_rows_are_shown(site):
     assert "1 lookups so far were for rows of another shard" in doctor(site)[2]
 
 
+def test_other_tables_with_a_column_called_id_are_not_mentioned(site):
+    site.table("user", name="other")
+    faults, warnings, report = doctor(site, "--query=disk")
+    assert (faults, warnings) == ("", "") and not re.search(r"\bother(_local)?\b", report), report
+
+
 def test_warnings_are_no_faults(site):
     site.table("user", name="other")
     faults, warnings, _ = doctor(site, "--clickhouse-user=lax", "--query=nothing")

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::follow;
 use super::report::Report;
 use crate::bridge::{Bridges, Extent, Reply};
 use crate::config::{Config, Source};
@@ -23,21 +24,40 @@ pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query
         report.warn("key", cause, "every shard gets every id, which is right but slower: remove `sharding_key`");
     }
     let bridges = Bridges::of(config);
+    // An index that does not exist yet looks like a fault of the engine.
+    let mend = |usual: &str| match source.follow {
+        Some(_) => format!("if `clickwit follow {}` has never run, start it; otherwise {usual}", source.name),
+        None => usual.to_owned(),
+    };
     let is_up = match &bridges {
         // With bridges, this host never asks the engine, and need not reach it.
         Some(bridges) => bridges.urls().iter().fold(false, |is_up, url| {
             let found = bridges.check(url, source).map(|engine| format!("{url} reaches {engine}"));
-            let mend = "start `clickwit serve` there, with the same source and token as here";
-            report.check("bridge", mend, found.with_context(|| url.to_string())) || is_up
+            let mend = mend("start `clickwit serve` there, with the same source and token as here");
+            report.check("bridge", &mend, found.with_context(|| url.to_string())) || is_up
         }),
         None => {
-            let mend = "start the engine, or correct the source's address, index, credentials or id";
-            report.check("engine", mend, describe(source))
+            let mend = mend("start the engine, or correct the source's address, index, credentials or id");
+            report.check("engine", &mend, describe(source))
         }
     };
+    if !is_up {
+        return None;
+    }
+    // A late index fails every search, so this comes before the checks that run one. The index may be on a bridge's
+    // host alone, so with bridges it is their answer below that counts.
+    if let Some(lag) = source.max_lag.map(|max_lag| follow::lag(source, max_lag))
+        && (bridges.is_none() || lag.is_ok())
+        && !report.check("follow", &follow::advice(source), lag)
+    {
+        return None;
+    }
     let text = query.unwrap_or(PROBE);
-    let found = is_up.then(|| finds_any(bridges.as_ref(), source, text))?;
+    let found = finds_any(bridges.as_ref(), source, text);
     match (query, &found) {
+        (_, Err(error)) if follow::is_to_blame(source, error) => {
+            report.fault("follow", &format!("{error:#}"), &follow::advice(source))
+        }
         (None, Ok(_)) => {}
         // An index without default fields takes no bare word.
         (None, Err(error)) => {

@@ -21,14 +21,15 @@ const MAX_ROWS: u64 = 10_000_000;
 /// The periods that are compared meet this many seconds ago: a minute, an hour, a day and a week.
 const AGES: [u32; 4] = [60, 3600, 86_400, 7 * 86_400];
 
+/// Checks that the table has what the follower copies or, if there is no follower, that the index lacks no rows.
 pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table) {
     // A host that only asks bridges cannot see the index.
     if !source.engine.is_reachable() {
         return;
     }
-    if let Some(max_lag) = source.max_lag {
-        let mend = format!("start `clickwit follow {}`, and see what it prints", source.name);
-        report.check("follow", &mend, crate::follow::check(source, table).and_then(|()| lag(source, max_lag)));
+    if source.follow.is_some() {
+        let mend = "make the source's `follow` name the table's columns, then restart `clickwit follow`";
+        report.need("follow", mend, crate::follow::check(source, table));
     } else if source.engine.filter.is_some() {
         report.note("counts", "they are not compared, since the source's `filter` leaves documents out");
     } else if let Err(error) = compare(report, server, source, table) {
@@ -36,9 +37,21 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
     }
 }
 
-fn lag(source: &Source, max_lag: Duration) -> Result<String> {
+/// The remedy for an index that is behind its table.
+pub(super) fn advice(source: &Source) -> String {
+    format!("start `clickwit follow {}`; if it is running, see what it prints", source.name)
+}
+
+/// Whether a search failed because the index is behind its table. The errors of a bridge and of ClickHouse arrive as
+/// text, and only this cause makes them name the command.
+pub(super) fn is_to_blame(source: &Source, error: &anyhow::Error) -> bool {
+    format!("{error:#}").contains(&format!("`clickwit follow {}`", source.name))
+}
+
+/// How far the index is behind the table, unless that makes searches fail.
+pub(super) fn lag(source: &Source, max_lag: Duration) -> Result<String> {
     let until = source.engine.connect(Deadline::after(source.timeout))?.complete_until()?;
-    let lag = until.context("the first copy is not finished")?.elapsed().unwrap_or_default();
+    let lag = until.context("the first copy of the table is not finished")?.elapsed().unwrap_or_default();
     let finding = format!("the index is {:.1} seconds behind the table", lag.as_secs_f64());
     ensure!(lag <= max_lag, "{finding}, which is more than `max_lag`, so searches fail");
     Ok(finding)

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::follow;
 use super::report::Report;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::{self, literal};
@@ -48,9 +49,18 @@ impl Nodes<'_> {
         let has_program = report.check("XML", mend, self.xml(source, &names));
         let mend = "mend any fault of the source's below, then run `clickwit install --clickhouse URL` for that node";
         report.check("SQL functions", mend, self.functions(config, source, &names));
-        let mend = "give that node this source, run `clickwit install` there with its ClickHouse's own \
-                    `--scripts-dir`, and see what `clickwit doctor --local` says there";
-        has_program && report.check("program", mend, self.program(source, query))
+        if !has_program {
+            return false;
+        }
+        let answer = self.program(source, query);
+        let mend = match &answer {
+            Err(error) if follow::is_to_blame(source, error) => &follow::advice(source),
+            _ => {
+                "give that node this source, run `clickwit install` there with its ClickHouse's own `--scripts-dir`, \
+                 and see what `clickwit doctor --local` says there"
+            }
+        };
+        report.check("program", mend, answer)
     }
 
     /// The statement that made the function `name` on each of `nodes`, all of which must have it.
@@ -89,7 +99,7 @@ impl Nodes<'_> {
 
     /// With the fingerprint, the call fails on a node whose source places ids in another way.
     fn program(&self, source: &Source, query: Option<&str>) -> Result<String> {
-        // An empty window is answered without the engine.
+        // An empty window is answered without a search.
         let window = if query.is_some() { sql::ALL_TIME } else { "toDateTime(1), toDateTime(1)" };
         let text = format!("materialize({})", literal(query.unwrap_or_default()));
         let (function, shard) = (sql::executable_function("own", source), source.weights.len());
