@@ -26,6 +26,7 @@ pub(super) fn run(Args { asked }: Args, config: &Path) -> Result<()> {
         Some(tree) => {
             writeln!(out, "Query:\n  {tree}\nTree:")?;
             write_tree(&mut out, &tree, 1)?;
+            query::hints(&asked.text(), &tree).iter().try_for_each(|hint| writeln!(out, "Note:\n  {hint}"))?;
         }
         None => writeln!(out, "Query, in the engine's own syntax:\n  {text}")?,
     }

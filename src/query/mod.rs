@@ -3,6 +3,7 @@
 //! Text becomes a [`Tree`] that knows no index. An engine's [`Translator`] then resolves each term against its fields.
 
 mod analysis;
+mod hint;
 mod parser;
 pub(crate) mod pattern;
 pub(crate) mod plain;
@@ -17,6 +18,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::analysis::{Analysis, MARK, TOKENIZER};
+pub(crate) use self::hint::hints;
 pub(crate) use self::translate::{Explanation, Translation, Translator, combinations, time};
 pub(crate) use self::tree::{Leaf, Tree};
 

@@ -36,6 +36,8 @@ def test_text_filters_and_maps_are_searched_alike(scene, engine):
         scene.edit("[source.logs]\n", '[source.logs]\nsyntax = "portable"\n')
     scene.once()
     assert {query: scene.ids(query) for query in FOUND} == FOUND
+    assert scene.ids("status>=500") == [] and scene.ids("status:>=500") == [2, 3]
+    assert "after its name: `status:>=500`" in scene.host.cli("explain", "logs", "status>=500")
     for query in ["attrs.user:>a", "attrs:GET"]:
         with pytest.raises(Failure, match="map"):
             scene.ids(query)
