@@ -221,7 +221,10 @@ def test_an_unknown_explanation_is_not_taken_for_stop_words(host, script, reply)
         ({"HELLO": [hello(0x020000, server="valkey")]}, "Valkey's search"),
         ({"HELLO": [{"proto": 3, "modules": []}]}, "no RediSearch module"),
         ({"HELLO": [hello(10200, name="ft")], "FT.INFO": [info(), RedisError("Unknown Index name")]}, "Index name"),
-        ({"HELLO": [hello(10200, name="ft")], "FT.INFO": [info(max_doc_id="9"), info(max_doc_id="1")]}, "made anew"),
+        (
+            {"HELLO": [hello(10200, name="ft")], "FT.INFO": [info(max_doc_id="9"), info(max_doc_id="1")]},
+            "dropped and created again",
+        ),
     ],
 )
 def test_a_server_that_may_lack_documents_is_an_error(host, script, replies, cause):

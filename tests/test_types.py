@@ -167,12 +167,12 @@ def test_an_unknown_key_costs_speed_and_a_warning(site, host):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"id_field": ["a", "b"]}, "`id_field`: it must have as many names as there are types, 1"),
-        ({"id_type": ["UInt8", "String"]}, "`id_field`: it must have as many names as there are types, 2"),
+        ({"id_field": ["a", "b"]}, r"`id_field`: it must have as many names as there are types \(1\)"),
+        ({"id_type": ["UInt8", "String"]}, r"`id_field`: it must have as many names as there are types \(2\)"),
         ({"id_type": ["UInt8", "String"], "id_field": ["a,b", "c"]}, "cannot contain a comma"),
         ({"id_type": []}, "must have 2 to 8"),
-        ({"id_type": "DateTime('UTC')"}, "a time is no id"),
-        ({"id_type": "FixedString(1)"}, "only one of an id's columns"),
+        ({"id_type": "DateTime('UTC')"}, "a time cannot be an id"),
+        ({"id_type": "FixedString(1)"}, "cannot be an id by itself"),
         ({"id_type": ["UInt8", "Float32"]}, "the type `Float32` is not supported"),
         ({"sharding_key": "xxh3(a, b)", "sharding_field": {"name": "a", "type": "Int8"}}, "it reads `a`, `b`"),
         ({"sharding_key": "toYYYYMM(a)", "sharding_field": {"name": "a", "type": "DateTime"}}, "needs its zone"),

@@ -83,7 +83,7 @@ impl Server {
     /// The only row of a query, and how many rows of tables the cluster read for it.
     pub(crate) fn one_and_rows_read<T: RowOwned + RowRead>(&self, sql: &str) -> Result<(T, u64)> {
         let mut cursor = self.client.query_raw(sql).with_setting("wait_end_of_query", "1").fetch::<T>()?;
-        let row = self.wait_for(cursor.next())?.context("ClickHouse gave no row")?;
+        let row = self.wait_for(cursor.next())?.context("ClickHouse's answer has no row")?;
         let read = cursor.summary().and_then(|summary| summary.read_rows());
         Ok((row, read.context("ClickHouse did not say how many rows it read")?))
     }

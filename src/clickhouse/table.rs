@@ -132,13 +132,13 @@ impl Table {
         let is_unzoned =
             declared.contains("DateTime") && !declared.contains(['\'', ',']) && !declared.contains("Array(");
         let zoned = if is_unzoned { &format!("DateTime({zone})") } else { declared };
-        zoned.parse().with_context(|| format!("`{column}` of `{table}` is a {declared}"))
+        zoned.parse().with_context(|| format!("the column `{column}` of `{table}` is a {declared}"))
     }
 
     /// Fails unless `column` has the type that the source gives for it.
     pub(crate) fn check_type(&self, column: &str, said: IdType) -> Result<()> {
         let is = self.column_type(column)?;
-        ensure!(is == said, "`{column}` is a {is} in ClickHouse, but a {said} in the source");
+        ensure!(is == said, "`{column}` is a {is} in ClickHouse, but a {said} in the source's configuration");
         Ok(())
     }
 }

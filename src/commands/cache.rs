@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::log;
 use crate::request::RequestKind;
 
-/// Show or empty this host's cache
+/// Show or empty this host's cache of answers
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(subcommand)]
@@ -27,16 +27,21 @@ pub(super) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the cache's size, and what it has saved
+    /// Show the cache's size, and how many searches it has saved
     Stats,
-    /// List the entries, the most recently used first
-    List { source: Option<String> },
-    /// Remove every entry, or those of a source or of one query, here and on the bridges
-    Clear {
+    /// List the cached answers, the most recently used first
+    List {
+        /// Only the answers of this source
         source: Option<String>,
+    },
+    /// Remove cached answers, on this host and on its bridges (the `clickwit serve` processes that it asks)
+    Clear {
+        /// Only the answers of this source
+        source: Option<String>,
+        /// Only the answers to this query
         #[arg(allow_hyphen_values = true)]
         query: Option<String>,
-        /// Leave the bridges' entries
+        /// Clear only this host's cache, and not those of the bridges
         #[arg(long)]
         local: bool,
     },

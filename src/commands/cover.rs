@@ -11,12 +11,12 @@ use crate::config::Config;
 use crate::deadline::Deadline;
 use crate::engine::{Cell, Cover, CoverRequest, CoverTime, Field, Search};
 
-/// Print cells of field values and Unix seconds that hold every match of a query, as JSON arrays
+/// Print the combinations of field values that a query's matches have, each with its range of times, as JSON arrays
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A source of the configuration
+    /// The name of a source in the configuration
     source: String,
-    /// Without it, the fields are only checked
+    /// Without a query, only check that the engine keeps the fields' values exactly
     #[arg(allow_hyphen_values = true)]
     query: Option<String>,
     /// A field of the engine, and its column's type in ClickHouse
@@ -25,10 +25,10 @@ pub(super) struct Args {
     /// The engine's field with the time
     #[arg(long, value_name = "NAME")]
     time: Option<String>,
-    /// The unit of a time that the engine holds as an integer
+    /// For a time that the engine holds as an integer, how many of its units make a second
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(i64).range(1..))]
     ticks_per_second: i64,
-    /// The most cells
+    /// The most combinations to print
     #[arg(long, value_name = "N", default_value = "1000")]
     limit: NonZeroUsize,
     #[command(flatten)]
@@ -46,12 +46,13 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let request = CoverRequest { fields: &args.fields, time: time.as_ref(), limit: args.limit.get() };
     let engine = source.engine.connect(Deadline::after(source.timeout))?;
     let Some(query) = &args.query else { return engine.check_cover(&request) };
-    let cells =
-        match engine.cover(&Search { query, fields: &[], window: args.window.window()?, step: None }, &request)? {
-            Cover::Cells(cells) => cells,
-            Cover::TooMany => bail!("the matches have more than {} combinations of values", args.limit),
-            Cover::Unproved(cause) => bail!("no cover is sure to hold every match: {cause}"),
-        };
+    let cells = match engine
+        .cover(&Search { query, fields: &[], window: args.window.window()?, step: None }, &request)?
+    {
+        Cover::Cells(cells) => cells,
+        Cover::TooMany => bail!("the matches have more than {} combinations of values: raise `--limit`", args.limit),
+        Cover::Unproved(cause) => bail!("the engine cannot tell where all matches lie: {cause}"),
+    };
     let mut out = std::io::stdout().lock();
     for Cell { values, seconds } in cells {
         let values = args.fields.iter().zip(&values).map(|(field, value)| field.id_type.decode(value).to_string());

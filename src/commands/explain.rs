@@ -11,7 +11,7 @@ use crate::deadline::Deadline;
 use crate::engine::Search;
 use crate::query::{self, Tree};
 
-/// Show a query's tree, its tokens and what the engine is sent, without searching
+/// Show how a query is understood, which words it looks for and what the engine is sent, without searching
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -32,7 +32,7 @@ pub(super) fn run(Args { asked }: Args, config: &Path) -> Result<()> {
     }
     ensure!(
         settings.is_reachable(),
-        "this host only asks bridges: run this on a bridge to see the tokens and what is sent"
+        "the source has no `url` or `path` on this host: to see the tokens and what is sent, run this on a bridge"
     );
     let search = Search { query: &text, fields: &[], window: asked.window.window()?, step: None };
     let explanation = settings.connect(Deadline::after(source.timeout))?.explain(&search)?;

@@ -28,18 +28,18 @@ const LONG_ROUND: Duration = Duration::from_secs(2);
 /// Copy a table into a source's index, and keep up with its changes
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A source with a `follow` table, as `clickwit init --text` writes it
+    /// A source that has the key `follow`, as `clickwit init --text` writes it
     source: String,
-    /// The HTTP address of any node of the cluster, or, repeated, of each node that is to be read
+    /// The HTTP address of any node of the cluster; repeat it to read each node directly instead
     #[arg(long, value_name = "URL", env = URL_VARIABLE, hide_env_values = true, default_value = DEFAULT_URL)]
     clickhouse: Vec<String>,
-    /// Catch up and end, as from cron
+    /// Bring the index up to date and exit, for example from cron
     #[arg(long)]
     once: bool,
-    /// The time from the start of one round to the start of the next
+    /// How often to look for changes in the table
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = humantime::parse_duration)]
     interval: Duration,
-    /// Copy only this shard, and leave the others to other followers; may be repeated
+    /// Copy only this shard, and leave the rest to other `clickwit follow` processes; may be repeated
     #[arg(long = "shard", value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(1..))]
     shards: Vec<u32>,
     /// Serve Prometheus metrics at this address, such as 127.0.0.1:7381
@@ -125,7 +125,7 @@ fn watch(args: &Args, metrics: &Metrics) -> Result<Receiver<()>> {
         });
         let _ = sender.send(());
         std::thread::sleep(GRACE);
-        say(io::stderr(), "clickwit: stopped in mid-round; the next start goes on from what was saved".into());
+        say(io::stderr(), "clickwit: stopped while copying; the next start goes on from what was saved".into());
         std::process::exit(1);
     });
     Ok(receiver)

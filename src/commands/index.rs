@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::engine::{Builder, EngineName};
 use crate::query::words::MAX_WORD;
 
-/// Build a source's embedded index from JSON Lines, in place of the old one
+/// Build a source's embedded (tantivy) index from JSON Lines, and replace the old one
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// A source with `engine = "tantivy"`
@@ -18,7 +18,7 @@ pub(super) struct Args {
     /// JSON Lines, as FORMAT JSONEachRow writes them; `-` is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
-    /// A text field that matches only as a whole, such as one that `filter` tests
+    /// A field that is not cut into words and matches only as a whole value; may be repeated
     #[arg(long = "keyword", value_name = "FIELD")]
     keywords: Vec<String>,
     /// Replace the index even if there is no document
@@ -28,11 +28,11 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let source = Config::load(config)?.source(&args.source)?;
-    ensure!(source.follow.is_none(), "`{}` has a `follow` table, so `clickwit follow` fills its index", args.source);
+    ensure!(source.follow.is_none(), "`{}` has the key `follow`, so `clickwit follow` fills its index", args.source);
     let settings = source.engine;
     ensure!(
         settings.name() == EngineName::Tantivy,
-        "`{}` searches {}, which keeps its own index",
+        "`{}` searches {}, which keeps its own index: this command is only for `engine = \"tantivy\"`",
         args.source,
         settings.name()
     );

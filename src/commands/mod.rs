@@ -29,10 +29,13 @@ use crate::config::Config;
 use crate::{log, secret};
 
 /// Full-text search for ClickHouse, with misspelt words, phrases and ranking in SQL.
+///
+/// A source is a [source.NAME] section of the configuration: one search index, and the table whose rows it finds.
+/// Begin with `clickwit init`, which writes one, and `clickwit install`, which gives ClickHouse its SQL functions.
 #[derive(Parser)]
 #[command(name = "clickwit", version)]
 struct Cli {
-    /// The configuration [default: $CLICKWIT_CONFIG, else /etc/clickwit/clickwit.toml]
+    /// The configuration file [default: $CLICKWIT_CONFIG, else /etc/clickwit/clickwit.toml]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(subcommand)]

@@ -17,22 +17,22 @@ use crate::rows::{Rows, Shape};
 pub(super) struct Args {
     #[command(flatten)]
     asked: QueryArgs,
-    /// Only this shard's ids, counted from 1
+    /// Only the ids that this ClickHouse shard gets; the first shard is 1, and 0 means all
     #[arg(long, value_name = "N", default_value_t = 0)]
     shard: u32,
     /// Only the best K matches, with rank and score
     #[arg(long, value_name = "K")]
     top: Option<u32>,
-    /// Take no cached answer that is older than this
+    /// Search again if the cached answer is older than this
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     max_age: Option<Duration>,
 }
 
 #[derive(clap::Args)]
 pub(super) struct QueryArgs {
-    /// A source of the configuration
+    /// The name of a source in the configuration
     pub(super) source: String,
-    /// In the source's syntax
+    /// What to search for, in the syntax that the source's key `syntax` names
     #[arg(allow_hyphen_values = true)]
     query: String,
     /// Take the query as the text of a search box: words, "phrases", -word and `or`

@@ -11,15 +11,15 @@ use crate::config::Config;
 /// Print a source's SQL functions, or the XML of the executable functions that they call
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A source of the configuration
+    /// The name of a source in the configuration
     source: String,
     /// Print the XML, for a file named *_function.xml beside ClickHouse's configuration
     #[arg(long)]
     xml: bool,
-    /// With --xml: keep the processes of `clickwit_ids_NAME` and `clickwit_top_NAME` between queries too
+    /// With --xml: keep the processes behind clickwit_ids_SOURCE and clickwit_top_SOURCE running between queries
     #[arg(long, requires = "xml")]
     pool: bool,
-    /// Print only the condition, with the table's own column names
+    /// Print only a call of search_SOURCE for a WHERE clause, with the table's own column names
     #[arg(long, conflicts_with_all = ["xml", "cluster"])]
     call: bool,
     /// Create the functions ON CLUSTER

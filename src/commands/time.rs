@@ -12,7 +12,7 @@ pub(super) struct WindowArgs {
     /// Only documents from this time on: an age (24h), a time in UTC (2026-01-31 08:00), one with an offset, or Unix seconds
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     since: Option<String>,
-    /// Only documents from before this time, or `now`
+    /// Only documents from before this time, written as for --since or as `now`
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     until: Option<String>,
 }

@@ -18,27 +18,27 @@ use crate::log::{self, Level, Record};
 use crate::parallel;
 use crate::request::{Delivery, Question, Request, RequestKind};
 
-/// Refresh answers before they expire; readers go on using the old ones meanwhile
+/// Refresh cached answers before they expire; queries go on using the old ones meanwhile
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
 pub(super) struct Args {
-    /// A source of the configuration
+    /// The name of a source in the configuration
     source: String,
-    /// In the engine's own syntax, exactly as SQL will ask it
+    /// A query, written as it will be in SQL
     #[arg(value_name = "QUERY", group = "what")]
     queries: Vec<String>,
     /// Take queries from a file, one to a line; - is stdin
     #[arg(long, group = "what")]
     file: Option<PathBuf>,
-    /// Refresh the source's N most recently used entries, each with its own window and shard
+    /// Refresh the source's N most recently used answers, each for its own time window and shard
     #[arg(long, value_name = "N", group = "what")]
     recent: Option<usize>,
-    /// Also prepare this shard's own ids, which a host behind a bridge otherwise fetches at its first query
+    /// Also store this shard's ids on this host; otherwise a host that uses a bridge fetches them at the first query
     #[arg(long, value_name = "N")]
     shard: Option<u32>,
     #[command(flatten)]
     window: WindowArgs,
-    /// Warm the best K matches
+    /// Refresh the list of the best K matches, and not that of all matches
     #[arg(long, value_name = "K")]
     top: Option<u32>,
     /// Refresh what is older than this [default: half of the source's ttl]

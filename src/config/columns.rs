@@ -49,7 +49,7 @@ fn joined(names: &[String], id_type: IdType) -> Result<String> {
     let parts: Vec<&str> = id_type.names(&joined).map(str::trim).collect();
     ensure!(
         parts.len() == wanted && [1, wanted].contains(&names.len()),
-        "it must have as many names as there are types, {wanted}, and a name in a list cannot contain a comma"
+        "it must have as many names as there are types ({wanted}), and a name in a list cannot contain a comma"
     );
     Ok(if wanted == 1 { joined } else { parts.join(",") })
 }
@@ -57,9 +57,15 @@ fn joined(names: &[String], id_type: IdType) -> Result<String> {
 pub(super) fn id(table: &SourceTable) -> Result<Field> {
     let types = table.id_type.as_ref().context("`id_type` is missing: the id's type in ClickHouse, such as UInt64")?;
     let id_type = IdType::of_columns(&types.0).context("`id_type`")?;
-    ensure!(!id_type.parts().iter().any(|part| part.is_time()), "`id_type`: a time is no id, since engines round it");
+    ensure!(
+        !id_type.parts().iter().any(|part| part.is_time()),
+        "`id_type`: a time cannot be an id, since engines round it"
+    );
     // A cut-off answer must end inside a row, and a row of one byte has no inside.
-    ensure!(id_type.width() != Some(1), "`id_type`: a FixedString(1) can be only one of an id's columns");
+    ensure!(
+        id_type.width() != Some(1),
+        "`id_type`: a FixedString(1) cannot be an id by itself, only together with other columns"
+    );
     let names = table.id_field.as_ref().map_or(vec!["id".to_owned()], |names| names.0.clone());
     Ok(Field { name: joined(&names, id_type).context("`id_field`")?, id_type })
 }

@@ -73,7 +73,7 @@ impl Rounding {
 pub(crate) struct CoverSettings {
     /// As they were written, in the order in which the functions take them.
     pub(crate) columns: Vec<CoverColumn>,
-    /// The columns that are no times, each with its field.
+    /// The columns that are not times, each with its field.
     pub(crate) values: Vec<(String, Field)>,
     pub(crate) time: Option<TimeColumn>,
     /// The table is read with FINAL, so each row is tested against the cover, and not only each granule.
@@ -125,7 +125,7 @@ impl CoverSettings {
             _ => bail!("`rounding` is for a Date, DateTime or DateTime64, and `unit` for an integer"),
         };
         let earlier = self.time.replace(TimeColumn { column, field, rounding, ticks_per_second });
-        ensure!(earlier.is_none(), "a cover may have only one time");
+        ensure!(earlier.is_none(), "only one of the columns may be a time");
         Ok(())
     }
 

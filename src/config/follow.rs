@@ -1,4 +1,4 @@
-//! A source's `follow` table: what `clickwit follow` copies into the engine.
+//! A source's key `follow`: what `clickwit follow` copies into the engine.
 
 use serde::{Deserialize, Serialize};
 

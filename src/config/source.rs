@@ -63,7 +63,7 @@ pub(crate) enum Layout<'a> {
     ById(&'a Placement),
     /// By the sharding field, so an id may have several shards.
     ByField(&'a Placement),
-    /// Each shard has a searcher of its own.
+    /// Each shard has a searcher of its own: a server or an index, named with `{shard}`.
     PerShard,
 }
 
@@ -87,7 +87,7 @@ impl Source {
         (1..=count).map(|shard| self.engine.for_shard(shard))
     }
 
-    /// The sections of one search's entry.
+    /// How many sections, one for each shard or one for all, a search's entry in the cache has.
     pub(crate) fn sections(&self) -> usize {
         match self.layout() {
             Layout::ById(_) | Layout::ByField(_) => self.weights.len(),
@@ -129,19 +129,23 @@ impl Source {
             "shard {shard} asked, but the source's `shard_weights` has {shards} shards"
         );
         if let RequestKind::Top(top) = *kind {
-            ensure!((1..=MAX_TOP).contains(&top), "the top must be of 1 to {MAX_TOP} ids, not {top}");
-            ensure!(request.delivery == Delivery::Rows, "a top is delivered only as rows");
+            ensure!((1..=MAX_TOP).contains(&top), "the number of best matches must be from 1 to {MAX_TOP}, not {top}");
+            ensure!(request.delivery == Delivery::Rows, "the best matches can be asked for only as rows");
         }
         ensure!(
             !kind.is_ranked() || !self.engine.is_per_shard(),
-            "a source with `{{shard}}` cannot rank: its searchers' scores do not compare"
+            "a source with `{{shard}}` cannot rank: scores from different indexes cannot be compared"
         );
         *query = crate::query::canonical(self.engine.syntax, query)?;
         Ok(request)
     }
 
     pub(crate) fn check_size(&self, ids: u64) -> Result<()> {
-        ensure!(ids <= self.max_ids, "the answer has more than {} ids (the source's `max_ids`)", self.max_ids);
+        ensure!(
+            ids <= self.max_ids,
+            "the answer has more than {} ids: narrow the query, or raise the source's `max_ids`",
+            self.max_ids
+        );
         Ok(())
     }
 

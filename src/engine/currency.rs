@@ -23,7 +23,10 @@ pub(super) fn least_current(
     // One follower may know of a new shard before the others do.
     while seen < shards {
         let records = read(seen + 1..=shards)?;
-        anyhow::ensure!(records.len() as u32 == shards - seen, "the engine left out a shard's record");
+        anyhow::ensure!(
+            records.len() as u32 == shards - seen,
+            "the engine's reply does not say for each shard how current the index is"
+        );
         seen = shards;
         for record in records {
             let Some(record) = record else { return Ok(None) };

@@ -139,7 +139,10 @@ impl<'a> Document<'a> {
         }
         let mut times = std::mem::take(&mut self.times);
         times.retain(|&time| search.window.contains(time));
-        ensure!(!times.is_empty() || self.ids.is_empty(), "a match came without a time in the window");
+        ensure!(
+            !times.is_empty() || self.ids.is_empty(),
+            "the engine sent a match whose `time_field` is missing or outside the window that was asked for"
+        );
         self.drain(batch.settings, |id, key| times.iter().try_for_each(|&time| batch.push(id, key, Some(time))))?;
         times.clear();
         self.times = times;
@@ -183,7 +186,10 @@ fn for_each_whole(
     }
     let of_part = |part| values.iter().filter(move |value| value.0 == part).map(|(_, value)| value.value());
     let count = (0..parts).fold(1, |count: usize, part| count.saturating_mul(of_part(part).count()));
-    ensure!(count <= MAX_COMBINATIONS, "the values of one match make more than {MAX_COMBINATIONS} ids or keys");
+    ensure!(
+        count <= MAX_COMBINATIONS,
+        "the arrays in one document combine to more than {MAX_COMBINATIONS} ids or sharding values"
+    );
     let mut picked = [Value::Int(0); MAX_PARTS];
     for mut number in 0..count {
         for (part, value) in picked[..parts].iter_mut().enumerate() {
@@ -203,7 +209,7 @@ fn second(time: &Scalar) -> Result<i64> {
         Scalar::Text(text) if text.contains(['e', 'E']) => text.parse().ok().map(|time: f64| time as i64),
         Scalar::Text(text) => text.split('.').next().and_then(|whole| whole.parse().ok()),
     };
-    second.ok_or_else(|| anyhow::anyhow!("`{:.80}` is no time in Unix seconds", time.value().to_string()))
+    second.ok_or_else(|| anyhow::anyhow!("`{:.80}` is not a time in Unix seconds", time.value().to_string()))
 }
 
 #[cfg(test)]

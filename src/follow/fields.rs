@@ -70,7 +70,10 @@ impl Fields {
             for ((name, said), column) in field.parts().zip(field.id_type.names(columns)) {
                 table.check_type(column, said)?;
                 match fields.iter().find(|known| known.name == name) {
-                    Some(known) => ensure!(known.column == column, "two columns have the field `{name}`"),
+                    Some(known) => ensure!(
+                        known.column == column,
+                        "`id_field` and `sharding_field` use the name `{name}` for two columns"
+                    ),
                     None => fields.push(Field { name: name.to_owned(), ..Field::identifying(table, column, said)? }),
                 }
             }
@@ -79,8 +82,15 @@ impl Fields {
         for column in follow.text.iter().chain(&engine.time_field).chain(&follow.filters) {
             let is_text = follow.text.contains(column);
             if let Some(known) = fields.iter().find(|field| field.name == *column) {
-                ensure!(known.column == *column, "`{column}` is the name of a column, and of the field for another");
-                ensure!(!(known.identifies && is_text), "`{column}` is the id or the sharding field, and so no text");
+                ensure!(
+                    known.column == *column,
+                    "`{column}` cannot be copied, since `id_field` or `sharding_field` uses its name for `{}`",
+                    known.column
+                );
+                ensure!(
+                    !(known.identifies && is_text),
+                    "`{column}` is the id or the sharding field, so it cannot be in `follow.text`"
+                );
                 continue;
             }
             let analysis = |usual| engine.analysis.get(column).copied().unwrap_or(usual);
@@ -89,7 +99,10 @@ impl Fields {
                 (_, Analysis::Keyword) => fields.push(field),
                 (Kind::Map, analysis) => {
                     let name = format!("{column}_values");
-                    ensure!(table.declared_type(&name).is_err(), "the words of `{column}` need the name `{name}`");
+                    ensure!(
+                        table.declared_type(&name).is_err(),
+                        "`{column}` cannot be cut into words: they would go into the field `{name}`, which is a column"
+                    );
                     fields.extend([field.clone(), Field { name, kind: Kind::Text, analysis, ..field }]);
                 }
                 (_, analysis) => fields

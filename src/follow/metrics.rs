@@ -60,8 +60,8 @@ impl Metrics {
             ("removed_rows", "Documents removed from the index", &self.removed),
             ("compared_rows", "Rows whose hash was compared with the index", &self.compared),
             ("shortened_rows", "Rows with a word or a value of which only the start is indexed", &self.shortened),
-            ("rounds", "Rounds that were finished", &self.rounds),
-            ("errors", "Rounds that failed", &self.errors),
+            ("rounds", "Times that the index was brought up to date", &self.rounds),
+            ("errors", "Times that bringing the index up to date failed", &self.errors),
         ] {
             registry.register(name, help, counter.clone());
         }

@@ -72,13 +72,19 @@ struct Session<'a> {
     shards: BTreeMap<u32, Progress>,
 }
 
-/// The source's `follow` table and the name of its ClickHouse table, if it can be followed.
+/// The source's key `follow` and the name of its ClickHouse table, if it can be followed.
 fn followed(source: &Source) -> Result<(&Follow, &str)> {
-    let remedy = "add one, or write the source with `clickwit init --text COLUMN`";
-    let follow =
-        source.follow.as_ref().with_context(|| format!("`{}` has no `follow` table: {remedy}", source.name))?;
+    let remedy = "add it, or write the source with `clickwit init --text COLUMN`";
+    let follow = source
+        .follow
+        .as_ref()
+        .with_context(|| format!("`{}` has no key `follow` to say which columns are copied: {remedy}", source.name))?;
     let engine = &source.engine;
-    ensure!(!matches!(engine.backend, Backend::Redisearch(_)), "`follow` cannot fill an index of {}", engine.name());
+    ensure!(
+        !matches!(engine.backend, Backend::Redisearch(_)),
+        "`follow` cannot fill an index of {}: choose another `engine`",
+        engine.name()
+    );
     ensure!(!engine.is_per_shard(), "`follow` fills one index for all shards, so the source cannot have `{{shard}}`");
     Ok((follow, source.table.as_deref().context("`follow` needs the source's `table`")?))
 }
@@ -204,6 +210,6 @@ impl<'a> Follower<'a> {
                 return Ok(choice.delay.unwrap_or(0));
             }
         }
-        bail!("its parts change faster than they can be read")
+        bail!("the table's parts are merged or changed faster than they can be read")
     }
 }

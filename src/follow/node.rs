@@ -118,7 +118,12 @@ impl<'a> Node<'a> {
             table.condition()
         ))?;
         let facts = found.into_iter().next().with_context(|| format!("it has no table {}", table.sql_name()))?;
-        ensure!(facts.engine.ends_with("MergeTree"), "{} is a {}, and no MergeTree", table.sql_name(), facts.engine);
+        ensure!(
+            facts.engine.ends_with("MergeTree"),
+            "{} has the engine {}, and only MergeTree tables can be followed",
+            table.sql_name(),
+            facts.engine
+        );
         Ok(facts)
     }
 

@@ -55,7 +55,8 @@ impl Progress {
     /// Takes the shard over, and records that before any document is written.
     pub(super) fn claim(shard: u32, target: &mut dyn Target) -> Result<Self> {
         let saved = target.claim(shard)?.map(|text| serde_json::from_str(&text)).transpose();
-        let mut note: Note = saved.context("cannot read how far the index has followed")?.unwrap_or_default();
+        let mut note: Note =
+            saved.context("cannot read the index's record of what has been copied")?.unwrap_or_default();
         let known = note.parts.drain(..).map(|part| (part.key(), part)).collect();
         let untidy = (!std::mem::replace(&mut note.is_open, true)).then(BTreeSet::new);
         let (stale, now) = (BTreeMap::new(), Instant::now());

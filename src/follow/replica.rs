@@ -47,8 +47,10 @@ impl Replicas {
         let mut nodes: Vec<_> = nodes.map(|node| (is_resting(node), node)).collect();
         // The present one is asked after the others, so that an insert in between does not make it seem behind.
         nodes.sort_by_key(|&(is_resting, node)| (is_resting, node.name == present));
-        let (mut choices, mut failure) =
-            (Vec::new(), anyhow!("no address of `--clickhouse` that answers is one of its replicas"));
+        let (mut choices, mut failure) = (
+            Vec::new(),
+            anyhow!("no address of `--clickhouse` reaches a replica of this shard: add one, or start that node"),
+        );
         for (is_resting, node) in nodes {
             if is_resting && !choices.is_empty() {
                 break;

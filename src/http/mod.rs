@@ -91,7 +91,7 @@ impl Access {
                 Header::Plain(text) => text.clone(),
                 Header::Secret(secret) => secret.read()?,
             };
-            add(name.parse().with_context(|| format!("`{name}` is no header name"))?, value)?;
+            add(name.parse().with_context(|| format!("`{name}` is not a valid header name"))?, value)?;
         }
         Ok(map)
     }

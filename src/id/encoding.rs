@@ -19,7 +19,7 @@ pub(crate) enum Value<'a> {
     Ip(IpAddr),
     /// Also the spelling of a value of any other type.
     Text(&'a str),
-    /// A FixedString that is no printable text. It is spelled in hexadecimal.
+    /// A FixedString that is not printable text. It is spelled in hexadecimal.
     Bytes(&'a [u8]),
     /// The values of several columns.
     Parts(&'a [Value<'a>]),
@@ -64,19 +64,19 @@ impl IdType {
                 write_varint(len as u64, out);
                 out[start..].rotate_left(len);
             }
-            (Self::Tuple(_), ..) => bail!("`{:.80}` is no {self}", value.to_string()),
+            (Self::Tuple(_), ..) => bail!("`{:.80}` is not a valid {self}", value.to_string()),
             (Self::Enum(enumeration), Value::Int(int), _) => {
                 ensure!(
                     enumeration.members.iter().any(|member| int == i128::from(member.1)),
-                    "{int} is not in {self:.200}"
+                    "{int} is not a value of {self:.200}"
                 );
                 Self::Int32.encode(value, out)?;
             }
             (_, Value::Text(text), Some(_)) => {
-                self.encode(Value::Int(text.parse().map_err(|_| anyhow!("`{text:.80}` is no {self}"))?), out)?;
+                self.encode(Value::Int(text.parse().map_err(|_| anyhow!("`{text:.80}` is not a valid {self}"))?), out)?;
             }
             (_, Value::Text(text), None) => {
-                self.encode_text(text, out).with_context(|| format!("`{text:.80}` is no {self:.200}"))?;
+                self.encode_text(text, out).with_context(|| format!("`{text:.80}` is not a valid {self:.200}"))?;
             }
             _ => self.encode(Value::Text(&value.to_string()), out)?,
         }

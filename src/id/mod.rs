@@ -36,7 +36,7 @@ pub(crate) enum IdType {
     String,
     FixedString(u16),
     Enum(&'static Enumeration),
-    /// Times are encoded as Unix seconds in an Int64. Engines round them, so they are no ids.
+    /// Times are encoded as Unix seconds in an Int64. Engines round them, so they cannot be ids.
     Date,
     /// Also a DateTime64 of any scale.
     DateTime(&'static TimeZone),

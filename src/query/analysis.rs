@@ -57,7 +57,10 @@ impl TryFrom<String> for Analysis {
     fn try_from(name: String) -> Result<Self> {
         let all = || [Self::Words, Self::Keyword].into_iter().chain(LANGUAGES.map(Self::Stemmed));
         all().find(|analysis| analysis.to_string().eq_ignore_ascii_case(name.trim())).with_context(|| {
-            format!("`{name:.80}` is no analysis: choose from {}", Vec::from_iter(all().map(String::from)).join(", "))
+            format!(
+                "`{name:.80}` is not a known analysis: choose from {}",
+                Vec::from_iter(all().map(String::from)).join(", ")
+            )
         })
     }
 }

@@ -101,8 +101,9 @@ impl Scope<'_> {
 
     fn operand(self, input: &mut &str) -> Parsed<Tree> {
         let start = *input;
-        let close =
-            |input: &mut &str| if skip(input, ')')? { Ok(()) } else { refuse(start, "a `)` is missing for this") };
+        let close = |input: &mut &str| {
+            if skip(input, ')')? { Ok(()) } else { refuse(start, "a `)` is missing for this parenthesis") }
+        };
         if skip(input, '(')? {
             let tree = self.alternatives(input)?;
             return close(input).map(|()| tree);
@@ -164,7 +165,11 @@ impl Scope<'_> {
         if let Some(text) = opt(quoted).parse_next(input)? {
             if skip(input, '~')? {
                 let slop = terminated(token::number, word_end).parse_to().verify(|&slop| slop <= MAX_SLOP);
-                let slop = expect(input, slop, &format!("a phrase's slop is a number up to {MAX_SLOP}"))?;
+                let slop = expect(
+                    input,
+                    slop,
+                    &format!("the `~` after a phrase takes the number of words that may lie between, up to {MAX_SLOP}"),
+                )?;
                 return Ok(if slop == 0 { Leaf::Text(text) } else { Leaf::Slop(text, slop) });
             }
             return Ok(if skip(input, '*')? { Leaf::Prefix(text) } else { Leaf::Text(text) });

@@ -46,10 +46,13 @@ pub(crate) fn of_regex(source: &str, terms: Terms) -> Result<String> {
             regex_syntax::Error::Translate(error) => anyhow!("bad regular expression: {}", error.kind()),
             other => other.into(),
         })?;
-        ensure!(size(&tree) <= MAX_SIZE, "with its repeats written out, a pattern may be {MAX_SIZE} characters long");
+        ensure!(
+            size(&tree) <= MAX_SIZE,
+            "with its repeats written out, a pattern may have at most {MAX_SIZE} characters"
+        );
         ensure!(
             matches!(terms, Terms::Whole | Terms::Unknown) || can_be_a_word(&tree),
-            "a pattern is held against one word at a time, and no word has a space or punctuation in it"
+            "a pattern is matched against one word at a time, and no word has a space or punctuation in it"
         );
         print(&tree, terms, [true; 2])
     };

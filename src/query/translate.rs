@@ -114,7 +114,7 @@ impl<'a, T: Translator> Walk<'a, T> {
             // To leave this term out would widen a filter such as `tenant:"-"` to everything.
             return term(name)?
                 .map(Translation::Query)
-                .with_context(|| format!("the term for the text field `{name}` has no word"));
+                .with_context(|| format!("the term for the text field `{name}` has no word, only punctuation"));
         }
         ensure!(!self.fields.is_empty(), "the index has no text field to search: name a field, as in `field:value`");
         let parts = self.fields.iter().map(|name| Ok(term(name)?.map_or(Translation::Wordless, Translation::Query)));
@@ -176,7 +176,8 @@ pub(crate) fn combinations<Q: Clone>(count: usize, parts: &[Q], size: impl Fn(&Q
     let len = ways * count as f64 * parts.iter().map(size).max().unwrap_or(0) as f64;
     ensure!(
         ways <= MAX_COMBINATIONS as f64 && len <= f64::from(1 << 20),
-        "this engine is sent every way to choose the terms, and takes at most {MAX_COMBINATIONS} ways and 1 MiB"
+        "this engine has no `N OF`, so it is sent every way to choose the terms, and takes at most {MAX_COMBINATIONS} \
+         ways and 1 MiB: use fewer terms"
     );
     let mut chosen = vec![Vec::new()];
     for step in 0..count {

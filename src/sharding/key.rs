@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::hash::Hash;
 
-/// The functions of one argument that are no hashes.
+/// The functions of one argument that are not hashes.
 pub(super) static CONVERSIONS: [(&str, Conversion); 11] = [
     ("assumeNotNull", Conversion::NotNull),
     ("toString", Conversion::Text),

@@ -27,9 +27,11 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
         let mend =
             "correct the engine's mapping or values, or take that column out of `cover` and run `clickwit install`";
         match test_on_rows(server, source, table, &source.cover) {
-            Ok(0) => {
-                report.warn("cover", "the engine finds none of the sampled rows by its id", "test it with `--query`")
-            }
+            Ok(0) => report.warn(
+                "cover",
+                "the engine finds none of the sampled rows by its id",
+                "give `--query` a search that matches some rows",
+            ),
             tested => drop(report.check(
                 "cover",
                 mend,
@@ -64,7 +66,11 @@ pub(crate) fn test_on_rows(server: &Server, source: &Source, table: &Table, cove
                     && is_near
                     && keys.is_none_or(|keys| keys.is_some_and(|keys| keys.contains(&row.key)))
             };
-            ensure!(cells.iter().any(holds), "the engine and the table disagree on the row `{:.200}`", row.query);
+            ensure!(
+                cells.iter().any(holds),
+                "the engine and the table disagree on the values of the row `{:.200}`",
+                row.query
+            );
             tested += 1;
         }
     }

@@ -62,7 +62,11 @@ pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query
         // An index without default fields takes no bare word.
         (None, Err(error)) => {
             let advice = "give a search that works with `--query`";
-            report.warn("query", &format!("no search is tested, since one for a word fails: {error:#}"), advice);
+            report.warn(
+                "query",
+                &format!("no search is tested, since a search for a single word fails: {error:#}"),
+                advice,
+            );
         }
         (Some(_), Ok(true)) => report.ok("query", "it has matches"),
         (Some(_), Ok(false)) => {
@@ -76,7 +80,7 @@ pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query
     found.is_ok().then_some(text)
 }
 
-/// It passes by this host's cache, which may hold an old answer or be out of order.
+/// It bypasses this host's cache, which may hold an old answer or be out of order.
 fn finds_any(bridges: Option<&Bridges>, source: &Source, query: &str) -> Result<bool> {
     let (window, deadline) = (Window::default(), Deadline::after(source.timeout));
     if let Some(bridges) = bridges {

@@ -37,12 +37,17 @@ pub(super) fn check(report: &Report, config: &Config, account: Option<&Account>)
         return;
     }
     let readable = Config::load(&config.path).map(|_| config.path.display().to_string());
-    report.check("configuration", "let the cache's owner read it", readable);
+    report.check("configuration", "make the file readable for the user who owns the cache's folder", readable);
 
-    let mend = format!("give it all back: `chown -R {}:{} {}`", folder.uid(), folder.gid(), dir.display());
+    let mend = format!(
+        "give the cache's files back to the folder's owner: `chown -R {}:{} {}`",
+        folder.uid(),
+        folder.gid(),
+        dir.display()
+    );
     if let Some(used) = report.need("cache", &mend, usable_size(dir)) {
         report.ok("cache", &format!("{} is writable and holds {}", dir.display(), ByteSize(used)));
-        report.check("space", "free some, or lower `max_size` in [cache]", space(config, used));
+        report.check("space", "free some disk space, or lower `max_size` in [cache]", space(config, used));
     }
     let counts = Cache::new(dir, config.cache.max_size.as_u64()).counts().unwrap_or_default();
     if counts.misplaced_lookups > 0 {

@@ -21,22 +21,22 @@ use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
 use crate::clickhouse::table::Table;
 use crate::config::{Config, Source};
 
-/// Check the configuration, the cache, the engine, the bridges, each node, and where the rows lie
+/// Check the whole set-up, from the configuration to each node's rows, and say how to fix each fault
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// All sources if none is given
+    /// The sources to check [default: all]
     #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     /// The HTTP address of any node of the cluster
     #[arg(long, value_name = "URL", env = URL_VARIABLE, hide_env_values = true, default_value = DEFAULT_URL)]
     clickhouse: String,
-    /// Leave ClickHouse out, as on a bridge's host
+    /// Skip the checks that need ClickHouse, as on a host that only runs `clickwit serve`
     #[arg(long)]
     local: bool,
-    /// A search that matches some rows, to test that the engine finds them and each shard gets its own
+    /// A search that matches some rows, to test that the engine finds them and that no shard loses any
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     query: Option<String>,
-    /// How many rows of each data part are tested for their placement
+    /// How many rows of each data part are tested for being on the right shard
     #[arg(long, value_name = "ROWS", default_value = "100000")]
     sample: std::num::NonZeroU64,
     /// The system user that must be able to use the cache [default: clickhouse, unless --local]
@@ -64,13 +64,15 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     });
     let all: Vec<String> = config.source_names().map(str::to_owned).collect();
     if all.is_empty() {
-        report.fault("sources", "there is none", "add one with `clickwit init`");
+        report.fault("sources", "the configuration has no source", "add one with `clickwit init`");
     }
     for name in if args.sources.is_empty() { &all } else { &args.sources } {
         report.heading(name);
-        if let Some(source) =
-            report.need("source", "correct its table in the file, or add it with `clickwit init`", config.source(name))
-        {
+        if let Some(source) = report.need(
+            "source",
+            "correct its section of the configuration, or add it with `clickwit init`",
+            config.source(name),
+        ) {
             let query = engine::check(report, config, &source, args.query.as_deref());
             server.as_ref().inspect(|server| check_cluster(report, server, config, &source, query, &args));
         }
@@ -85,7 +87,11 @@ fn check_cluster(report: &Report, server: &Server, config: &Config, source: &Sou
         Some(name) => report.need("table", "correct the source's `table`", Table::read(server, name)),
         None => {
             let advice = "set `table` to the Distributed table";
-            report.warn("table", "it is not named, so only one node is checked, and no key, weight or row", advice);
+            report.warn(
+                "table",
+                "it is not named in the source, so only one node is checked, and the sharding is not",
+                advice,
+            );
             None
         }
     };

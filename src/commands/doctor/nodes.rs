@@ -47,7 +47,7 @@ impl Nodes<'_> {
         self.warn_of_settings(report);
         let mend = "run `clickwit install` on that node, with its ClickHouse's own `--functions-dir`";
         let has_program = report.check("XML", mend, self.xml(source, &names));
-        let mend = "mend any fault of the source's below, then run `clickwit install --clickhouse URL` for that node";
+        let mend = "fix any fault that is listed below, then run `clickwit install --clickhouse URL` for that node";
         report.check("SQL functions", mend, self.functions(config, source, &names));
         if !has_program {
             return false;
@@ -108,9 +108,12 @@ impl Nodes<'_> {
         let wanted = format!("Array({})", source.id_type().sql_type());
         // The type alone would be known without a call.
         for (node, gives) in self.ask(&format!("if(length({ids}) < 1e18, toTypeName({ids}), '')"), "system.one")? {
-            ensure!(gives == wanted, "the XML on {node} gives {gives}, and not {wanted}");
+            ensure!(
+                gives == wanted,
+                "the functions' XML file on {node} declares {gives}, but the source needs {wanted}"
+            );
         }
-        Ok("every node answers, and places ids as this source does".to_owned())
+        Ok("every node answers, and assigns ids to shards as this source does".to_owned())
     }
 
     fn warn_of_settings(&self, report: &Report) {
@@ -119,7 +122,7 @@ impl Nodes<'_> {
         let changed = report.need("settings", "grant this user SELECT on system.settings", changed).unwrap_or_default();
         for (name, value, loss) in HIDING {
             if changed.iter().any(|setting| setting.0 == name && setting.1 == value) {
-                let advice = "leave it at its default in the profile of users who search";
+                let advice = "leave that setting at its default in the profile of users who search";
                 report.warn("settings", &format!("with `{name} = {value}`, {loss}"), advice);
             }
         }

@@ -19,7 +19,7 @@ pub(super) struct Rows<'a> {
 impl Rows<'_> {
     /// Says whether the source agrees with the table.
     pub(super) fn check(&self, report: &Report, sample: u64) -> bool {
-        let mend = "make the source agree (`clickwit init --dry-run` prints it), then run `clickwit install` again";
+        let mend = "make the source agree with the table (see `clickwit init --dry-run`), then run `clickwit install`";
         if !report.check("columns", mend, self.columns()) {
             return false;
         }
@@ -73,9 +73,12 @@ impl Rows<'_> {
     fn key(&self) -> Result<String> {
         let Some(own) = &self.source.placement else {
             let is_per_shard = self.source.engine.is_per_shard();
-            return Ok(
-                if is_per_shard { "each shard has its own searcher" } else { "every shard gets every id" }.into()
-            );
+            return Ok(if is_per_shard {
+                "each shard has its own search server or index"
+            } else {
+                "every shard gets every id"
+            }
+            .into());
         };
         let Definition { database, name, engine_full } = &self.table.definition;
         let row = format!("system.tables WHERE database = {} AND name = {}", literal(database), literal(name));
@@ -115,7 +118,7 @@ impl Rows<'_> {
         let finding = format!("sampled rows lie on the wrong shard: {}", counts.collect::<Vec<_>>().join(", "));
         let remedy = self.moves(&own_shard, shards.iter().map(|(shard, ..)| *shard));
         let advice = format!(
-            "search_{} finds them at some cost in speed, but the table function does not. {}",
+            "search_{} finds them at some cost in speed, but `executable()` misses them. {}",
             self.source.name,
             remedy.unwrap_or_else(|error| format!("No statements to move them can be given: {error:#}"))
         );

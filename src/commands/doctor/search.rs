@@ -16,7 +16,7 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
         return report.note("search", &format!("to test the engine's ids against the rows too, {advice}"));
     };
     let search = Search { server, source, table: table.definition.sql_name(), query: literal(query) };
-    let mend = "see that the engine's sharding field, or each shard's searcher, agrees with the rows";
+    let mend = "see that the engine's values of `sharding_field`, or each shard's own index, agree with the rows";
     match report.need("search", mend, search.count("1").and_then(|found| Ok((found, search.lost_by_placement()?)))) {
         Some((0, _)) => return report.warn("search", "it matches no row, and so proves nothing", advice),
         Some((found, 0)) => report.ok("search", &format!("each shard gets the ids of its rows among {found}")),
@@ -73,9 +73,9 @@ impl Search<'_> {
         let lost = self.count(&format!("NOT ifNull({covered}, 0)"))?;
         anyhow::ensure!(
             lost == 0,
-            "{lost} rows have a matching id but lie outside the cover, so searches can lose them"
+            "{lost} rows have a matching id but other values in the `cover` columns, so searches can miss them"
         );
-        Ok("every matching row lies within it".to_owned())
+        Ok("the engine and the table agree on its columns in every matching row".to_owned())
     }
 
     fn share_read(&self) -> Result<String> {

@@ -42,7 +42,7 @@ pub(super) fn keys(server: &Server, table: &Table, source: &Source) -> Result<Ve
         tried.push(candidate.column.clone());
         match prove(server, table, &source, &candidate) {
             Ok(()) => chosen = with_it,
-            Err(cause) => eprintln!("Searches will not skip granules by `{}`: {cause:#}", candidate.column),
+            Err(cause) => eprintln!("Searches will not skip granules by the column `{}`: {cause:#}", candidate.column),
         }
     }
     let inline = |CoverColumn { column, field, type_name, rounding, unit }| {

@@ -12,7 +12,7 @@ use crate::commands::owner::make_folder;
 use crate::config::{Config, Source};
 
 pub(super) struct Addition {
-    /// The source's table, as TOML.
+    /// The source's section of the file.
     pub(super) section: String,
     /// What the file is to grow by. It is empty if the file has this source already.
     pub(super) added: String,

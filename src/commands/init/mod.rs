@@ -26,7 +26,7 @@ const GUESSED: [&str; 4] = ["syntax", "ttl", "max_lag", "time_field"];
 /// Add a source to the configuration, with the id type, sharding key and weights of a table
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The source's name, which its SQL functions take; the table's name if not given
+    /// The source's name, which becomes part of its SQL functions' names, as in search_SOURCE [default: the table's]
     source: Option<String>,
     /// The HTTP address of any node of the cluster
     #[arg(long, value_name = "URL", env = URL_VARIABLE, hide_env_values = true, default_value = DEFAULT_URL)]
@@ -34,12 +34,14 @@ pub(super) struct Args {
     /// The Distributed table, or a MergeTree table on a single server
     #[arg(long, value_name = "DATABASE.TABLE")]
     table: String,
+    /// The search engine; tantivy is embedded in clickwit and needs no server
     #[arg(long)]
     engine: EngineName,
     /// A column whose words are searched, in an index that `clickwit follow` creates; may be repeated
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
-    /// With --text, a column that queries may test as a whole; may be repeated [default: all other columns]
+    /// With --text, a column that queries may test by value, as in level:error; may be repeated [default: all other
+    /// columns]
     #[arg(long = "filter", value_name = "COLUMN", requires = "text")]
     filters: Vec<String>,
     /// The engine's address
@@ -51,16 +53,16 @@ pub(super) struct Args {
     /// The folder of an embedded index [default: /var/lib/clickwit/SOURCE, or beside a configuration outside /etc]
     #[arg(long, value_name = "DIR")]
     path: Option<PathBuf>,
-    /// The id's name in the engine [default: id]
+    /// The engine's field that says which row a document stands for [default: id]
     #[arg(long, value_name = "FIELD")]
     id_field: Option<String>,
-    /// The id's name in ClickHouse, if it is another; for an id of several columns, as in project,id
+    /// The table's column with that id, if its name differs; separate several columns by commas, as in project,id
     #[arg(long, value_name = "COLUMN")]
     id_column: Option<String>,
-    /// Where the table is sharded by another column than the id: its name in the engine, if it is another
+    /// The engine's name for the column that the table is sharded by, if that is not the id and the names differ
     #[arg(long, value_name = "FIELD")]
     sharding_field: Option<String>,
-    /// Leave the sharding key out, so that every shard gets every id
+    /// Ignore the table's sharding key and send every matching id to every shard, which is right but slower
     #[arg(long, conflicts_with = "sharding_field")]
     every_id: bool,
     /// Any further key of the source, as in `--set time_field=ts` or `--set token_file=/etc/clickwit/token`
@@ -166,7 +168,10 @@ fn with_settings(keys: Vec<(&str, Value)>, settings: &[String]) -> Result<toml_e
     for pair in settings {
         let (key, text) = pair.split_once('=').context("`--set` takes KEY=VALUE")?;
         let (key, text) = (key.trim(), text.trim());
-        ensure!(!keys.contains_key(key) || GUESSED.contains(&key), "`--set {key}`: that key is already set");
+        ensure!(
+            !keys.contains_key(key) || GUESSED.contains(&key),
+            "`--set {key}`: that key is already set, by `init` itself or by another option"
+        );
         // What is no TOML value, such as a path or a duration, is text.
         keys[key] = value(text.parse::<Value>().unwrap_or_else(|_| text.into()));
     }

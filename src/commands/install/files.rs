@@ -46,7 +46,7 @@ impl Files {
             return Ok(());
         }
         self.change("write", path, || {
-            let mut draft = tempfile::NamedTempFile::new_in(path.parent().context("it is in no folder")?)?;
+            let mut draft = tempfile::NamedTempFile::new_in(path.parent().context("the path names no folder")?)?;
             draft.write_all(content)?;
             draft.as_file().set_permissions(Permissions::from_mode(mode))?;
             // ClickHouse reads a function's XML again only if the file's time, in whole seconds, has risen.

@@ -17,10 +17,10 @@ use crate::config::{self, Config, Source};
 /// The name of a source's XML file has these around it, to match ClickHouse's stock pattern `*_function.*ml`.
 const XML_NAME: (&str, &str) = ("clickwit_", "_function.xml");
 
-/// Put the program, its XML and the cache folder in place on this host, and print or apply the SQL
+/// Set up this ClickHouse host: copy clickwit-udf, define its functions and create the cache's folder
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// All sources if none is given
+    /// The sources to install [default: all]
     #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     /// ClickHouse's `user_scripts_path`
@@ -32,10 +32,11 @@ pub(super) struct Args {
     /// The system user that ClickHouse runs as, by name or number
     #[arg(long, default_value = SERVICE_USER)]
     user: String,
-    /// Keep the processes of `clickwit_ids_NAME` and `clickwit_top_NAME` between queries too [default: as installed, or else false]
+    /// Keep the processes behind clickwit_ids_SOURCE and clickwit_top_SOURCE running between queries [default: as
+    /// installed, or else false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pool: Option<bool>,
-    /// Run the SQL on the node with this HTTP address instead of printing it; may be repeated
+    /// Run the CREATE FUNCTION statements on the node with this HTTP address instead of printing them; may be repeated
     #[arg(long, value_name = "URL")]
     clickhouse: Vec<String>,
     /// Write the SQL with ON CLUSTER
@@ -44,7 +45,7 @@ pub(super) struct Args {
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
-    /// Remove the functions and their XML; with the last of them, the program and the cached answers too
+    /// Remove the sources' functions; when no source is left, also remove clickwit-udf and the cached answers
     #[arg(long, conflicts_with = "pool")]
     undo: bool,
     #[command(flatten)]
@@ -61,7 +62,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         }
         for server in &servers {
             let ran = statements.iter().try_for_each(|statement| execute(server, statement, args.cluster.as_deref()));
-            ran.with_context(|| format!("the files are done, but the SQL failed on {}", server.url))?;
+            ran.with_context(|| format!("the files are in place, but the SQL failed on {}", server.url))?;
             eprintln!("Ran the SQL on {}", server.url);
         }
         Ok(())
@@ -93,7 +94,11 @@ fn execute(server: &Server, statement: &str, cluster: Option<&str>) -> Result<()
 fn warn_if_unseen(server: &Server, source: &Source) -> Result<()> {
     let name = sql::literal(&sql::executable_function("ticket", source));
     if server.one::<u64>(&format!("SELECT count() FROM system.functions WHERE name = {name}"))? == 0 {
-        eprintln!("{} has not loaded the XML: install on its host, with its own `--functions-dir`", server.url);
+        eprintln!(
+            "{} has not loaded the XML file that defines the functions: run `clickwit install` on its host, with its \
+             own `--functions-dir`",
+            server.url
+        );
     }
     Ok(())
 }
@@ -116,9 +121,13 @@ fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> R
     }
     let account = Account::named(&args.user)?;
     let folder = &args.functions_dir;
-    ensure!(folder.is_dir(), "{} is no folder: give ClickHouse's own with `--functions-dir`", folder.display());
+    ensure!(
+        folder.is_dir(),
+        "{} is not a folder: give the one with ClickHouse's configuration as `--functions-dir`",
+        folder.display()
+    );
     let program = fs_err::read(std::env::current_exe()?.with_file_name(PROGRAM))
-        .with_context(|| format!("`{PROGRAM}` must lie beside `clickwit`"))?;
+        .with_context(|| format!("`{PROGRAM}` must be in the same folder as `clickwit`"))?;
 
     files.cache_folder(&config.cache.dir, &account)?;
     files.log(config, &account)?;

@@ -16,9 +16,9 @@ type BySource<Metric> = Family<[(&'static str, String); 1], Metric>;
 type Reading = fn(&Counts) -> u64;
 
 const COUNTERS: [(&str, &str, Reading); 8] = [
-    ("hits", "Requests answered from an entry", |counts| counts.hits),
+    ("hits", "Requests answered from the cache", |counts| counts.hits),
     ("misses", "Requests that asked the engine", |counts| counts.misses),
-    ("waits", "Requests answered by another's search", |counts| counts.waits),
+    ("waits", "Requests that waited for another request's search", |counts| counts.waits),
     ("searches", "Searches begun", |counts| counts.searches),
     ("errors", "Requests that failed", |counts| counts.errors),
     ("sent_bytes", "Bytes of ids in whole answers", |counts| counts.bytes_sent),
@@ -47,7 +47,7 @@ impl Metrics {
         let seconds = BySource::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 10)));
         let (rejected, connections) = (Counter::default(), Gauge::default());
         registry.register("request_seconds", "Time until an answer was whole", seconds.clone());
-        registry.register("rejected", "Requests refused for their token, their form or a bound", rejected.clone());
+        registry.register("rejected", "Requests refused for a wrong token, a wrong form or a limit", rejected.clone());
         registry.register("connections", "Open connections", connections.clone());
         Self { registry, counters, seconds, rejected, connections }
     }

@@ -35,10 +35,10 @@ use crate::secret::Secret;
 /// For a client to send its whole request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Run a bridge, through which all hosts share each search
+/// Run a bridge: a server that all ClickHouse hosts ask, so that the engine runs each search only once
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Any address but loopback needs a token in [bridge], or --no-token
+    /// Where to listen; any address but loopback needs a token in the configuration's [bridge] section, or --no-token
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7380")]
     listen: String,
     /// Answer anybody who can reach the address
@@ -125,7 +125,7 @@ fn tls((chain, key): (&Path, &Path)) -> Result<TlsAcceptor> {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(certificates, key);
-    Ok(Arc::new(server.context("--tls-cert and --tls-key")?).into())
+    Ok(Arc::new(server.context("--tls-cert and --tls-key cannot be used together")?).into())
 }
 
 /// Serves until a signal comes, and drains. Gives the time at which the drain must be over.

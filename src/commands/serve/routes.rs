@@ -54,7 +54,11 @@ pub(super) fn router() -> Router {
 /// Lets a request in or turns it away, and logs each rejection.
 async fn gate(client: Client, request: Request, next: Next) -> Response {
     let response = if !client.is_admitted {
-        Rejection::new(StatusCode::TOO_MANY_REQUESTS, "the bridge is at its `--max-connections`").into_response()
+        Rejection::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "the bridge has as many connections as `--max-connections` allows",
+        )
+        .into_response()
     } else if request.uri().path() != "/health" && !client.is_let_in(&request) {
         Rejection::new(StatusCode::UNAUTHORIZED, "the bridge's token is missing or wrong").into_response()
     } else {

@@ -113,9 +113,9 @@ fn find(config: &Config, index: &str, id_field: &str) -> Result<Source, Rejectio
         (Some(named), _) => Ok(sources.swap_remove(named)),
         (None, 1) => Ok(sources.swap_remove(0)),
         (None, 0) => Err(Rejection::bad(format!("`fast_field` must be the source's `id_field`, which is `{offered}`"))),
-        (None, _) => {
-            Err(Rejection::bad(format!("several sources have the index `{index}`: put one's name in its place")))
-        }
+        (None, _) => Err(Rejection::bad(format!(
+            "several sources have the index `{index}`: put a source's name in its place in the URL"
+        ))),
     }
 }
 

@@ -52,10 +52,13 @@ impl Elasticsearch<'_> {
                     Form::DocumentId | Form::Mixed => false,
                 };
                 ensure!(fits, "it is mapped as {mapped}, which does not keep its column's values");
-                ensure!(!definition.has_normalizer || !id_type.is_text(), "it has a `normalizer`");
-                ensure!(!definition.has_null_value, "it has a `null_value`");
+                ensure!(
+                    !definition.has_normalizer || !id_type.is_text(),
+                    "it has a `normalizer`, which changes its values"
+                );
+                ensure!(!definition.has_null_value, "it has a `null_value`, which hides missing values");
                 let drops = definition.ignore_above.is_some_and(|limit| may_exceed(column.id_type, limit));
-                ensure!(!drops || definition.reports_long_values, "it has an `ignore_above`");
+                ensure!(!drops || definition.reports_long_values, "it has an `ignore_above`, which drops long values");
                 targets.extend(definition.targets);
                 Ok(())
             };

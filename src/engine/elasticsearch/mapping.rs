@@ -123,7 +123,7 @@ impl<'a> Column<'a> {
         if name == "_id" && role != Role::Time {
             return Ok(Self { role, name, id_type, form: Form::DocumentId, types: vec![name.to_owned()], unmapped_in });
         }
-        ensure!(!found.lies_in(name, &["nested"]), "it lies in a nested object");
+        ensure!(!found.lies_in(name, &["nested"]), "it lies in a nested object, which clickwit cannot read");
         let (mut form, mut types) = (None, Vec::new());
         for (mapped, capability) in found.fields.get(name).into_iter().flatten().filter(|(key, _)| *key != UNMAPPED) {
             let this = match (role, mapped.as_str()) {
@@ -137,7 +137,7 @@ impl<'a> Column<'a> {
                 (_, "text") => bail!("it is mapped as text: name a keyword field, such as `{name}.keyword`"),
                 _ => bail!("it is mapped as {mapped}, not as an integer or a keyword"),
             };
-            ensure!(capability.aggregatable || !is_read, "it has no doc values");
+            ensure!(capability.aggregatable || !is_read, "it has no doc values: map it with `doc_values: true`");
             form = Some(if form.is_none_or(|form| form == this) { this } else { Form::Mixed });
             types.push(mapped.clone());
         }

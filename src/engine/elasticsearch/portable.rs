@@ -47,7 +47,10 @@ impl<'a> Fields<'a> {
     }
 
     fn field_type(&self, name: &str) -> Result<FieldType> {
-        ensure!(!self.found.lies_in(name, &["nested"]), "the field `{name}` lies in a nested object");
+        ensure!(
+            !self.found.lies_in(name, &["nested"]),
+            "the field `{name}` lies in a nested object, which the portable syntax cannot search"
+        );
         if self.found.lies_in(name, &["flat_object", "flattened"]) {
             return Ok(FieldType::MapKey);
         }
@@ -221,6 +224,6 @@ fn in_text(field: &str, leaf: &Leaf, terms: Terms, is_negated: bool) -> Result<O
             json!({"bool": {"should": [{"match": {field: text}}, near], "minimum_should_match": 1}})
         }
         Leaf::Exists => exists(field),
-        Leaf::Range(..) => bail!("the field `{field}` is of the kind text, and takes no range"),
+        Leaf::Range(..) => bail!("the field `{field}` holds text that is cut into words, and takes no range"),
     }))
 }

@@ -42,7 +42,8 @@ impl Elasticsearch<'_> {
         let (mut clause, mut probes) = (clause(text, fields)?, Vec::new());
         expansion::lift_limits(&mut clause, &mut probes);
         if !probes.is_empty() {
-            let advice = "checking that the server takes all words of a fuzzy term, as it always does with `syntax = \"portable\"`";
+            let advice = "cannot make sure that the server takes all words of a fuzzy term; `syntax = \"portable\"` \
+                          has no limit on them";
             self.count(&json!({"bool": {"should": probes}})).context(advice)?;
         }
         Ok(clause)

@@ -99,7 +99,10 @@ impl Attempt<'_> {
     fn check_index_remains(&mut self) -> Result<()> {
         if self.connection.release.is_first_generation() {
             let now = Schema::fetch(&mut self.connection, &self.engine.own.endpoint.index)?;
-            ensure!(now.last_document >= self.schema.last_document, "the index was made anew during the search");
+            ensure!(
+                now.last_document >= self.schema.last_document,
+                "the index was dropped and created again during the search"
+            );
         }
         Ok(())
     }
@@ -150,7 +153,10 @@ impl Attempt<'_> {
             if wanted == 0 || total <= limit {
                 return Ok(());
             }
-            ensure!(limit < MAX_SORTED, "`FT.SEARCH` gives at most {MAX_SORTED} of the {total} matches");
+            ensure!(
+                limit < MAX_SORTED,
+                "`FT.SEARCH` gives at most {MAX_SORTED} of the {total} matches: narrow the query"
+            );
             limit = limit.saturating_add(wanted.max(limit)).min(MAX_SORTED);
         }
     }

@@ -47,7 +47,7 @@ impl Release {
         // Before Redis 8 a node searches only its own keys. From then on it takes a lost shard for a finished one.
         ensure!(
             said(greeting, "mode") != Some("cluster"),
-            "it is one node of a cluster, where RediSearch can leave out other nodes' matches without a sign"
+            "it is one node of a cluster, where RediSearch can leave out other nodes' matches without saying so"
         );
         Ok(Self(version))
     }
@@ -72,7 +72,8 @@ impl Connection {
         let inner = client(endpoint)?.get_connection_with_timeout(timeout).map_err(Fault);
         let inner = inner.with_context(|| format!("cannot connect to {url}"))?;
         let mut connection = Self { inner, deadline, release: Release(0) };
-        let greeting = connection.call(redis::cmd("HELLO").arg(3)).with_context(|| format!("greeting {url}"))?;
+        let greeting =
+            connection.call(redis::cmd("HELLO").arg(3)).with_context(|| format!("{url} did not answer `HELLO 3`"))?;
         let release = Release::of(&greeting).with_context(|| format!("cannot search {url}"))?;
         Ok(Self { release, ..connection })
     }

@@ -46,7 +46,10 @@ impl Printer<'_, '_> {
 
     fn prefix(&self, escaped: &str) -> Result<String> {
         self.check_expansion()?;
-        ensure!(escaped.replace('\\', "").len() >= MIN_PREFIX, "RediSearch needs {MIN_PREFIX} characters of a prefix");
+        ensure!(
+            escaped.replace('\\', "").len() >= MIN_PREFIX,
+            "RediSearch needs at least {MIN_PREFIX} characters of a prefix"
+        );
         Ok(format!("{escaped}*"))
     }
 
@@ -103,8 +106,8 @@ impl Printer<'_, '_> {
                 );
                 within(&choices.join("|"))
             }
-            Leaf::Range(..) => bail!("the field `{name}` is of the kind text, and takes no range"),
-            Leaf::Exists => bail!("RediSearch can tell only of a NUMERIC field whether it has a value"),
+            Leaf::Range(..) => bail!("the field `{name}` holds text that is cut into words, and takes no range"),
+            Leaf::Exists => bail!("on RediSearch, `field:*` works only for a NUMERIC field"),
             Leaf::Wildcard(_) | Leaf::Regex(_) => {
                 bail!("RediSearch takes no regular expression, and `*` only at a term's end")
             }
@@ -128,7 +131,7 @@ impl Translator for Printer<'_, '_> {
         let tag = |text: &str| {
             ensure!(
                 !text.is_empty() && !text.contains(char::is_control),
-                "a TAG is not empty, and has no control character"
+                "the value for a TAG field cannot be empty or have a control character"
             );
             Ok(escape(text))
         };

@@ -90,7 +90,7 @@ pub(super) fn nothing() -> Explanation {
 pub(super) fn check_expansion(own: &RedisearchSettings, release: Release) -> Result<()> {
     ensure!(
         own.allow_prefix_queries || release.warns_of_expansions(),
-        "{release} cuts prefix and fuzzy queries short without a sign: \
+        "{release} cuts prefix and fuzzy queries short without saying so: \
          set `allow_prefix_queries = true` in the source to run them anyway"
     );
     Ok(())

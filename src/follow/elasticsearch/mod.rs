@@ -108,7 +108,9 @@ impl<'a> Elasticsearch<'a> {
         record.lease = lease;
         let written =
             self.api.call(Method::PUT, &["_doc", &record_id(shard)], condition, Some(&json!({RECORD: record})));
-        *condition = unchanged(&written.with_context(|| format!("cannot record how far shard {shard} is followed"))?);
+        *condition = unchanged(
+            &written.with_context(|| format!("cannot record in the index how far shard {shard} has been copied"))?,
+        );
         Ok(())
     }
 
@@ -142,7 +144,7 @@ fn bulk(client: &Client, index: &str, mut batch: Vec<u8>) -> Result<()> {
         let request = request.query(&[("filter_path", "items.*.status,items.*.error")]).body(batch.clone());
         let reply: Reply = serde_json::from_slice(&client.bytes(request)?)?;
         let lines: Vec<_> = batch.split_inclusive(|&byte| byte == b'\n').collect();
-        ensure!(2 * reply.items.len() == lines.len(), "the reply does not account for each document");
+        ensure!(2 * reply.items.len() == lines.len(), "the reply to `_bulk` does not account for each document");
         let items = reply.items.iter().flat_map(BTreeMap::values).zip(lines.chunks(2));
         let refused: Vec<_> = items.filter(|(item, _)| item.status >= 300).collect();
         let Some((item, _)) = refused.first() else { return Ok(()) };
