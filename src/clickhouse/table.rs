@@ -98,6 +98,12 @@ impl Table {
         Ok(Self { definition, cluster: Some(cluster), weights, columns })
     }
 
+    /// The engine clause of the table that holds the rows. It is empty if `server` does not have that table.
+    pub(crate) fn local_engine(&self, server: &Server) -> Result<String> {
+        let sql = format!("SELECT engine_full FROM system.tables WHERE {}", self.local().condition());
+        Ok(server.rows(&sql)?.pop().unwrap_or_default())
+    }
+
     /// The name of a Distributed table that reads this one, if the server has any.
     pub(crate) fn distributed_over(&self, server: &Server) -> Result<Option<String>> {
         let own = Local { database: self.definition.database.clone(), name: self.definition.name.clone() };

@@ -136,3 +136,23 @@ def test_a_source_that_differs_and_a_table_without_parts_are_refused(site):
     ]:
         with pytest.raises(Failure, match=cause):
             site.host.cli("init", site.nodes[0], "--table", table, "--engine=tantivy", "--path", site.host.root)
+
+
+def test_a_table_that_folds_rows_is_read_with_final_whoever_chooses_the_cover(site):
+    columns = "id UInt64, user Int32"
+    site.cluster.everywhere(
+        f"CREATE OR REPLACE TABLE events_local ({columns}) ENGINE = ReplacingMergeTree ORDER BY (user, id)"
+    )
+    site.fill()
+    init(site, "--set", 'cover=[{ column = "user", type = "Int32" }]')
+    assert written(site)["read_with_final"] is True
+
+    def is_warned():
+        return b"add `read_with_final = true`" in site.host.run("clickwit", "doctor", site.nodes[0]).stdout
+
+    for host in site.hosts:
+        host.config.write_text(site.host.config.read_text())
+    site.install(*site.nodes)
+    assert not is_warned()
+    site.host.config.write_text(site.host.config.read_text().replace("read_with_final = true", ""))
+    assert is_warned()

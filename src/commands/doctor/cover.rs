@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use super::report::Report;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::{identifier, literal};
-use crate::clickhouse::table::Table;
+use crate::clickhouse::table::{Table, folds_rows};
 use crate::config::{CoverSettings, Source};
 use crate::deadline::Deadline;
 use crate::engine::{Cell, Cover, CoverRequest, Search};
@@ -22,6 +22,11 @@ const SAMPLE: usize = 12;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table) {
+    let lacks_final = !source.cover.columns.is_empty() && !source.cover.is_final;
+    if lacks_final && table.local_engine(server).is_ok_and(|engine| folds_rows(&engine)) {
+        let finding = "the table keeps old versions of its rows, so a search with FINAL could give one of those";
+        report.warn("cover", finding, "add `read_with_final = true` to the source, and run `clickwit install`");
+    }
     // `follow` copies these very columns, and behind a bridge `--query` is the only way to the engine.
     if !source.cover.columns.is_empty() && source.follow.is_none() && source.engine.is_reachable() {
         let mend =

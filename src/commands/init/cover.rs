@@ -5,7 +5,7 @@ use toml_edit::{InlineTable, Value};
 
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::identifier;
-use crate::clickhouse::table::{Table, folds_rows};
+use crate::clickhouse::table::Table;
 use crate::commands::doctor;
 use crate::config::{CoverColumn, CoverSettings, MAX_COVER_COLUMNS, Rounding, Source, UNITS};
 use crate::engine;
@@ -15,14 +15,13 @@ use crate::id::spelling::{arguments_of, unquoted};
 /// An integer is taken for a time if all of a sample of its values lie in these years, 2001 to 2100, in one unit.
 const PLAUSIBLE_SECONDS: (i128, i128) = (978_307_200, 4_102_444_800);
 
-/// The keys `cover` and `read_with_final` for `source`, which has neither yet. It says why it leaves a column out.
-pub(super) fn keys(server: &Server, table: &Table, source: &Source) -> Result<Vec<(&'static str, Value)>> {
-    let local = server.rows::<(String, String, String)>(&format!(
-        "SELECT sorting_key, partition_key, engine_full FROM system.tables WHERE {}",
+/// The key `cover` for `source`, which has none yet. It says why it leaves a column out.
+pub(super) fn choose(server: &Server, table: &Table, source: &Source, is_final: bool) -> Result<Option<Value>> {
+    let local = server.rows::<(String, String)>(&format!(
+        "SELECT sorting_key, partition_key FROM system.tables WHERE {}",
         table.local().condition()
     ))?;
-    let Some((sorting, partition, engine)) = local.first() else { return Ok(Vec::new()) };
-    let is_final = folds_rows(engine);
+    let Some((sorting, partition)) = local.first() else { return Ok(None) };
     // Under FINAL, only what all versions of a row have in common may be pruned by, and that is the sorting key.
     let expressions = elements(sorting).into_iter().chain(elements(if is_final { "" } else { partition }));
     let mut source = source.clone();
@@ -55,8 +54,7 @@ pub(super) fn keys(server: &Server, table: &Table, source: &Source) -> Result<Ve
         ];
         InlineTable::from_iter(keys.into_iter().filter_map(|(key, text)| Some((key, text?))))
     };
-    let cover = (!chosen.is_empty()).then(|| ("cover", Value::from_iter(chosen.into_iter().map(inline))));
-    Ok(cover.into_iter().chain(is_final.then(|| ("read_with_final", true.into()))).collect())
+    Ok((!chosen.is_empty()).then(|| Value::from_iter(chosen.into_iter().map(inline))))
 }
 
 /// The expressions of a key, as `system.tables` spells it.

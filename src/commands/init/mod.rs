@@ -100,9 +100,16 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         None => source.engine.path().filter(|path| !engine::has_index(path)).map(|_| "index"),
     };
     let engine = filler.is_none().then(|| doctor::describe_engine(source)).transpose()?;
+    let local = table.local_engine(&server)?;
+    let is_final = folds_rows(&local);
     // A source that is there already keeps its functions' arguments.
-    if !addition.added.is_empty() && !keys.contains_key("cover") {
-        keys.extend(cover::keys(&server, &table, source)?);
+    if !addition.added.is_empty() {
+        if !keys.contains_key("cover") {
+            keys.extend(cover::choose(&server, &table, source, is_final)?.map(|cover| ("cover", cover)));
+        }
+        if is_final && !keys.contains_key("read_with_final") {
+            keys.extend([("read_with_final", Value::from(true))]);
+        }
         addition = Addition::new(config, name, keys)?;
     }
     let source = &addition.source;
@@ -110,10 +117,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     if let Some(engine) = engine {
         eprintln!("The engine is {engine}.");
     }
-    // The server that is asked need not have the table that holds the rows.
-    let local =
-        server.rows::<String>(&format!("SELECT engine_full FROM system.tables WHERE {}", table.local().condition()))?;
-    id.warn(&server, &table, local.first().is_some_and(|engine| folds_rows(engine)))?;
+    id.warn(&server, &table, is_final)?;
     if let Some(whole) = table.distributed_over(&server)? {
         eprintln!("Warning: this table is one shard of `{whole}`. To search all shards, give that name to `--table`.");
     }
@@ -121,7 +125,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         eprintln!("Without `--text COLUMN`, the index is built from a file and does not follow the table.");
     }
     if source.follow.is_some() {
-        follow::advise(&table, local.first().map_or("", String::as_str));
+        follow::advise(&table, &local);
         if args.engine == EngineName::Quickwit && id.column != HASH_ID {
             eprintln!(
                 "Warning: Quickwit cannot take a document back, so `clickwit follow` stops once a row is changed, \
