@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Self
 
 from testbed.follow.process import Follower
-from testbed.follow.quickwit import Writable
+from testbed.follow.quickwit import Real, Writable
 from testbed.opensearch import OpenSearch
-from testbed.quickwit import RELEASES, StandIn
+from testbed.quickwit import RELEASES, URL, RealQuickwit, StandIn, unique_name
 from testbed.relay import Relay, Reply, Request, json_reply
 
 ENGINES = ("tantivy", "opensearch", "quickwit")
@@ -78,12 +78,14 @@ class Indexes:
         self.opensearch = opensearch or cache(lambda: self.running.enter_context(OpenSearch()))
 
     def new(self, engine: str, release: str = RELEASES[-1]) -> Index:
-        """`release` is Quickwit's."""
+        """`release` is one of Quickwit's `SERVERS`."""
         name = f"followed-{uuid.uuid4().hex[:12]}"
         if engine == "tantivy":
             return Index(self.root / name)
         if engine == "opensearch":
             return RelayedIndex(engine, self.running.enter_context(Relay(self.opensearch().port)), name)
+        if release == "real":
+            return RelayedIndex(engine, self.running.enter_context(Real(RealQuickwit(URL))), unique_name())
         server = self.running.enter_context(StandIn(release))
         return RelayedIndex(engine, self.running.enter_context(Writable(server)), name)
 

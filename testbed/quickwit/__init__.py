@@ -36,16 +36,35 @@ from testbed.quickwit.mapping import field, index_config
 from testbed.quickwit.real import RealQuickwit
 from testbed.quickwit.server import RELEASES, StandIn
 
-__all__ = ["RELEASES", "SERVERS", "RealQuickwit", "StandIn", "field", "index_config", "open_server", "unique_name"]
+__all__ = [
+    "QUICKWITS",
+    "RELEASES",
+    "SERVERS",
+    "URL",
+    "RealQuickwit",
+    "StandIn",
+    "field",
+    "index_config",
+    "is_old",
+    "open_server",
+    "unique_name",
+]
 
 URL = os.environ.get("QUICKWIT_URL", "")
 # Where the tests that inject no fault run.
 SERVERS = (*RELEASES, "real") if URL else RELEASES
+# The same, as tests of several engines name them.
+QUICKWITS = tuple(f"quickwit-{name}" for name in SERVERS)
 
 
 def open_server(name: str) -> StandIn | RealQuickwit:
     """One of `SERVERS`."""
     return RealQuickwit(URL) if name == "real" else StandIn(name)
+
+
+def is_old(name: str) -> bool:
+    """Whether one of `SERVERS` or of `QUICKWITS` is of the release 0.8."""
+    return "0.8." in (RealQuickwit(URL).version if name.endswith("real") else name)
 
 
 def unique_name() -> str:

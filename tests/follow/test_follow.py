@@ -10,9 +10,9 @@ import pytest
 
 from testbed import until
 from testbed.cluster import Cluster
-from testbed.follow.indexes import ENGINES
 from testbed.follow.process import Follower
 from testbed.product import Failure
+from testbed.quickwit import QUICKWITS
 
 
 def test_three_commands_give_a_plain_table_a_live_search(host, tmp_path):
@@ -108,7 +108,7 @@ def test_a_new_version_replaces_the_old_without_a_scan_of_the_table(scene):
     assert (scene.ids("net"), len(scene.ids("disk"))) == ([], 100)
 
 
-@pytest.mark.parametrize("engine", [*ENGINES, "quickwit-0.8.2"])
+@pytest.mark.parametrize("engine", ["tantivy", "opensearch", *QUICKWITS])
 def test_a_search_fails_until_the_first_copy_and_once_the_follower_is_late(scene, engine):
     scene.fill(0, 4)
     scene.init(engine)
@@ -122,7 +122,7 @@ def test_a_search_fails_until_the_first_copy_and_once_the_follower_is_late(scene
         scene.ids("disk")
 
 
-@pytest.mark.parametrize("engine", ["opensearch", "quickwit"])
+@pytest.mark.parametrize("engine", ["opensearch", *QUICKWITS])
 def test_followers_share_a_table_by_shard(scene, engine):
     scene.fill(0, 4)
     scene.init(engine)
@@ -153,9 +153,10 @@ def test_an_index_that_it_did_not_create_is_refused_and_left_alone(scene):
         scene.host.cli("index", "logs")
 
 
-def test_quickwit_stops_at_a_change_that_it_cannot_follow(scene):
+@pytest.mark.parametrize("engine", QUICKWITS)
+def test_quickwit_stops_at_a_change_that_it_cannot_follow(scene, engine):
     scene.fill(0, 4)
-    scene.init("quickwit")
+    scene.init(engine)
     with Follower(scene.host, "logs", scene.nodes[0]) as follower:
         follower.catch_up()
         scene.alter("UPDATE Body = 'net' WHERE id = 1")
@@ -165,10 +166,11 @@ def test_quickwit_stops_at_a_change_that_it_cannot_follow(scene):
         scene.once()
 
 
-def test_a_dropped_partition_leaves_quickwit_and_its_rows_can_return(scene):
+@pytest.mark.parametrize("engine", QUICKWITS)
+def test_a_dropped_partition_leaves_quickwit_and_its_rows_can_return(scene, engine):
     scene.table("id UInt64, day UInt8, Body String, clickwit_id UInt64 MATERIALIZED sipHash64(id, day, Body)")
     scene.fill(0, 4)
-    scene.init("quickwit", "--id-column=clickwit_id")
+    scene.init(engine, "--id-column=clickwit_id")
     scene.once()
     scene.alter("DROP PARTITION 0")
     scene.once()

@@ -7,8 +7,10 @@ import pytest
 from testbed import ROOT
 from testbed.engines import EPOCH
 from testbed.product import Failure
+from testbed.quickwit import QUICKWITS, is_old
 
-EVERY_ENGINE = ["embedded", "opensearch", "opensearch-standard", "redisearch", "quickwit-0.8.2", "quickwit-0.9.0"]
+EVERY_ENGINE = ["embedded", "opensearch", "opensearch-standard", "redisearch", *QUICKWITS]
+OLD, NEW = [name for name in QUICKWITS if is_old(name)], [name for name in QUICKWITS if not is_old(name)]
 LINES = [
     "数据库连接失败timeout重试",
     "Café an der Straße",
@@ -95,8 +97,8 @@ def test_an_error_names_the_term(host, index, engine):
     ("engine", "forms"),
     [
         ("opensearch", ["a.*.b"]),
-        ("quickwit-0.9.0", ['"a b c"~1', '"a a"~1', "disk~2", "body:*", "a" * 255]),
-        ("quickwit-0.8.2", ["*isk", "/disk/", "disk~1", "10 OF (a b c d e f g h i j k l m n o p q r s t)"]),
+        *((name, ['"a b c"~1', '"a a"~1', "disk~2", "body:*", "a" * 255]) for name in NEW),
+        *((name, ["*isk", "/disk/", "disk~1", "10 OF (a b c d e f g h i j k l m n o p q r s t)"]) for name in OLD),
         ("redisearch", ["*isk", "/disk/", "d*", "tag:*", "id:1", '"x y z"~1', "tag:>a", '"disk fu"*', "-0.0.1"]),
     ],
 )
@@ -152,8 +154,8 @@ def test_equal_trees_share_a_cache_entry(host, index):
         ("embedded", "cafe <.>shoes", '"cafe"'),
         ("opensearch", "cafe .shoes shoes", '"match_phrase"'),
         ("redisearch", "café shoes", '(@body:("café shoes"))'),
-        ("quickwit-0.8.2", "café shoes", '(+body:"Café.Shoes" -n:[2 TO *])'),
-        ("quickwit-0.9.0", "café shoes", '"match_phrase"'),
+        *((name, "café shoes", '(+body:"Café.Shoes" -n:[2 TO *])') for name in OLD),
+        *((name, "café shoes", '"match_phrase"') for name in NEW),
     ],
 )
 def test_explain_shows_the_tree_the_tokens_and_what_is_sent(host, index, engine, tokens, sent):
