@@ -8,7 +8,7 @@ import pytest
 
 from testbed.engines import EPOCH, NAMES
 from testbed.product import Failure
-from testbed.quickwit import RELEASES, StandIn, field, index_config
+from testbed.quickwit import RELEASES, SERVERS, StandIn, field, index_config, is_old, unique_name
 
 ENGINES = [name for name in NAMES if name not in ("redisearch", "opensearch-scroll")]
 BY_TENANT = ("--field=tenant:String", "--time=ts")
@@ -93,7 +93,7 @@ def test_a_match_without_a_value_leaves_no_cover(host, engine, query):
 
 
 def test_a_large_integer_is_exact_or_leaves_no_cover(host, engine):
-    if engine == "quickwit-0.8.2":
+    if engine.startswith("quickwit") and is_old(engine):
         with pytest.raises(Failure, match="rounds large values of `user`"):
             cover(host, "huge", "--field=user:UInt64")
     else:
@@ -154,6 +154,16 @@ def test_quickwit_covers_each_index_within_its_limit_on_buckets(host, release):
         server.ingest("b", [{"id": 1, "ts": EPOCH, "tenant": "x" * 300, "body": "many"}])
         with pytest.raises(Failure, match="lacks a value"):
             cover(host, "many", *BY_TENANT)
+
+
+@pytest.mark.parametrize("release", SERVERS)
+def test_quickwit_covers_the_last_nanosecond_of_a_second(host, engines, release):
+    server, name = engines.quickwit(release), unique_name()
+    server.create_index(index_config(name, [field("ts", "datetime", fast_precision="nanoseconds")]))
+    server.ingest(name, [{"id": 1, "ts": "2026-01-01T00:00:00.999999999Z", "body": "fox"}])
+    host.source(**server.source(name))
+    [[_, (first, last)]] = cover(host, "fox", "--time=ts")
+    assert first <= EPOCH <= last <= first + 2
 
 
 def test_redisearch_says_that_it_has_no_cover(host, engines):

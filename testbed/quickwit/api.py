@@ -15,6 +15,7 @@ from testbed.quickwit import hits
 from testbed.quickwit.aggregations import Aggregator
 from testbed.quickwit.index import Index, Refusal, Split
 from testbed.quickwit.mapping import Json, element_type
+from testbed.quickwit.pruning import is_searched
 from testbed.quickwit.query import Bool, Query, Range
 from testbed.quickwit.syntax import Parser, from_dsl
 
@@ -149,7 +150,9 @@ class Api:
             # Without a timestamp field the bounds are ignored, as the stream does.
             if index.timestamp and (since or until):
                 query = Bool(must=(query,), filter=(Range(index.timestamp, gte=since, lt=until),))
-            searches += [(split, query) for split in index.splits if split.overlaps(since, until)]
+            searches += [
+                (split, query) for split in index.splits if split.overlaps(since, until) and is_searched(split, query)
+            ]
         return searches
 
     def refuse_lost(self, searches: list[tuple[Split, Query]]) -> None:
@@ -162,7 +165,7 @@ class Api:
         """The number of matches, the reply's part for `aggs`, and the ids in it."""
         matches = [(split, query.matches(split)) for split, query in searches]
         aggregator = Aggregator(self.old, self.bucket_limit)
-        part = {"aggregations": aggregator.run(body["aggs"], matches)} if body.get("aggs") and searches else {}
+        part = {"aggregations": aggregator.run(body["aggs"], matches)} if body.get("aggs") else {}
         return sum(len(numbers) for _, numbers in matches), part, aggregator.ids
 
     def native_search(self, patterns: str, body: Json) -> Reply:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import count
 from typing import Any
@@ -14,6 +15,10 @@ from typing import Any
 from testbed.quickwit.mapping import Json, element_type, leaves, with_defaults
 
 WORD = re.compile(r"[^\W_]+")
+# Enough of the tokenizer that `clickwit follow` defines, and of the letters that it folds, for the tests' texts.
+OWN_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|(?:[^\W_\u3040-\u9fff\uac00-\ud7af]|[\u0300-\u036f])+")
+LATIN = re.compile(r"[\u00c0-\u024f\ufb00-\ufb06\uff10-\uff5a]")
+TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)")
 LONGEST_TOKEN = 254
 SERIAL = count()
 
@@ -29,20 +34,36 @@ class Refusal(Exception):
 def millis(moment: str | float) -> int:
     """Unix milliseconds, from RFC 3339 or from a number of seconds or of milliseconds."""
     if isinstance(moment, str) and not moment.isdigit():
-        return round(datetime.fromisoformat(moment).timestamp() * 1000)
+        nanos = (datetime.fromisoformat(moment) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
+        # Quickwit holds 64 bits of nanoseconds, and a time beyond them wraps around.
+        return ((nanos + 2**63) % 2**64 - 2**63) // 10**6
     number = float(moment)
     return round(number if number > 1e10 else number * 1000)
 
 
 def tokens(mapping: Json, text: str) -> list[str]:
-    return [text] if mapping["tokenizer"] == "raw" else WORD.findall(text.lower())
+    if mapping["tokenizer"] == "clickwit_words":
+        return [LATIN.sub(lambda found: to_ascii(found[0]), word) for word in OWN_WORD.findall(text.lower())]
+    words = [text] if mapping["tokenizer"] == "raw" else WORD.findall(text.lower())
+    return [word for word in words if len(word.encode()) <= LONGEST_TOKEN]
+
+
+def as_term(mapping: Json, text: str) -> str:
+    """In a map, text that spells a time becomes that second, which is no text that a prefix or a pattern finds."""
+    return f"\0{millis(text) // 1000}" if "in_map" in mapping and TIME.fullmatch(text) else text
+
+
+def to_ascii(letter: str) -> str:
+    return unicodedata.normalize("NFKD", letter.casefold()).encode("ascii", "ignore").decode() or letter
 
 
 def values_at(document: Json, path: str) -> list[Any]:
     found: Any = document
-    for name in path.split("."):
-        found = found.get(name) if found else None
-    return found if isinstance(found, list) else [] if found is None else [found]
+    while path and found:
+        # A key of a map may have dots in it.
+        name, _, path = (path, "", "") if path in found else path.partition(".")
+        found = found.get(name)
+    return [] if path or found is None else found if isinstance(found, list) else [found]
 
 
 class Split:
@@ -82,8 +103,8 @@ class Split:
         return [value for value, _ in pairs], [number for _, number in pairs]
 
     def _words(self, path: str) -> list[list[str]]:
-        mapping = self.index.fields[path]
-        analyse = cache(lambda *texts: [word for text in texts for word in tokens(mapping, text)])
+        mapping = self.index.mapping(path)
+        analyse = cache(lambda *texts: [word for text in texts for word in tokens(mapping, as_term(mapping, text))])
         return [analyse(*values_at(document, path)) for document in self.documents]
 
     def _postings(self, path: str) -> dict[str, set[int]]:
@@ -116,6 +137,8 @@ class Index:
         self.splits = (*(split for split in self.splits if split not in replaced), *added)
 
     def mapping(self, path: str) -> Json:
+        if "." in path and (outer := self.fields.get(path.partition(".")[0])) and outer["type"] == "json":
+            return outer | {"type": "text", "fieldnorms": False, "in_map": True}
         if path not in self.fields:
             raise Refusal(400, f"invalid query: field does not exist: `{path}`")
         return self.fields[path]

@@ -42,6 +42,8 @@ def with_defaults(mapping: Json) -> Json:
         defaults |= {"fieldnorms": False, "record": "basic", "tokenizer": "default"}
         if mapping.get("fast") is True:
             mapping = mapping | {"fast": {"normalizer": "raw"}}
+    elif kind == "json":
+        defaults |= {"expand_dots": True, "record": "basic", "tokenizer": "raw"}
     elif kind == "datetime":
         defaults |= {"fast_precision": "seconds", "output_format": "rfc3339"}
     else:

@@ -10,7 +10,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
-from testbed.quickwit.index import Refusal, Split, millis, tokens
+from testbed.quickwit.index import Refusal, Split, as_term, millis, tokens
 from testbed.quickwit.mapping import element_type
 
 
@@ -57,7 +57,10 @@ class Range(Query):
                 if kind == "text":
                     return value.lower() if mapping["fast"] == {"normalizer": "lowercase"} else value
                 if kind == "datetime":
-                    return millis(value)
+                    unit = 1000 if mapping["fast_precision"] == "seconds" else 1
+                    return millis(value) // unit * unit
+                if kind == "f64":
+                    return float(value)
                 least = -(2**63) if kind == "i64" else 0
                 if least <= int(value) < least + 2**64:
                     return int(value)
@@ -95,11 +98,13 @@ class Term(Query):
         mapping = split.index.mapping(self.path)
         if element_type(mapping) != "text":
             return Range(self.path, gte=self.text, lte=self.text).matches(split)
-        if not (wanted := tokens(mapping, self.text)):
+        if not (wanted := tokens(mapping, self.text if self.prefix else as_term(mapping, self.text))):
             return set()
         postings, words = split.postings(self.path), split.words(self.path)
         *head, tail = wanted
         ends = {word for word in postings if word.startswith(tail)} if self.prefix else {tail} & postings.keys()
+        if head and (self.expansions or 0) > 1_000_000:
+            raise MemoryError("Quickwit reserves 2 KB for each expansion that is allowed, and its process ends")
         ends = set(sorted(ends)[: self.expansions if head or split.index.old else None])
         found = postings[tail] if ends == {tail} else set().union(*(postings[word] for word in ends))
         if not head:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from testbed.quickwit import QUICKWITS
+
 COLUMNS = """id Nullable(UInt64), Body String, code String, note Nullable(String), service LowCardinality(String),
     status Int16, load Float32, ok Bool, level Enum('info', 'error'), ts DateTime64(9, 'Asia/Tokyo'), day Date,
     tags Array(LowCardinality(Nullable(String))), attrs Map(LowCardinality(String), String), extra JSON,
@@ -42,7 +44,7 @@ FOUND = {
 }
 
 
-@pytest.mark.parametrize("engine", ["tantivy", "opensearch"])
+@pytest.mark.parametrize("engine", ["tantivy", "opensearch", *QUICKWITS])
 def test_each_type_of_column_is_found_by_its_values(scene, engine):
     scene.table(COLUMNS, "MergeTree ORDER BY ()", "rand()")
     scene.insert(ROWS)
@@ -62,7 +64,8 @@ def test_a_long_word_or_value_is_reported_and_found_by_its_start(scene, engine):
     assert scene.ids("xxx*") == scene.ids("path:éé*") == [1]
 
 
-def test_a_table_without_an_id_gets_one_by_the_statements_that_init_prints(scene):
+@pytest.mark.parametrize("engine", QUICKWITS)
+def test_a_table_without_an_id_gets_one_by_the_statements_that_init_prints(scene, engine):
     scene.table("Body String, note Nullable(String), attrs Map(String, String)", "MergeTree ORDER BY ()", "rand()")
     scene.insert("VALUES ('disk', NULL, {}), ('disk', 'a', {}), ('net', NULL, {'k': 'v'})")
     done = scene.host.run("clickwit", "init", scene.nodes[0], "--table=logs", "--engine=tantivy", "--text=Body")
@@ -70,7 +73,7 @@ def test_a_table_without_an_id_gets_one_by_the_statements_that_init_prints(scene
     for statement in done.stdout.decode().splitlines()[1:]:
         scene.cluster.everywhere(statement)
     scene.insert("VALUES ('disk again', NULL, {})")
-    scene.init("quickwit")
+    scene.init(engine)
     scene.once()
     scene.alter("UPDATE Body = 'cpu' WHERE note = 'a'")
     scene.once()
@@ -79,7 +82,7 @@ def test_a_table_without_an_id_gets_one_by_the_statements_that_init_prints(scene
         assert rows.replace("\n", ",") == bodies
 
 
-@pytest.mark.parametrize("engine", ["tantivy", "opensearch"])
+@pytest.mark.parametrize("engine", ["tantivy", "opensearch", *QUICKWITS])
 def test_an_id_and_a_sharding_key_of_several_columns(scene, engine):
     columns = "org UInt16, trace FixedString(2), span UInt8, ts DateTime, Body String"
     scene.table(columns, "MergeTree ORDER BY ts", "sipHash64(org, toYYYYMMDD(ts))")

@@ -6,14 +6,14 @@ import re
 
 import pytest
 
-from testbed.quickwit import SERVERS
+from testbed.quickwit import QUICKWITS, is_old
 from tests.queries.naive import Generator
 
 QUERIES = int(os.environ.get("CLICKWIT_QUERIES", 100))
 SEED = int(os.environ.get("CLICKWIT_SEED", 1))
 PATTERNS = {"suffix", "wildcard", "regex", "tag pattern"}
 BEYOND_LUCENE = {"wildcard in a row"}
-QUICKWIT = BEYOND_LUCENE | {"any slop", "very fuzzy", "text exists"}
+QUICKWIT = BEYOND_LUCENE | {"any slop", "very fuzzy", "text exists", "phrase prefix"}
 LACKS = {
     "embedded": set(),
     "embedded-format-1": {"wildcard in a row"},
@@ -24,10 +24,7 @@ LACKS = {
     | PATTERNS
     | {"any slop", "very fuzzy", "text exists", "tag exists", "tag range"}
     | {"phrase prefix", "phrase", "another phrase", "slop"},
-    **{
-        f"quickwit-{name}": QUICKWIT | (PATTERNS | {"fuzzy", "tag range"} if "0.8" in name else set())
-        for name in SERVERS
-    },
+    **{name: QUICKWIT | (PATTERNS | {"fuzzy", "tag range"} if is_old(name) else set()) for name in QUICKWITS},
 }
 
 

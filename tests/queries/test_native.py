@@ -7,6 +7,7 @@ import string
 import pytest
 
 from testbed.product import Failure
+from testbed.quickwit import QUICKWITS
 
 NEAR = ["erro" + "".join(pair) for pair in itertools.product(string.ascii_lowercase + string.digits, repeat=2)]
 PHRASES = [{"id": number, "body": f"user {word}"} for number, word in enumerate(NEAR)]
@@ -38,20 +39,19 @@ def test_opensearch_fails_where_its_own_syntax_would_stop_at_1024_words(host, in
             host.ids(query)
 
 
-@pytest.mark.parametrize(
-    "engine", ["embedded", "opensearch", "opensearch-standard", "quickwit-0.8.2", "quickwit-0.9.0"]
-)
+@pytest.mark.parametrize("engine", ["embedded", "opensearch", "opensearch-standard", *QUICKWITS])
 def test_the_portable_syntax_expands_without_a_limit(host, index, engine):
     index(engine, PHRASES)
-    for query in ["erro*", '"user erro"*', *["erroaa~2", "*rro??"] * (not engine.startswith("quickwit"))]:
+    for query in ["erro*", ".erro*", *['"user erro"*', "erroaa~2", "*rro??"] * (not engine.startswith("quickwit"))]:
         assert len(host.ids(query)) == len(NEAR), query
 
 
-@pytest.mark.parametrize("engine", ["quickwit-0.8.2", "quickwit-0.9.0"])
-def test_quickwit_is_not_sent_a_phrase_prefix_that_it_would_cut_short(host, index, engine):
-    index(engine, PHRASES[:60], syntax="native")
+@pytest.mark.parametrize("engine", QUICKWITS)
+@pytest.mark.parametrize("syntax", ["native", "portable"])
+def test_quickwit_is_not_sent_a_phrase_prefix_that_it_would_cut_short(host, index, engine, syntax):
+    index(engine, PHRASES[:60], syntax=syntax)
     assert len(host.ids('"user" erro*')) == 60
-    with pytest.raises(Failure, match="only 50 words"):
+    with pytest.raises(Failure, match="every match of a phrase's prefix"):
         host.ids('"user erro"*')
 
 

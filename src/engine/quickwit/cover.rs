@@ -40,13 +40,18 @@ impl Quickwit<'_> {
         let mut cover = CoverBuilder::new(request);
         for index in self.client.retry(|| self.indexes())? {
             let scope = Scope::new(self.settings, &index, search)?;
+            let time = request.time.and_then(|time| index.times(Some(&time.name)).ok());
             let ask = |aggs| {
                 let body = match self.aggregate(&scope, aggs) {
                     Err(error) if error.downcast_ref().is_some_and(is_over_limit) => return Ok(None),
                     body => body?,
                 };
                 let reply = Reply::<Json>::read(&body)?;
-                Ok(Some((reply.hits.total.value, reply.aggregations.unwrap_or_default())))
+                let mut results = reply.aggregations.unwrap_or_default();
+                if time.is_some_and(|time| time.has_nanoseconds) {
+                    widen(&mut results);
+                }
+                Ok(Some((reply.hits.total.value, results)))
             };
             match index.check_cover(request) {
                 Ok(clock) => Aggregation { clock, has_arrays: false, ask: &ask }.add_to(&mut cover)?,
@@ -58,4 +63,15 @@ impl Quickwit<'_> {
         }
         Ok(cover.finish())
     }
+}
+
+/// Makes each earliest time in `results` a microsecond earlier. As a double, one of a second's last nanoseconds has become
+/// the next second.
+fn widen(results: &mut Json) {
+    if let Some(least) = results.pointer_mut("/time/min")
+        && let Some(nanos) = least.as_f64()
+    {
+        *least = Json::from(nanos - 1000.0);
+    }
+    results.pointer_mut("/by/buckets").and_then(Json::as_array_mut).into_iter().flatten().for_each(widen);
 }

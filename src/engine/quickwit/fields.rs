@@ -9,6 +9,9 @@ use super::reply;
 use crate::query::TOKENIZER;
 use crate::query::pattern::Terms;
 
+const PRECISIONS: [(&str, i64); 4] =
+    [("seconds", 1_000_000_000), ("milliseconds", 1_000_000), ("microseconds", 1000), ("nanoseconds", 1)];
+
 pub(super) struct Fields {
     pub(super) is_old: bool,
     pub(super) defaults: Vec<String>,
@@ -22,11 +25,15 @@ struct Mapping {
     r#type: String,
     tokenizer: Option<String>,
     fast: Json,
+    fast_precision: String,
     field_mappings: Vec<Mapping>,
     mode: String,
     dynamic_mapping: Option<Box<Mapping>>,
     index_field_presence: bool,
     tokenizers: Vec<Mapping>,
+    timestamp_field: Option<String>,
+    tag_fields: Vec<String>,
+    partition_key: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +54,16 @@ pub(super) struct Field {
     pub(super) knows_presence: bool,
     /// A key of a map that clickwit filled. Its values are text, whatever they look like.
     pub(super) is_map_key: bool,
+    /// The unit of a time, as Quickwit names it and in nanoseconds.
+    pub(super) precision: (&'static str, i64),
+}
+
+impl Field {
+    /// Whether the name can be written into a query's text as it is.
+    pub(super) fn has_plain_name(&self) -> bool {
+        !self.name.starts_with('-')
+            && self.name.chars().all(|letter| letter.is_alphanumeric() || "_.-@".contains(letter))
+    }
 }
 
 impl Fields {
@@ -85,7 +102,25 @@ impl Fields {
             has_plain_words: matches!(tokenizer, "default" | TOKENIZER),
             knows_presence: self.root.index_field_presence || mapping.fast == true || mapping.fast.is_object(),
             is_map_key: element == "json" && self.root.tokenizers.iter().any(|own| own.name == TOKENIZER),
+            precision: PRECISIONS
+                .into_iter()
+                .find(|(unit, _)| *unit == mapping.fast_precision)
+                .unwrap_or(PRECISIONS[0]),
         })
+    }
+
+    /// The fields whose values each split may list as its tags. Those of the `partition_key` are among them.
+    pub(super) fn tags(&self) -> impl Iterator<Item = &str> {
+        let in_key = self.root.partition_key.iter().flat_map(|key| key.split(['(', ')', ',', ' ']));
+        self.root
+            .tag_fields
+            .iter()
+            .map(String::as_str)
+            .chain(in_key.filter(|name| self.get(name).is_ok() && !name.is_empty()))
+    }
+
+    pub(super) fn timestamp(&self) -> Option<Field> {
+        self.get(self.root.timestamp_field.as_ref()?).ok()
     }
 }
 

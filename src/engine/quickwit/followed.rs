@@ -12,6 +12,11 @@ use crate::engine::currency::{Currency, least_current};
 use crate::http::{Client, Refusal};
 use crate::parallel;
 
+/// Quickwit's own tokenizers drop a token of this many bytes or more.
+pub(crate) const MAX_TOKEN: usize = 255;
+/// Quickwit holds a time as 64 bits of nanoseconds. One that is further than this from 1970 wraps around.
+pub(crate) const MAX_SECONDS: i64 = i64::MAX / 1_000_000_000 - 1;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Record {
     /// The `index_uid` of the index that it speaks of, which one that is made anew does not have.

@@ -9,6 +9,7 @@ pub(crate) mod followed;
 mod hits;
 mod mapping;
 mod portable;
+mod pruning;
 mod reply;
 mod scope;
 mod splits;

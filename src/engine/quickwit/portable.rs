@@ -4,14 +4,16 @@ use std::ops::Bound;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
+use tantivy::tokenizer::{AsciiFoldingFilter, RawTokenizer, TokenFilter, TokenStream, Tokenizer};
 
 use super::fields::{Content, Field, Fields};
+use super::followed::{MAX_SECONDS, MAX_TOKEN};
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ONE, Words};
-use crate::query::{self, Leaf, Translation, Translator, combinations};
+use crate::query::{self, Leaf, MARK, Translation, Translator, combinations};
 
-/// Quickwit's own tokenizers drop a token of this many bytes or more.
-const MAX_TOKEN: usize = 255;
+pub(super) const NO_PHRASE_PREFIX: &str =
+    "Quickwit cannot find every match of a phrase's prefix: give the last word by itself, as in `\"no space\" le*`";
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Clause {
@@ -39,6 +41,30 @@ impl Fields {
             Translation::Query(clause) => clause,
         }
     }
+
+    /// The DSL for the start of one term, and its text if it has one.
+    ///
+    /// For the prefix of a phrase, Quickwit drops the words past `max_expansions` without a sign, and first reserves
+    /// 2 KB for each that is allowed, so a high limit ends its process. It is sent no text that could be several words.
+    fn prefix(&self, field: &Field, text: &str) -> Result<(Json, Option<String>)> {
+        let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric());
+        if matches!(field.content, Content::Keyword(_)) || field.has_plain_words && is_plain {
+            let mut options = json!({"query": text});
+            // 0.9 lifts the limit for one term by itself.
+            if self.is_old {
+                options["max_expansions"] = json!(u32::MAX);
+            }
+            return Ok((json!({"match_phrase_prefix": {&field.name: options}}), is_plain.then(|| format!("{text}*"))));
+        }
+        let word = match &tokens(field, text)[..] {
+            [word] if field.has_plain_words => word.clone(),
+            [_] if words::is_one_word(text) => text.to_owned(),
+            _ => bail!("{NO_PHRASE_PREFIX}"),
+        };
+        ensure!(field.has_plain_name() && word.chars().all(words::is_in_words), "Quickwit cannot be sent this prefix");
+        // The query language does not cut a word with a `*` into tokens.
+        Ok((Clause::of_text(&format!("{}:{word}*", field.name)).dsl, Some(format!("{word}*"))))
+    }
 }
 
 /// Each part's text behind `sign`, if all have one.
@@ -57,7 +83,7 @@ impl Translator for Fields {
         self.defaults.clone()
     }
 
-    fn term(&self, field: &str, leaf: &Leaf, _: bool) -> Result<Option<Clause>> {
+    fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Clause>> {
         let field = self.get(field)?;
         let (name, content) = (&field.name, field.content);
         if let Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text) = leaf {
@@ -71,7 +97,8 @@ impl Translator for Fields {
         }
         let regexp = |pattern: Result<String>| {
             ensure!(!self.is_old, "this form needs Quickwit 0.9");
-            let pattern = pattern?;
+            // `clickwit follow` ends some values of a map with a mark.
+            let pattern = if field.is_map_key { format!("({}){MARK}?", pattern?) } else { pattern? };
             tantivy_fst::Regex::new(&pattern).context("the pattern is too intricate")?;
             Ok((json!({"regexp": {name: {"value": pattern}}}), None))
         };
@@ -108,18 +135,8 @@ impl Translator for Fields {
             (Leaf::Range(..), Content::Words(_)) => bail!("the field `{name}` is of the kind text, and takes no range"),
             (Leaf::Range(lower, upper), _) => range(&field, lower.as_ref(), upper.as_ref())?,
             (_, Content::Time | Content::Other) => bail!("the field `{name}` holds no text, and takes no pattern"),
-            // In `10.0.*` the last word is complete.
-            (Leaf::Prefix(text), _) if field.has_plain_words && !text.ends_with(words::is_in_words) => phrase(text, 0),
-            (Leaf::Prefix(text), _) => {
-                // The query language stops the prefix of a phrase at 50 words, and neither cuts nor folds a word's.
-                let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric());
-                let dsl = json!({"match_phrase_prefix": {name: {"query": text, "max_expansions": u32::MAX}}});
-                (
-                    dsl,
-                    (is_plain && (field.has_plain_words || matches!(content, Content::Keyword(_))))
-                        .then(|| format!("{text}*")),
-                )
-            }
+            (Leaf::Prefix(text), _) if field.has_plain_words && ends_with_whole_word(&field, text) => phrase(text, 0),
+            (Leaf::Prefix(text), _) => self.prefix(&field, text)?,
             (Leaf::Wildcard(text), Content::Words(Terms::Folded))
                 if let Some(text) = words::between_idle_stars(text) =>
             {
@@ -129,21 +146,23 @@ impl Translator for Fields {
                 bail!("on this engine, a fuzzy term or a wildcard before a term's end needs the term to be one word")
             }
             (Leaf::Wildcard(text), Content::Words(terms) | Content::Keyword(terms)) => {
-                regexp(pattern::of_wildcard(text, terms))?
+                let (text, terms) = as_indexed(text, terms);
+                regexp(pattern::of_wildcard(&text, terms))?
             }
             (Leaf::Regex(source), Content::Words(terms) | Content::Keyword(terms)) => {
-                regexp(pattern::of_regex(source, terms))?
+                let (source, terms) = as_indexed(source, terms);
+                regexp(pattern::of_regex(&source, terms))?
             }
             (Leaf::Fuzzy(text, edits), Content::Words(terms) | Content::Keyword(terms)) => {
                 ensure!(*edits == 1, "Quickwit takes a fuzzy term only with one edit, as in `word~1`");
-                let word = if terms == Terms::Folded { words::fold(&words::normalize(text)) } else { text.clone() };
+                let (word, terms) = as_indexed(text, terms);
                 let choices = one_edit_away(&word).into_iter().map(|wildcard| pattern::of_wildcard(&wildcard, terms));
                 regexp(choices.collect::<Result<Vec<_>>>().map(|choices| choices.join("|")))?
             }
         };
-        let is_plain_name =
-            !name.starts_with('-') && name.chars().all(|letter| letter.is_alphanumeric() || "_.-@".contains(letter));
-        Ok(Some(Clause { dsl, text: value.filter(|_| is_plain_name).map(|value| format!("{name}:{value}")) }))
+        let clause =
+            Clause { dsl, text: value.filter(|_| field.has_plain_name()).map(|value| format!("{name}:{value}")) };
+        Ok(Some(self.guard_term(clause, &field, leaf, is_negated)))
     }
 
     fn all(&self, mut required: Vec<Clause>, excluded: Vec<Clause>) -> Clause {
@@ -184,9 +203,7 @@ impl Translator for Fields {
 /// For a tokenizer that is neither Quickwit's default nor clickwit's, these are the tokens of the default.
 fn tokens(field: &Field, text: &str) -> Vec<String> {
     match field.content {
-        Content::Words(Terms::Folded) => {
-            Words::new(&words::normalize(text)).map(|word| words::fold(word.text)).collect()
-        }
+        Content::Words(Terms::Folded) => Words::new(text).map(|word| fold(&word.text.to_lowercase())).collect(),
         Content::Words(_) => text
             .split(|letter: char| !letter.is_alphanumeric())
             .filter(|word| !word.is_empty())
@@ -196,15 +213,47 @@ fn tokens(field: &Field, text: &str) -> Vec<String> {
     }
 }
 
+/// Takes the accents off as clickwit's tokenizer does on Quickwit. Unlike [`words::fold`], it leaves those of Greek and
+/// Cyrillic letters. Signs stay as they are, so that a pattern keeps its meaning.
+fn fold(text: &str) -> String {
+    let (mut filter, mut folded) = (AsciiFoldingFilter.transform(RawTokenizer::default()), String::new());
+    for letter in text.chars() {
+        let mut plain = String::new();
+        filter.token_stream(&letter.to_lowercase().to_string()).process(&mut |token| plain.push_str(&token.text));
+        if !letter.is_ascii() && plain.chars().all(char::is_alphanumeric) {
+            folded += &plain
+        } else {
+            folded.push(letter)
+        }
+    }
+    folded
+}
+
+/// Whether no word can be longer than the last of `text`, as in `10.0.` and in a script without spaces.
+fn ends_with_whole_word(field: &Field, text: &str) -> bool {
+    match field.content {
+        Content::Words(Terms::Folded) => Words::new(&format!("{text}x")).last().is_some_and(|word| word.text == "x"),
+        _ => !text.ends_with(char::is_alphanumeric),
+    }
+}
+
+/// A pattern's text as `terms` spell it on Quickwit, and what those are to the code that writes patterns.
+fn as_indexed(text: &str, terms: Terms) -> (String, Terms) {
+    if terms == Terms::Folded { (fold(text), Terms::Lowercased) } else { (text.to_owned(), terms) }
+}
+
 fn range(field: &Field, lower: Bound<&String>, upper: Bound<&String>) -> Result<(Json, Option<String>)> {
+    let (lower, upper) = match field.content {
+        Content::Time => times(field, lower, upper)?,
+        _ => (lower.cloned(), upper.cloned()),
+    };
     let (mut bounds, mut spelled) = (json!({}), Vec::new());
     for (bound, [included, excluded]) in [(lower, [("gte", '['), ("gt", '{')]), (upper, [("lte", ']'), ("lt", '}')])] {
         let (side, bracket) = if matches!(bound, Bound::Excluded(_)) { excluded } else { included };
-        let (Bound::Included(text) | Bound::Excluded(text)) = bound else {
+        let (Bound::Included(value) | Bound::Excluded(value)) = bound else {
             spelled.push((bracket, Some("*".to_owned())));
             continue;
         };
-        let value = if field.content == Content::Time { query::time(text)?.to_string() } else { text.clone() };
         bounds[side] = json!(value);
         let is_plain =
             value.parse::<f64>().is_ok() && !value.contains(['e', 'E', '+']) || field.content == Content::Time;
@@ -215,6 +264,30 @@ fn range(field: &Field, lower: Bound<&String>, upper: Bound<&String>) -> Result<
         _ => None,
     };
     Ok((json!({"range": {&field.name: bounds}}), text))
+}
+
+/// The bounds of a range of times, in a form that Quickwit reads as it is meant.
+fn times(field: &Field, lower: Bound<&String>, upper: Bound<&String>) -> Result<(Bound<String>, Bound<String>)> {
+    let (unit, tick) = (field.precision.0, i128::from(field.precision.1));
+    let spell = |text: &str, later: i128| {
+        let nanos = query::time(text)?.as_nanosecond();
+        // Quickwit would round the bound down, and so lose the times just before it.
+        ensure!(nanos % tick == 0, "the field `{}` keeps only whole {unit} (`fast_precision`)", field.name);
+        let limit = i128::from(MAX_SECONDS) * 1_000_000_000;
+        Ok(jiff::Timestamp::from_nanosecond((nanos + later).clamp(-limit, limit))?.to_string())
+    };
+    let lower = match lower {
+        Bound::Included(text) => Bound::Included(spell(text, 0)?),
+        // After a bound that is excluded, Quickwit would pass over the rest of its second.
+        Bound::Excluded(text) => Bound::Included(spell(text, tick)?),
+        Bound::Unbounded => Bound::Unbounded,
+    };
+    let upper = match upper {
+        Bound::Included(text) => Bound::Included(spell(text, 0)?),
+        Bound::Excluded(text) => Bound::Excluded(spell(text, 0)?),
+        Bound::Unbounded => Bound::Unbounded,
+    };
+    Ok((lower, upper))
 }
 
 /// Wildcard terms that together match what one insertion, deletion, change or swap makes of `word`.

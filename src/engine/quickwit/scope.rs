@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::cuts::{Range, rfc3339};
 use super::fields::Fields;
 use super::mapping::{Column, Index};
-use super::portable::Clause;
+use super::portable::{Clause, NO_PHRASE_PREFIX};
 use super::stream;
 use crate::engine::{Search, Settings};
 use crate::query::{self, Explanation, Syntax, Translator};
@@ -40,16 +40,14 @@ impl<'a> Scope<'a> {
         let key = settings.sharding_field.as_ref().map(|field| index.ids_of_type(field, "sharding_field"));
         let time = (!search.window.is_unbounded()).then(|| index.times(settings.time_field.as_deref()));
         let tree = query::read(settings.syntax, search.query)?;
+        let fields = Fields::of(index)?;
         let asked = match &tree {
-            Some(tree) => {
-                let fields = Fields::of(index)?;
-                fields.clause(fields.translate(tree, search.fields).context("bad query")?)
-            }
-            None => native(search.query, search.fields)?,
+            Some(tree) => fields.clause(fields.translate(tree, search.fields).context("bad query")?),
+            None => native(&fields, search.query, search.fields)?,
         };
         let filter = settings.filter.as_deref().map(|text| match query::read(settings.syntax, text)? {
-            Some(tree) => Fields::of(index).and_then(|fields| Ok(fields.clause(fields.translate_filter(&tree)?))),
-            None => native(text, &[]),
+            Some(tree) => Ok(fields.clause(fields.translate_filter(&tree)?)),
+            None => native(&fields, text, &[]),
         });
         Ok(Self {
             index,
@@ -109,16 +107,13 @@ impl<'a> Scope<'a> {
 }
 
 /// Text in Quickwit's own syntax, whose bare terms search `fields` if there are any.
-fn native(text: &str, fields: &[String]) -> Result<Clause> {
-    ensure!(
-        !has_phrase_prefix(text),
-        "Quickwit takes only 50 words for a `*` after a quote, without a sign: with `syntax = \"portable\"` it takes all"
-    );
+fn native(mapped: &Fields, text: &str, fields: &[String]) -> Result<Clause> {
+    ensure!(!has_phrase_prefix(text), NO_PHRASE_PREFIX);
     let mut clause = Clause::of_text(if text.trim().is_empty() { "*" } else { text });
     if !fields.is_empty() {
         clause.dsl["query_string"]["fields"] = json!(fields);
     }
-    Ok(clause)
+    Ok(mapped.guard_text(clause, text, fields))
 }
 
 fn has_phrase_prefix(text: &str) -> bool {

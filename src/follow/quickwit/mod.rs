@@ -4,6 +4,7 @@
 //! harmless if the id is a hash of the row, since it then names no row at all. With any other id the follower stops.
 
 mod index;
+mod values;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -195,6 +196,7 @@ impl Target for Quickwit<'_> {
     }
 
     fn add(&mut self, origin: Origin, row: &Row) -> Result<()> {
+        let row = values::fitted(&self.fields, row)?;
         // The last batch stays for the request that commits.
         if self.batch.len() >= BATCH {
             let (client, index, batch) = (self.client(), self.index.to_owned(), std::mem::take(&mut self.batch));
@@ -213,7 +215,7 @@ impl Target for Quickwit<'_> {
             (BATCH_TAG, self.unsaved.0),
         ];
         self.unsaved.1 += 1;
-        outside::write_document(&self.fields, row, &own, &mut self.batch)
+        outside::write_document(&self.fields, &row, &own, &mut self.batch)
     }
 
     fn hashes(&mut self, selection: &Selection) -> Result<Vec<u64>> {
