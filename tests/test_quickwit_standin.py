@@ -10,14 +10,18 @@ from urllib.parse import quote
 
 import pytest
 
+from testbed.follow.quickwit import Writable
 from testbed.quickwit import RELEASES, StandIn, index_config
+from testbed.relay import Request
 
 DATA = Path(__file__).parent / "data/quickwit"
 STREAM = "/api/v1/events/search/stream?fast_field=id&output_format=click_house_row_binary&query="
 # Timings, and names that a server makes up.
 INCIDENTAL = {"took", "elapsed_time_micros", "_scroll_id", "index_uid", "split_id"}
+# Parts of aggregations that clickwit does not read.
+UNREAD = {"sum", "avg", "key_as_string"}
 # What the stand-in leaves out, since no client of ids reads it.
-SPARSE = {"version", "index metadata", "splits", "splits in a time range"}
+SPARSE = {"version", "index metadata", "splits", "splits in a time range", "create an index", "ask for a deletion"}
 
 
 def read_lines(name):
@@ -63,7 +67,7 @@ def comparable(value, key=None):
     if key == "sort":
         return [round(each, 5) if isinstance(each, float) else each for each in value]
     if isinstance(value, dict):
-        kept = {k: v for k, v in value.items() if k not in INCIDENTAL and v not in (None, {})}
+        kept = {k: v for k, v in value.items() if k not in INCIDENTAL | UNREAD and v not in (None, {})}
         if kept.get("sum_other_doc_count") and "doc_count_error_upper_bound" in kept:
             kept["buckets"] = [bucket["doc_count"] for bucket in kept["buckets"]]
         elif "doc_count_error_upper_bound" in kept:
@@ -126,6 +130,24 @@ def test_the_stand_in_says_what_quickwit_said(servers, release, recorded):
     else:
         said, expected = comparable(json.loads(body)), comparable(recorded["body"])
         assert said == (narrowed(expected, said) if recorded["name"] in SPARSE else expected)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_stand_in_is_written_to_and_queried_as_quickwit_was(release):
+    """One session, in order: the routes that write, the forms of portable queries, and a cover's aggregations."""
+    with StandIn(release) as server, Writable(server) as relay:
+        for recorded in read_lines(f"session-{release}.jsonl"):
+            name, path, request = recorded["name"], recorded["path"], recorded.get("request", [])
+            lines = "\n".join(map(json.dumps, request if isinstance(request, list) else [request]))
+            status, body = relay.forward(Request("POST" if request else "GET", f"/api/v1/{path}", {}, lines.encode()))
+            assert status == recorded["status"], name
+            if "ids" in recorded:
+                assert sorted(array("Q", body)) == recorded["ids"], name
+            elif status != 200:
+                assert max(phrases(json.loads(body)), key=len) in "`".join(phrases(recorded["body"])), name
+            else:
+                said, expected = comparable(json.loads(body)), comparable(recorded["body"])
+                assert said == (narrowed(expected, said) if name in SPARSE else expected), name
 
 
 @pytest.fixture
