@@ -149,7 +149,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
 def search_file(demo: Demo, path: Path, query: str) -> None:
     print(f"Inserting each line of {path} as a row.")
     demo.server.query("CREATE TABLE lines (id UInt64, line String) ENGINE = MergeTree ORDER BY id")
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with path.open(encoding="utf-8-sig") as file:
         rows = (json.dumps([number, line.strip()]) + "\n" for number, line in enumerate(file, 1) if line.strip())
         while block := "".join(islice(rows, ROWS_PER_INSERT)):
             demo.server.query(f"INSERT INTO lines FORMAT JSONCompactEachRow\n{block}")
@@ -177,6 +177,8 @@ def main() -> None:
                     search_file(Demo(host, server), args.file, args.query)
                 else:
                     search_logs(Demo(host, server), args.rows, args.query)
+        except UnicodeDecodeError:
+            sys.exit(f"{args.file} is not text in UTF-8. Unpack it if it is compressed, or save it as UTF-8.")
         except (Failure, OSError, RuntimeError) as error:
             sys.exit(str(error))
 

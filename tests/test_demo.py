@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from testbed import ROOT
 
 
@@ -22,6 +24,13 @@ def test_searches_of_the_growing_log_table_agree_with_plain_clickhouse():
     ours, plain = (int(n.replace(",", "")) for n in re.findall(r"([\d,]+) rows read", sections["A misspelt search"]))
     assert ours < plain / 2
     assert "a search found it" in shown
+
+
+def test_a_file_that_is_not_utf_8_is_refused(tmp_path):
+    text = tmp_path / "notes.txt"
+    text.write_text("disk full", encoding="utf-16")
+    with pytest.raises(AssertionError, match="is not text in UTF-8"):
+        demo("--file", text, "--query", "disk")
 
 
 def test_a_file_is_searched_by_line(tmp_path):

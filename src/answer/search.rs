@@ -47,7 +47,8 @@ fn current_until(call: &Call, engine: &dyn Engine) -> Result<Option<SystemTime>>
         [Duration::from_secs(lag.as_secs_f64().ceil() as u64), max_lag].map(humantime::format_duration);
     ensure!(
         lag <= max_lag,
-        "the index is {behind} behind its table, and `max_lag` is {allowed}: see that {follow} runs"
+        "the index is {behind} behind its table, and `max_lag` is {allowed}: start {follow}, or if it runs, wait \
+         until it has caught up"
     );
     Ok(complete.checked_add(max_lag))
 }

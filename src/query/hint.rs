@@ -3,8 +3,8 @@
 use super::tree::{is_in_names, quoted, starts_a_name};
 use super::{Leaf, Tree, plain};
 
-/// A sentence on each term of `tree` that looks like a comparison and is searched for as text. `typed` is the query as
-/// it was written, which shows whether the author asked for text.
+/// A sentence on each term of `tree` that looks like a comparison and is searched for as text, and on a backslash that
+/// is dropped. `typed` is the query as it was written, which shows whether the author asked for text.
 pub(crate) fn hints(typed: &str, tree: &Tree) -> Vec<String> {
     if typed.starts_with(plain::OPENING) {
         return Vec::new();
@@ -16,7 +16,12 @@ pub(crate) fn hints(typed: &str, tree: &Tree) -> Vec<String> {
         }
         _ => None,
     };
-    tree.terms().into_iter().filter_map(hint).collect()
+    let has_regex = tree.terms().iter().any(|(_, leaf)| matches!(leaf, Leaf::Regex(_)));
+    let escapes_a_letter =
+        typed.replace(r"\\", "").split('\\').skip(1).any(|rest| rest.starts_with(char::is_alphanumeric));
+    let dropped = r"A backslash before a letter or digit is dropped. To search for one, as in a path, write `\\`.";
+    let dropped = (escapes_a_letter && !has_regex).then(|| dropped.to_owned());
+    tree.terms().into_iter().filter_map(hint).chain(dropped).collect()
 }
 
 /// The term for `text`, if that reads like `status>=500`, or like either half of it with a space in between.
@@ -43,6 +48,12 @@ fn comparison(text: &str) -> Option<String> {
 mod tests {
     use super::*;
     use crate::query::parser::parse;
+
+    #[test]
+    fn a_backslash_that_is_dropped_is_pointed_out() {
+        let count = |typed: &str| hints(typed, &parse(typed).unwrap()).len();
+        assert_eq!([r#""C:\temp""#, r#""C:\\temp""#, r"a\(b", r"/\d+/"].map(count), [1, 0, 0, 0]);
+    }
 
     #[test]
     fn a_comparison_without_a_colon_is_pointed_out() {

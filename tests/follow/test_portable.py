@@ -2,6 +2,7 @@
 
 import pytest
 
+from testbed.deployment import examples
 from testbed.product import Failure
 
 ROWS = """VALUES
@@ -41,3 +42,15 @@ def test_text_filters_and_maps_are_searched_alike(scene, engine):
     for query in ["attrs.user:>a", "attrs:GET"]:
         with pytest.raises(Failure, match="map"):
             scene.ids(query)
+
+
+def test_the_manuals_remedies_for_colour_codes_and_pasted_commands_work(scene):
+    scene.table("id UInt64, message String", "MergeTree ORDER BY id")
+    scene.insert(r"VALUES (1, '\x1b[1;31mERROR\x1b[0m in ls -la'), (2, 'ls')")
+    [add] = [statement for statement in examples("docs/queries.md") if "ADD COLUMN" in statement]
+    for table in ("logs_local", "logs"):
+        scene.cluster.everywhere(add.replace("TABLE logs", f"TABLE {table}"))
+    scene.init(text=["plain"])
+    scene.once()
+    assert scene.ids("error") == [1]
+    assert [scene.host.cli("search", "logs", "--plain", box).split() for box in ("ls -la", '"ls -la')] == [["2"], ["1"]]
