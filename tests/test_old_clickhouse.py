@@ -153,8 +153,9 @@ def test_the_tables_have_a_row_for_each_form_and_file():
     assert {use for use, _ in cells("The functions")} == USES.keys()
     assert {form for form, _ in cells("Failures")} == FAILING.keys()
     named = {"functions.sql", "table_function.sql", *re.findall(r"`sql/(.*?)`", " ".join(FORMS))}
-    # The results page is for 26.11 alone, and has its own test.
-    assert named | {"results_page.sql", "results_facets.sql"} == {path.name for path in ROOT.glob("sql/*")}
+    # These are for 26.11 alone, and have their own tests.
+    newest_only = {"results_page.sql", "results_facets.sql", "ranked_rows.sql"}
+    assert named | newest_only == {path.name for path in ROOT.glob("sql/*")}
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -32,9 +32,17 @@ def run(report: Report, root: Path) -> None:
         with OpenSearch("4g", brief=False, data=root / "opensearch" if kept else None) as opensearch:
             stage.fill_opensearch(server, opensearch)
             contest = Contest(server, host, opensearch)
+            warm_up(contest)
             results = list(ask_all(contest))
             report_targets(report, contest, results)
             report_other_peers(report, contest, results)
+
+
+def warm_up(contest: Contest) -> None:
+    """Java reaches its full speed only after many requests."""
+    quick = [search for search in searches() if search.frequency != "common" and search.kind != "wildcard"]
+    for search, shape in 20 * list(product(quick, (shapes.COUNT, shapes.BEST, shapes.GROUPS, shapes.LATEST))):
+        contest.ask_opensearch(search, shape)
 
 
 def ask_all(contest: Contest) -> Iterable[Result]:
