@@ -15,6 +15,7 @@ from benches.logs import shapes, stage
 from benches.logs.adapter import as_elasticsearch
 from benches.logs.contest import Contest, Result
 from benches.logs.dashboard import refresh_times
+from benches.logs.profile import report_parts
 from benches.logs.queries import FREQUENCIES, searches
 from benches.report import Report, shown
 from testbed.cluster import Cluster
@@ -36,6 +37,7 @@ def run(report: Report, root: Path) -> None:
             results = list(ask_all(contest))
             report_targets(report, contest, results)
             report_other_peers(report, contest, results)
+            report_parts(report, contest)
 
 
 def warm_up(contest: Contest) -> None:
