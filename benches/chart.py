@@ -13,7 +13,7 @@ PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.svg"
 ROW = re.compile(
     r"^\| (.+) \| \S+ m?s \| (.+): \S+ m?s \| (\S+)x( as fast)? \| at \w+ (\S+)x \| (\S+) \|$", re.MULTILINE
 )
-LINE, EVEN, PER_DOUBLING = 22, 870, 44
+LINE, EVEN, PER_DOUBLING = 22, 820, 44
 
 
 def draw(page: str) -> str:
@@ -26,7 +26,7 @@ def draw(page: str) -> str:
         '<rect width="100%" height="100%" fill="white"/><text x="1050" y="16" text-anchor="end">'
         "clickwit's time over the peer's. A black mark is the target; an orange bar misses it.</text>"
     ]
-    for label in ("1/32", "1/8", "1/2", "1", "2", "8"):
+    for label in ("1/32", "1/8", "1/2", "1", "2", "8", "32"):
         x = place(label.removeprefix("1/"), "/" * ("/" in label))
         parts.append(f'<path d="M{x} {2 * LINE}V{height}" stroke="#ccc"/>')
         parts.append(f'<text x="{x}" y="{2 * LINE - 4}" text-anchor="middle">{label}</text>')
