@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 from html import escape
+from pathlib import Path
 
 from testbed import ROOT
 
-PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.svg"
+PAGE = ROOT / "docs/performance.md"
 # A row that holds a time, the peer's time, and a target for their ratio.
 ROW = re.compile(
     r"^\| (.+) \| \S+ m?s \| (.+): \S+ m?s \| (\S+)x( as fast)? \| at \w+ (\S+)x \| (\S+) \|$", re.MULTILINE
@@ -42,5 +43,13 @@ def draw(page: str) -> str:
     return "\n".join([head, *parts, "</svg>\n"])
 
 
+def charts() -> dict[Path, str]:
+    """The chart of the whole page, and the README's, which has only the first two sections."""
+    page = PAGE.read_text()
+    headline = "\n## ".join(page.split("\n## ")[:3])
+    return {ROOT / "docs/performance.svg": draw(page), ROOT / "docs/headline.svg": draw(headline)}
+
+
 if __name__ == "__main__":
-    CHART.write_text(draw(PAGE.read_text()))
+    for path, chart in charts().items():
+        path.write_text(chart)

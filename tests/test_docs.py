@@ -39,4 +39,4 @@ def test_the_chart_shows_every_timed_target_of_its_page():
     page = chart.PAGE.read_text()
     timed = re.findall(r"^\|.* m?s \|.*\| at \w+ \S+x \|", page, re.MULTILINE)
     assert len(chart.ROW.findall(page)) == len(timed) > 20
-    assert chart.CHART.read_text() == chart.draw(page)
+    assert all(path.read_text() == drawn for path, drawn in chart.charts().items())
