@@ -29,8 +29,12 @@ fn words<W: Word>(_: IdType, ids: &[u8]) -> impl Iterator<Item = (W::Number, &[u
 }
 
 fn texts(id_type: IdType, ids: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let has_length = id_type.width().is_none();
-    id_type.split(ids).map(move |id| (if has_length { text_of(id) } else { id }, id))
+    id_type.split(ids).map(move |id| (sorted_bytes(id_type, id), id))
+}
+
+/// The bytes by which an id sorts that is not a number.
+pub(crate) fn sorted_bytes(id_type: IdType, id: &[u8]) -> &[u8] {
+    if id_type.width().is_none() { text_of(id) } else { id }
 }
 
 /// How two encoded ids lie in a set.
@@ -44,9 +48,9 @@ pub(crate) fn sort(id_type: IdType, ids: &mut Vec<u8>) {
         Some(4) => sort_words::<[u8; 4]>(ids),
         Some(8) => sort_words::<[u8; 8]>(ids),
         Some(16) => sort_words::<[u8; 16]>(ids),
-        width => {
+        _ => {
             let mut sorted: Vec<&[u8]> = id_type.split(ids).collect();
-            sorted.sort_unstable_by_key(|id| if width.is_none() { text_of(id) } else { id });
+            sorted.sort_unstable_by_key(|id| sorted_bytes(id_type, id));
             sorted.dedup();
             *ids = sorted.concat();
         }

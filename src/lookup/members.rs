@@ -2,8 +2,6 @@
 //!
 //! A filter of bits turns most other ids away. Signposts then lead to a short stretch of the section, which is searched.
 
-use std::cmp::Ordering;
-
 use byteorder::{ByteOrder, LE};
 
 use crate::id::set;
@@ -27,8 +25,9 @@ pub(super) struct Members {
 enum Signposts {
     /// For ids that are numbers: the first row of each equal part of their range, and then the number of rows.
     ByValue { least: u64, shift: u32, starts: Vec<usize> },
-    /// For other ids: the offsets of evenly spaced rows.
-    ByPosition(Vec<usize>),
+    /// For other ids: evenly spaced rows, each as its [`sort_key`] and its offset. All ids begin with the same `shared`
+    /// bytes. The keys let a search pass over most rows without a wait for their memory.
+    ByPosition { shared: usize, posts: Vec<(u64, usize)> },
 }
 
 impl Members {
@@ -57,21 +56,32 @@ impl Members {
                 Signposts::ByValue { least, shift, starts }
             }
             _ => {
-                let (spacing, mut offset, mut offsets) = (count.div_ceil(posts), 0, Vec::with_capacity(posts));
+                // Each of these signposts takes two words.
+                let spacing = count.div_ceil(posts.min(most_words.div_ceil(2))).max(1);
+                let (mut posts, mut offset, mut last) = (Vec::with_capacity(count.div_ceil(spacing)), 0, 0);
                 for (index, row) in shape.split(&rows.bytes).enumerate() {
                     add(shape.fields(row).0);
-                    offsets.extend((index % spacing == 0).then_some(offset));
-                    offset += row.len();
+                    posts.extend((index % spacing == 0).then_some((0, offset)));
+                    (last, offset) = (offset, offset + row.len());
                 }
-                Signposts::ByPosition(offsets)
+                let text = |offset: usize| {
+                    let row = shape.split(&rows.bytes[offset..]).next();
+                    row.map_or(&[][..], |row| set::sorted_bytes(shape.id_type, shape.fields(row).0))
+                };
+                let shared = text(0).iter().zip(text(last)).take_while(|(first, last)| first == last).count();
+                posts.iter_mut().for_each(|(key, offset)| *key = sort_key(text(*offset), shared));
+                Signposts::ByPosition { shared, posts }
             }
         };
         Self { shape, rows, filter, signposts }
     }
 
     pub(super) fn memory(&self) -> usize {
-        let (Signposts::ByValue { starts: posts, .. } | Signposts::ByPosition(posts)) = &self.signposts;
-        size_of_val(&self.filter[..]) + size_of_val(&posts[..])
+        let signposts = match &self.signposts {
+            Signposts::ByValue { starts, .. } => size_of_val(&starts[..]),
+            Signposts::ByPosition { posts, .. } => size_of_val(&posts[..]),
+        };
+        size_of_val(&self.filter[..]) + signposts
     }
 
     /// 0 if `id` is no member, and else its score, or 1 where rows have none.
@@ -81,7 +91,7 @@ impl Members {
             Signposts::ByValue { least, shift, starts } => {
                 self.search_numbers(id, stretch_of(id, *least, *shift, starts))
             }
-            Signposts::ByPosition(offsets) => self.search_others(id, offsets),
+            Signposts::ByPosition { shared, posts } => self.search_others(id, *shared, posts),
         })
     }
 
@@ -154,13 +164,25 @@ impl Members {
         Some(row(start)).filter(|row| row[..id.len()] == *id)
     }
 
-    fn search_others(&self, id: &[u8], offsets: &[usize]) -> Option<&[u8]> {
-        let from = |offset: usize| self.shape.split(&self.rows.bytes[offset..]);
-        let order = |row: &[u8]| set::compare(self.shape.id_type, self.shape.fields(row).0, id);
-        let after = offsets.partition_point(|&offset| from(offset).next().is_some_and(|row| order(row).is_le()));
-        let row = from(offsets[after.checked_sub(1)?]).find(|row| order(row) != Ordering::Less)?;
-        order(row).is_eq().then_some(row)
+    /// An id that lacks the `shared` bytes is led to some stretch, and is not found there.
+    fn search_others(&self, id: &[u8], shared: usize, posts: &[(u64, usize)]) -> Option<&[u8]> {
+        let text = |row| set::sorted_bytes(self.shape.id_type, self.shape.fields(row).0);
+        let wanted = set::sorted_bytes(self.shape.id_type, id);
+        let wanted_key = sort_key(wanted, shared);
+        let after = posts.partition_point(|&(key, offset)| match key == wanted_key {
+            true => self.shape.split(&self.rows.bytes[offset..]).next().is_some_and(|row| text(row) <= wanted),
+            false => key < wanted_key,
+        });
+        let end = posts.get(after).map_or(self.rows.bytes.len(), |&(_, offset)| offset);
+        self.shape.split(&self.rows.bytes[posts[after.checked_sub(1)?].1..end]).find(|&row| text(row) == wanted)
     }
+}
+
+/// A number that never falls as texts rise which begin with the same `shared` bytes.
+fn sort_key(text: &[u8], shared: usize) -> u64 {
+    let mut key = [0; 8];
+    key.iter_mut().zip(text.iter().skip(shared)).for_each(|(place, byte)| *place = *byte);
+    u64::from_be_bytes(key)
 }
 
 /// The first row that may have the number `id`, and the row after the last.
@@ -212,12 +234,14 @@ mod tests {
             shift in 0..128_u32,
             memory in 0..20_000_usize,
             ranked: bool,
+            // With a start, Strings share their first bytes. With two, they differ there and then agree for long.
+            starts in prop::sample::select(&[["", ""], ["order-", "order-"], ["a/long/path/", "b/long/path/"]][..]),
         ) {
             let encode = |number: i128| match id_type.width() {
                 Some(width) => (number >> shift).to_le_bytes()[..width].to_vec(),
                 None => {
-                    let mut id = Vec::new();
-                    id_type.encode(Value::Int(number >> shift), &mut id).map(|()| id).unwrap()
+                    let (mut id, text) = (Vec::new(), format!("{}{}", starts[number as usize % 2], number >> shift));
+                    id_type.encode(Value::Text(&text), &mut id).map(|()| id).unwrap()
                 }
             };
             let members: BTreeSet<Vec<u8>> = numbers.iter().filter(|(_, is_in)| *is_in).map(|(n, _)| encode(*n)).collect();
