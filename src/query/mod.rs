@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::analysis::{Analysis, MARK, TOKENIZER};
 pub(crate) use self::hint::hints;
-pub(crate) use self::translate::{Explanation, Translation, Translator, combinations, time};
+pub(crate) use self::translate::{Explanation, Translation, Translator, combinations, span, time};
 pub(crate) use self::tree::{Leaf, Tree};
 
 /// The language in which a source's queries and its `filter` are written.

@@ -1,7 +1,10 @@
 //! From a tree to an engine's query. The Boolean logic is worked out here, once, so that it means the same everywhere.
 
+use std::ops::Bound;
+
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
 use super::{Leaf, Tree};
@@ -194,4 +197,11 @@ pub(crate) fn combinations<Q: Clone>(count: usize, parts: &[Q], size: impl Fn(&Q
 pub(crate) fn time(text: &str) -> Result<Timestamp> {
     read_time(text, &TimeZone::UTC)
         .with_context(|| format!("`{text:.80}` is not a time such as `2026-01-31T23:59:59Z`, or Unix seconds"))
+}
+
+/// The range of times that a term stands for. A date such as `2026-01-31` is its whole day, and any other text is itself.
+pub(crate) fn span(text: &str) -> (Bound<String>, Bound<String>) {
+    let next_day = Date::strptime("%Y-%m-%d", text).and_then(Date::tomorrow);
+    let start = Bound::Included(text.to_owned());
+    (start.clone(), next_day.map_or(start, |day| Bound::Excluded(day.to_string())))
 }

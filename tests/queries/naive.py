@@ -110,6 +110,8 @@ class Generator:
             "number exists": ("n:*", lambda d: "n" in d),
             "time": (f'ts:>"2026-01-03 {hour:02}:00:00"', lambda d: d["ts"] > EPOCH + (48 + hour) * 3600),
             "date": ("ts:<=2026-01-04", lambda d: d["ts"] <= EPOCH + 72 * 3600),
+            "day": ("ts:2026-01-03", lambda d: (d["ts"] - EPOCH) // 86400 == 2),
+            "instant": (f'ts:"2026-01-03 {hour:02}:00:00"', lambda d: d["ts"] == EPOCH + (48 + hour) * 3600),
             "list": (f'tag:IN ["{tag}", "{other}"]', tagged(lambda value: value in (tag, other))),
             "tag prefix": ("tag:acme*", tagged(lambda value: value.startswith("acme"))),
             "tag exists": ("tag:*", lambda d: "tag" in d),

@@ -158,7 +158,8 @@ fn in_values(field: &str, leaf: &Leaf, field_type: FieldType) -> Result<Json> {
     };
     Ok(match (leaf, field_type) {
         (Leaf::Text(text) | Leaf::Slop(text, _), FieldType::Date) => {
-            return range(Bound::Included(text), Bound::Included(text));
+            let (lower, upper) = query::span(text);
+            return range(lower.as_ref(), upper.as_ref());
         }
         (Leaf::Text(text) | Leaf::Slop(text, _), _) => json!({"term": {field: text}}),
         // OpenSearch's `exists` does not find a key that has a dot in it.

@@ -111,7 +111,8 @@ impl Translator for Fields {
         };
         let (dsl, value) = match (leaf, content) {
             (Leaf::Text(text) | Leaf::Slop(text, _), Content::Time) => {
-                range(&field, Bound::Included(text), Bound::Included(text))?
+                let (lower, upper) = query::span(text);
+                range(&field, lower.as_ref(), upper.as_ref())?
             }
             (Leaf::Slop(text, slop), Content::Words(_)) => {
                 let is_exact = match &tokens(&field, text)[..] {

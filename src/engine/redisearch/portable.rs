@@ -140,7 +140,10 @@ impl Translator for Printer<'_, '_> {
             ("TAG", Leaf::Text(text) | Leaf::Slop(text, _)) => format!("{{{}}}", tag(text)?),
             ("TAG", Leaf::Prefix(text)) => format!("{{{}}}", self.prefix(&tag(text)?)?),
             ("TAG", _) => bail!("the field `{field}` is a TAG, which takes only a value or a prefix"),
-            (_, Leaf::Text(text) | Leaf::Slop(text, _)) => range(Bound::Included(text), Bound::Included(text))?,
+            (_, Leaf::Text(text) | Leaf::Slop(text, _)) => {
+                let (lower, upper) = query::span(text);
+                range(lower.as_ref(), upper.as_ref())?
+            }
             (_, Leaf::Range(lower, upper)) => range(lower.as_ref(), upper.as_ref())?,
             (_, Leaf::Exists) => range(Bound::Unbounded, Bound::Unbounded)?,
             _ => bail!("the field `{field}` holds no text, and takes no pattern"),

@@ -17,7 +17,7 @@ use super::phrase::{Choice, Phrase, Slot};
 use super::steady::steady;
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ANY, ONE};
-use crate::query::{Leaf, Translator};
+use crate::query::{self, Leaf, Translator};
 
 impl Translator for Columns {
     type Query = Box<dyn Query>;
@@ -70,19 +70,24 @@ fn term_query(term: Term) -> Box<dyn Query> {
 /// A term for a column whose values match only as a whole.
 fn in_values(column: Column, leaf: &Leaf) -> Result<Box<dyn Query>> {
     let (Column { name, kind, field, .. }, start) = (column, &column.prefix());
+    let range = |lower: &Bound<String>, upper: &Bound<String>| -> Result<Box<dyn Query>> {
+        let bound = |bound: &Bound<String>| match bound {
+            Bound::Included(text) => column.term(text).map(Bound::Included),
+            Bound::Excluded(text) => column.term(text).map(Bound::Excluded),
+            Bound::Unbounded => Ok(Bound::Unbounded),
+        };
+        Ok(Box::new(RangeQuery::new(bound(lower)?, bound(upper)?)))
+    };
     Ok(match leaf {
+        Leaf::Text(text) | Leaf::Slop(text, _) if kind == Kind::Time => {
+            let (lower, upper) = query::span(text);
+            range(&lower, &upper)?
+        }
         Leaf::Text(text) | Leaf::Slop(text, _) => term_query(column.term(text)?),
         Leaf::Exists if column.key.is_some() => Box::new(Expansion::prefix(field, start)),
         Leaf::Exists => Box::new(ExistsQuery::new(column.stored_name(), false)),
         Leaf::Range(..) if column.key.is_some() => bail!("the values of a map are text, so `{name}` takes no range"),
-        Leaf::Range(lower, upper) => {
-            let bound = |bound: &Bound<String>| match bound {
-                Bound::Included(text) => column.term(text).map(Bound::Included),
-                Bound::Excluded(text) => column.term(text).map(Bound::Excluded),
-                Bound::Unbounded => Ok(Bound::Unbounded),
-            };
-            Box::new(RangeQuery::new(bound(lower)?, bound(upper)?))
-        }
+        Leaf::Range(lower, upper) => range(lower, upper)?,
         _ if !matches!(kind, Kind::Keyword | Kind::Uuid) => {
             bail!("the field `{name}` is of the kind {kind}, and takes no pattern")
         }
