@@ -203,6 +203,10 @@ fn in_text(field: &str, leaf: &Leaf, terms: Terms, is_negated: bool) -> Result<O
         Leaf::Prefix(text) if terms == Terms::Folded && !text.ends_with(words::is_in_words) => {
             unstemmed("match_phrase", json!({"query": text}))
         }
+        // The server would fail a phrase of one word, such as `.err*`, past its limit on clauses.
+        Leaf::Prefix(text) if words::is_one_word(text.trim_start_matches(|letter| !words::is_in_words(letter))) => {
+            unstemmed("match_bool_prefix", json!({"query": text, "operator": "and"}))
+        }
         Leaf::Prefix(text) => unstemmed("match_phrase_prefix", json!({"query": text, "max_expansions": i32::MAX})),
         Leaf::Wildcard(text)
             if terms == Terms::Folded
