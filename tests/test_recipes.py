@@ -101,7 +101,7 @@ class TestRanking:
             cluster.query(sql, readonly=1)
 
     def test_a_count_above_the_limit_is_refused(self, cluster):
-        with pytest.raises(RuntimeError, match="1 to 2000000 ids"):
+        with pytest.raises(RuntimeError, match="from 1 to 2000000, not 2000001"):
             run(cluster, "ranked_join", query="fox", top=2_000_001)
 
     def test_a_source_with_an_index_per_shard_cannot_be_ranked(self, cluster, index):
