@@ -47,7 +47,9 @@ def run(report: Report, root: Path) -> None:
         ours, peer = miss(small, "intHash64(number)", 9)
         report.within(f"a miss of {small:,} random ids", ours, ("`curl`", peer), 3)
         peak_memory(small)
-        report.within(f"a miss of {large:,} random ids", miss(large, "intHash64(number)", 3)[0], ("a tenth", ours), 12)
+        ours_large, peer_large = miss(large, "intHash64(number)", 3)
+        report.within(f"a miss of {large:,} random ids", ours_large, ("a tenth", ours), 12)
+        report.within(f"a miss of {large:,} random ids", ours_large, ("`curl`", peer_large), None)
         peak_memory(large)
 
         engine.answer("q", range(100_000))
