@@ -22,7 +22,7 @@ bench: .venv/ready
 # `make demo FILE=notes.txt QUERY="disk AND full"` searches the lines of a file of your own.
 demo: .venv/ready
 	cargo build --locked --profile demo
-	CLICKWIT_PROGRAMS=$(CURDIR)/target/demo $(PYTHON) -m testbed.demo
+	CLICKWIT_PROGRAMS=$(CURDIR)/target/demo $(PYTHON) -X utf8 -m testbed.demo
 
 dist:
 	cargo build --locked --release
