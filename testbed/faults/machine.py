@@ -95,7 +95,7 @@ class Machine(Host):
         found = [
             f"{name} is an orphan"
             for name in names
-            if not re.fullmatch(r"v1/(ledger|(entries|pins/\d+)/[0-9a-f]{32})", name)
+            if not re.fullmatch(r"v1/(ledger|silent-[0-9a-f]{16}|(entries|pins/\d+)/[0-9a-f]{32})", name)
         ]
         size, limit = sum(entry.stat().st_size for entry in self.entries()), self.tables["cache"].get("max_size")
         return found + ([f"the entries take {size} bytes of {limit}"] if limit and size > limit else [])
