@@ -78,16 +78,18 @@ class Demo:
 
 @contextmanager
 def being_written(server: Cluster, made_up: logs.Logs) -> Iterator[None]:
-    """Meanwhile new rows are inserted each second."""
-    stop = threading.Event()
+    """New rows are inserted at once, and then each second."""
+    stop, seeds = threading.Event(), count(made_up.seed + 1)
+
+    def insert() -> None:
+        now = logs.Logs(NEW_ROWS_PER_SECOND, int(time.time()), 1, next(seeds))
+        server.query(now.insert("logs", 0, NEW_ROWS_PER_SECOND))
 
     def write() -> None:
-        for seed in count(made_up.seed + 1):
-            if stop.wait(1):
-                return
-            now = logs.Logs(NEW_ROWS_PER_SECOND, int(time.time()), 1, seed)
-            server.query(now.insert("logs", 0, NEW_ROWS_PER_SECOND))
+        while not stop.wait(1):
+            insert()
 
+    insert()
     writer = threading.Thread(target=write)
     writer.start()
     try:
