@@ -1,5 +1,6 @@
 //! A connection to a ClickHouse server, for the commands that set up, check and follow. A search never needs one.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -102,10 +103,62 @@ impl Server {
         let allowed = humantime::format_duration(self.timeout);
         match reply.map_err(|_| anyhow!("no answer from {} within {allowed} (`--clickhouse-timeout`)", self.url))? {
             Ok(value) => Ok(value),
-            Err(clickhouse::error::Error::BadResponse(text)) => {
-                Err(anyhow!("ClickHouse says: {}", text.split("Stack trace").next().unwrap_or_default().trim()))
-            }
+            Err(clickhouse::error::Error::BadResponse(text)) => Err(Exception::parse(&text).into()),
             Err(error) => Err(error).with_context(|| format!("no answer from ClickHouse at {}", self.url)),
         }
+    }
+}
+
+/// The number by which ClickHouse names a kind of error. It stays the same when a release rewords the message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ErrorCode(u32);
+
+impl ErrorCode {
+    pub(crate) const UNKNOWN_IDENTIFIER: Self = Self(47);
+    pub(crate) const INCORRECT_QUERY: Self = Self(80);
+    pub(crate) const ACCESS_DENIED: Self = Self(497);
+
+    /// The code with which ClickHouse failed a statement, if that is the cause of `error`.
+    pub(crate) fn of(error: &anyhow::Error) -> Option<Self> {
+        error.downcast_ref::<Exception>()?.code
+    }
+}
+
+/// A server's reply to a statement that failed.
+#[derive(Debug)]
+struct Exception {
+    /// A reply from a proxy in front of ClickHouse has none.
+    code: Option<ErrorCode>,
+    message: String,
+}
+
+impl Exception {
+    /// The client library gives only the reply's text, which ClickHouse begins with `Code: 47.`, for example.
+    fn parse(reply: &str) -> Self {
+        let message = reply.split("Stack trace").next().unwrap_or_default().trim();
+        let code = message.strip_prefix("Code: ").and_then(|rest| rest.split('.').next()?.parse().ok());
+        Self { code: code.map(ErrorCode), message: message.to_owned() }
+    }
+}
+
+impl fmt::Display for Exception {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "ClickHouse says: {}", self.message)
+    }
+}
+
+impl std::error::Error for Exception {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_code_is_the_one_that_a_reply_begins_with() {
+        let code = |reply| ErrorCode::of(&anyhow::Error::from(Exception::parse(reply)).context("on a node"));
+        assert_eq!(code("Code: 497. DB::Exception: Code: 47. (ACCESS_DENIED)"), Some(ErrorCode::ACCESS_DENIED));
+        assert_eq!(code("Code: 80"), Some(ErrorCode::INCORRECT_QUERY));
+        assert_eq!(code("502 Bad Gateway"), None);
+        assert_eq!(ErrorCode::of(&anyhow!("Code: 47. It is only text.")), None);
     }
 }

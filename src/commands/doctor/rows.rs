@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::nodes::{Nodes, STRICT};
 use super::report::Report;
+use crate::clickhouse::server::ErrorCode;
 use crate::clickhouse::sql::{identifier, literal};
 use crate::clickhouse::table::{Definition, Table};
 use crate::config::Source;
@@ -104,8 +105,8 @@ impl Rows<'_> {
             ))
         };
         let shards = match count(&format!("_part_offset < {sample}")) {
-            // Only MergeTree has parts.
-            Err(error) if error.to_string().contains("_part_offset") => count("1"),
+            // Only a MergeTree table has the column `_part_offset`.
+            Err(error) if ErrorCode::of(&error) == Some(ErrorCode::UNKNOWN_IDENTIFIER) => count("1"),
             shards => shards,
         };
         let Some(mut shards) = report.need("placement", "grant this user SELECT on the table", shards) else { return };

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::files::{Files, XML_MARK};
 use super::owner::{Account, SERVICE_USER};
-use crate::clickhouse::server::{Login, Server};
+use crate::clickhouse::server::{ErrorCode, Login, Server};
 use crate::clickhouse::sql::{self, PROGRAM, identifier};
 use crate::clickhouse::xml;
 use crate::config::{self, Config, Source};
@@ -83,7 +83,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
 /// A server with `user_defined_zookeeper_path` copies its functions to the other nodes by itself, and refuses ON CLUSTER.
 fn execute(server: &Server, statement: &str, cluster: Option<&str>) -> Result<()> {
     match server.execute(statement) {
-        Err(error) if error.to_string().contains("ON CLUSTER is not allowed") => {
+        Err(error) if cluster.is_some() && ErrorCode::of(&error) == Some(ErrorCode::INCORRECT_QUERY) => {
             server.execute(&statement.replacen(&sql::on_cluster(cluster), "", 1))
         }
         ran => ran,
