@@ -1,18 +1,18 @@
 PYTHON := .venv/bin/python
 
-.PHONY: faults fuzz test quick lint bench demo dist
+.PHONY: faults fuzz test test-all lint bench demo dist
+
+# Many tests wait for a timeout or a server, so there are more workers than two cores could keep busy.
+WORKERS ?= 4
+PYTEST := $(PYTHON) -m pytest --numprocesses $(WORKERS)
 
 test: .venv/ready
 	cargo test --locked
 	cargo build --locked
-	$(PYTHON) -m pytest
+	$(PYTEST) -m "not extended"
 
-# The tests that need no ClickHouse, OpenSearch or Redis. Most of their time is waiting, so they run side by side.
-QUICK := bridge cache docs layers protocol quickwit_standin serve warm
-quick: .venv/ready
-	cargo test --locked
-	cargo build --locked
-	$(PYTHON) -m pytest --quiet --numprocesses 8 $(QUICK:%=tests/test_%.py)
+test-all: test
+	$(PYTEST) -m extended
 
 # `make bench ONLY="hit sql"` runs some of them.
 bench: .venv/ready

@@ -8,15 +8,16 @@ import subprocess
 import time
 from typing import Any
 
-from testbed.cluster import DIRECT
+from testbed.cluster import DIRECT, free_ports
 from testbed.product import Host
 
 
 class Bridge:
     """Serves `host`'s sources, which it reads at each request, on a free port of loopback."""
 
-    def __init__(self, host: Host, *args: object, listen: str = "127.0.0.1:0") -> None:
+    def __init__(self, host: Host, *args: object, listen: str | None = None) -> None:
         self.host = host
+        listen = listen or f"127.0.0.1:{free_ports(1)[0]}"
         self.stderr = host.root / f"serve-{time.monotonic_ns()}.log"
         with self.stderr.open("wb") as stderr:
             quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": stderr}

@@ -14,8 +14,11 @@ from pathlib import Path
 from typing import Self
 
 # Only this private entry point can listen. It reads ./config.xml, and the sleep keeps the node up for two hours.
+# The engine is loaded without its package, whose import starts and stops another engine.
 NODE = """
-from chdb import _chdb
+import importlib.util, sys
+sys.path += importlib.util.find_spec('chdb').submodule_search_locations
+import _chdb
 print(_chdb.query('''SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP;
     SELECT sleep(1) FROM numbers(7200) SETTINGS max_block_size=1 FORMAT Null''', 'TSV', path='data').error_message())
 """
@@ -28,14 +31,23 @@ CONFIG = """<clickhouse>
 SHARD = "<shard><weight>{}</weight>{}</shard>"
 REPLICA = "<replica><host>127.0.0.1</host><port>{}</port></replica>"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+PORT_HOLDERS: list[socket.socket] = []
 
 
 def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [s.getsockname()[1] for s in sockets]
-    for s in sockets:
-        s.close()
-    return ports
+    """Ports that the system gives to no other process, not even while their server is starting or down.
+
+    Each is held by a socket that is bound but does not listen. Linux lets a server with SO_REUSEADDR listen beside
+    such a socket, and refuses connections while none does. Only the newest are held, to bound the open files.
+    """
+    holders = [socket.socket() for _ in range(count)]
+    for holder in holders:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+    PORT_HOLDERS.extend(holders)
+    while len(PORT_HOLDERS) > 256:
+        PORT_HOLDERS.pop(0).close()
+    return [holder.getsockname()[1] for holder in holders]
 
 
 class Cluster:
@@ -94,7 +106,7 @@ class Cluster:
                 self.query("SELECT 1", node)
                 return
             except OSError:
-                time.sleep(0.1)
+                time.sleep(0.03)
         self.stop()
         raise RuntimeError(f"node {node + 1} did not start")
 

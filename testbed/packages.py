@@ -14,7 +14,8 @@ from pathlib import Path
 
 from testbed import ROOT
 
-TOOLS = ROOT / ".tools"
+# An installation records its own path, which must not lead through a link that may go away.
+TOOLS = (ROOT / ".tools").resolve()
 # apt with lists of its own, and without the system's hooks, which expect root.
 APT_CONFIG = """
 Dir::State::lists "{home}/lists";

@@ -9,6 +9,14 @@ from testbed.engines import Engines
 from testbed.product import Host
 from testbed.ready import ReadyEngine
 
+TESTS = Path(__file__).parent
+
+
+def pytest_collection_modifyitems(items):
+    """One worker runs all of a file or a folder in tests/, so that the servers which its tests share start once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.relative_to(TESTS).parts[0]))
+
 
 @pytest.fixture
 def host(tmp_path):

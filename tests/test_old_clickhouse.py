@@ -108,7 +108,9 @@ def engine():
         yield engine
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+@pytest.fixture(
+    scope="module", params=[pytest.param(each, marks=[pytest.mark.extended] * (each in CHDB)) for each in RELEASES]
+)
 def release(request):
     return request.param
 

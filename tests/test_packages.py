@@ -60,7 +60,7 @@ def version(text):
     return tuple(map(int, text.split(".")[:2]))
 
 
-@pytest.mark.parametrize("install", [from_tarball, from_deb, from_git])
+@pytest.mark.parametrize("install", [from_tarball, from_deb, pytest.param(from_git, marks=pytest.mark.extended)])
 def test_the_main_job(dist, tmp_path, install):
     host = Host(tmp_path / "host", install(dist, tmp_path / "prefix") / "bin")
     for program in ("clickwit", "clickwit-udf"):

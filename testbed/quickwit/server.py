@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from testbed.cluster import free_ports
 from testbed.quickwit.api import Api, Reply, Request, json_reply
 from testbed.quickwit.faults import Faults
 from testbed.quickwit.hits import quick_float
@@ -40,7 +41,7 @@ class StandIn:
         self.stopped = threading.Event()
         self._lock = threading.Lock()
         self.reset_counts()
-        self._listener = Listener(self, port, tls)
+        self._listener = Listener(self, port or free_ports(1)[0], tls)
         self.port = self._listener.server_port
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         threading.Thread(target=self._listener.serve_forever, args=[0.01], daemon=True).start()
