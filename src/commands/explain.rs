@@ -48,7 +48,7 @@ pub(super) fn run(Args { asked }: Args, config: &Path) -> Result<()> {
 
 fn write_tree(out: &mut impl Write, tree: &Tree, depth: usize) -> Result<()> {
     let name = match tree {
-        Tree::All(parts) if parts.is_empty() => "every document".to_owned(),
+        Tree::All(operands) if operands.is_empty() => "every document".to_owned(),
         Tree::All(_) => "AND".to_owned(),
         Tree::AtLeast(1, _) => "OR".to_owned(),
         Tree::AtLeast(count, _) => format!("at least {count} of"),
@@ -57,5 +57,5 @@ fn write_tree(out: &mut impl Write, tree: &Tree, depth: usize) -> Result<()> {
         Tree::Term(..) => tree.to_string(),
     };
     writeln!(out, "{}{name}", "  ".repeat(depth))?;
-    tree.parts().iter().try_for_each(|part| write_tree(out, part, depth + 1))
+    tree.operands().iter().try_for_each(|operand| write_tree(out, operand, depth + 1))
 }

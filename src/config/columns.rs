@@ -45,7 +45,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Columns<T> {
 
 /// `names` with commas between them, if there is one for each part of `id_type`.
 fn joined(names: &[String], id_type: IdType) -> Result<String> {
-    let (joined, wanted) = (names.join(","), id_type.parts().len());
+    let (joined, wanted) = (names.join(","), id_type.columns().len());
     let parts: Vec<&str> = id_type.names(&joined).map(str::trim).collect();
     ensure!(
         parts.len() == wanted && [1, wanted].contains(&names.len()),
@@ -58,7 +58,7 @@ pub(super) fn id(table: &SourceTable) -> Result<Field> {
     let types = table.id_type.as_ref().context("`id_type` is missing: the id's type in ClickHouse, such as UInt64")?;
     let id_type = IdType::of_columns(&types.0).context("`id_type`")?;
     ensure!(
-        !id_type.parts().iter().any(|part| part.is_time()),
+        !id_type.columns().iter().any(|part| part.is_time()),
         "`id_type`: a time cannot be an id, since engines round it"
     );
     // A cut-off answer must end inside a row, and a row of one byte has no inside.

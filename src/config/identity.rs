@@ -85,7 +85,7 @@ impl Source {
             key_prefix: redisearch.and_then(|own| own.key_prefix.as_deref()),
             allow_prefix_queries: redisearch.is_some_and(|own| own.allow_prefix_queries),
         };
-        let columns = (id.parts().count() > 1 && placement.is_some()).then_some(id_column);
+        let columns = (id.columns().count() > 1 && placement.is_some()).then_some(id_column);
         let later = [
             (*syntax != Syntax::default()).then(|| ("syntax", json!(syntax))),
             (!analysis.is_empty()).then(|| ("analysis", json!(analysis))),

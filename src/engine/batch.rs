@@ -74,8 +74,8 @@ impl<'a> Batch<'a> {
 
 impl Field {
     /// The name and type of each of its columns. Several have a tuple for their type, and commas between their names.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = (&str, IdType)> {
-        self.id_type.names(&self.name).zip(self.id_type.parts().iter().copied())
+    pub(crate) fn columns(&self) -> impl Iterator<Item = (&str, IdType)> {
+        self.id_type.names(&self.name).zip(self.id_type.columns().iter().copied())
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::de::{self, Deserialize, Deserializer};
 
 use super::{Batch, Ranking, Search, Settings};
-use crate::id::{IdType, MAX_PARTS, Value};
+use crate::id::{IdType, MAX_COLUMNS, Value};
 use crate::window::Window;
 
 /// Quickwit 0.8 makes a double of each integer in an aggregation, prints it with `.0`, and reads that back as ten times
@@ -87,8 +87,8 @@ impl Role {
 impl Settings {
     /// The role, name and type of each column of the id, and then of the sharding field.
     pub(super) fn columns(&self) -> impl Iterator<Item = (Role, &str, IdType)> {
-        let ids = self.id.parts().enumerate().map(|(part, (name, id_type))| (Role::Id(part), name, id_type));
-        let keys = self.sharding_field.iter().flat_map(|field| field.parts().enumerate());
+        let ids = self.id.columns().enumerate().map(|(part, (name, id_type))| (Role::Id(part), name, id_type));
+        let keys = self.sharding_field.iter().flat_map(|field| field.columns().enumerate());
         ids.chain(keys.map(|(part, (name, id_type))| (Role::Key(part), name, id_type)))
     }
 }
@@ -162,8 +162,8 @@ impl<'a> Document<'a> {
 
     #[inline]
     fn drain(&mut self, settings: &Settings, mut take: impl FnMut(Value, Option<Value>) -> Result<()>) -> Result<()> {
-        let key_parts = settings.sharding_field.as_ref().map_or(1, |field| field.id_type.parts().len());
-        for_each_whole(&self.ids, settings.id.id_type.parts().len(), |id| {
+        let key_parts = settings.sharding_field.as_ref().map_or(1, |field| field.id_type.columns().len());
+        for_each_whole(&self.ids, settings.id.id_type.columns().len(), |id| {
             let keys = for_each_whole(&self.keys, key_parts, |key| take(id, Some(key)))?;
             if keys == 0 { take(id, None) } else { Ok(()) }
         })?;
@@ -190,14 +190,14 @@ fn for_each_whole(
         count <= MAX_COMBINATIONS,
         "the arrays in one document combine to more than {MAX_COMBINATIONS} ids or sharding values"
     );
-    let mut picked = [Value::Int(0); MAX_PARTS];
+    let mut picked = [Value::Int(0); MAX_COLUMNS];
     for mut number in 0..count {
         for (part, value) in picked[..parts].iter_mut().enumerate() {
             let choices = of_part(part).count();
             *value = of_part(part).nth(number % choices).expect("it is one of the choices");
             number /= choices;
         }
-        take(Value::Parts(&picked[..parts]))?;
+        take(Value::Columns(&picked[..parts]))?;
     }
     Ok(count)
 }

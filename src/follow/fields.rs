@@ -67,7 +67,7 @@ impl Fields {
         let (engine, mut fields) = (&source.engine, Vec::<Field>::new());
         let key = engine.sharding_field.as_ref().zip(source.placement.as_ref().map(|placement| placement.column()));
         for (field, columns) in [(&engine.id, &source.id_column[..])].into_iter().chain(key) {
-            for ((name, said), column) in field.parts().zip(field.id_type.names(columns)) {
+            for ((name, said), column) in field.columns().zip(field.id_type.names(columns)) {
                 table.check_type(column, said)?;
                 match fields.iter().find(|known| known.name == name) {
                     Some(known) => ensure!(

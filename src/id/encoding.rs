@@ -22,7 +22,7 @@ pub(crate) enum Value<'a> {
     /// A FixedString that is not printable text. It is spelled in hexadecimal.
     Bytes(&'a [u8]),
     /// The values of several columns.
-    Parts(&'a [Value<'a>]),
+    Columns(&'a [Value<'a>]),
     /// The same, as they were encoded.
     Tuple(Encoded<'a>),
 }
@@ -56,9 +56,9 @@ impl IdType {
                 write_varint(text.len() as u64, out);
                 out.extend_from_slice(text.as_bytes());
             }
-            (Self::Tuple(types), Value::Parts(parts), _) if parts.len() == types.len() => {
+            (Self::Tuple(types), Value::Columns(columns), _) if columns.len() == types.len() => {
                 let start = out.len();
-                types.iter().zip(parts).try_for_each(|(part_type, part)| part_type.encode(*part, out))?;
+                types.iter().zip(columns).try_for_each(|(column_type, column)| column_type.encode(*column, out))?;
                 let len = out.len() - start;
                 ensure!(len <= MAX_TEXT, "`{:.40}...` is longer than the limit of {MAX_TEXT} bytes", value.to_string());
                 write_varint(len as u64, out);
@@ -198,16 +198,17 @@ impl fmt::Display for Value<'_> {
             Self::Ip(address) => address.fmt(f),
             Self::Text(text) => text.fmt(f),
             Self::Bytes(bytes) => bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}")),
-            Self::Parts(parts) => {
-                let spell = |part: &Value| match part {
-                    Value::Int(_) | Value::UInt128(_) => part.to_string(),
-                    _ => super::spelling::literal(&part.to_string()),
+            Self::Columns(columns) => {
+                let spell = |column: &Value| match column {
+                    Value::Int(_) | Value::UInt128(_) => column.to_string(),
+                    _ => super::spelling::literal(&column.to_string()),
                 };
-                write!(f, "({})", parts.iter().map(spell).collect::<Vec<_>>().join(", "))
+                write!(f, "({})", columns.iter().map(spell).collect::<Vec<_>>().join(", "))
             }
             Self::Tuple(Encoded(id_type, id)) => {
-                let parts = id_type.parts().iter().zip(id_type.split_parts(id));
-                Value::Parts(&parts.map(|(part_type, part)| part_type.decode(part)).collect::<Vec<_>>()).fmt(f)
+                let columns = id_type.columns().iter().zip(id_type.split_columns(id));
+                Value::Columns(&columns.map(|(column_type, column)| column_type.decode(column)).collect::<Vec<_>>())
+                    .fmt(f)
             }
         }
     }

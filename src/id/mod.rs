@@ -15,7 +15,7 @@ pub(crate) use self::encoding::{Value, read_time, read_varint, text_of, write_va
 /// The longest id, in bytes.
 pub(crate) const MAX_TEXT: usize = 2048;
 /// The most columns that an id or a sharding field may have.
-pub(crate) const MAX_PARTS: usize = 8;
+pub(crate) const MAX_COLUMNS: usize = 8;
 
 /// The ClickHouse type of an id or of a sharding field. It is parsed from the type's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,14 +89,14 @@ impl IdType {
             Self::UInt8 | Self::UInt16 => Self::UInt32,
             Self::Int8 | Self::Int16 => Self::Int32,
             Self::UInt32 | Self::UInt64 | Self::Int32 | Self::Int64 | Self::Uuid => self,
-            Self::Tuple(parts) => parts[0].stored_as(),
+            Self::Tuple(columns) => columns[0].stored_as(),
             _ => Self::String,
         }
     }
 
     /// Whether a field that can hold each of `types` can hold this one.
     pub(crate) fn fits(self, types: &[Self]) -> bool {
-        let may_be_number = matches!(self.parts()[0], Self::Enum(_) | Self::UInt128 | Self::Int128 | Self::IPv4);
+        let may_be_number = matches!(self.columns()[0], Self::Enum(_) | Self::UInt128 | Self::Int128 | Self::IPv4);
         types.iter().any(|held| *held == self.stored_as() || may_be_number && held.range().is_some())
     }
 
@@ -121,8 +121,8 @@ impl IdType {
     }
 
     /// The type of each column.
-    pub(crate) fn parts(&self) -> &[Self] {
-        if let Self::Tuple(parts) = self { parts } else { std::slice::from_ref(self) }
+    pub(crate) fn columns(&self) -> &[Self] {
+        if let Self::Tuple(columns) = self { columns } else { std::slice::from_ref(self) }
     }
 
     /// The name of each column. Those of a tuple are written with commas between them.
@@ -148,9 +148,9 @@ impl IdType {
     }
 
     /// The encoding of each column of one `id`. It ends early if the id is damaged.
-    pub(crate) fn split_parts<'a>(&self, id: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn split_columns<'a>(&self, id: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
         let mut rest = if let Self::Tuple(_) = self { text_of(id) } else { id };
-        self.parts().iter().map_while(move |part| rest.split_off(..part.first_len(rest)?))
+        self.columns().iter().map_while(move |column| rest.split_off(..column.first_len(rest)?))
     }
 }
 

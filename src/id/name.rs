@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::spelling::{self, literal, unquote};
-use super::{Enumeration, IdType, MAX_PARTS, MAX_TEXT};
+use super::{Enumeration, IdType, MAX_COLUMNS, MAX_TEXT};
 
 /// The types without parameters. These names are part of cache keys and fingerprints, so none may change.
 const PLAIN: [(&str, IdType); 15] = [
@@ -81,9 +81,12 @@ fn parse(text: &str, depth: usize) -> Result<IdType> {
             members.sort();
             IdType::Enum(Box::leak(Box::new(Enumeration { bits: if name == "Enum8" { 8 } else { 16 }, members })))
         }
-        ("Tuple", parts) if depth == 0 => {
-            ensure!((2..=MAX_PARTS).contains(&parts.len()), "a list of columns must have 2 to {MAX_PARTS} of them");
-            IdType::Tuple(parts.iter().map(|part| parse(part, 1)).collect::<Result<Vec<_>>>()?.leak())
+        ("Tuple", columns) if depth == 0 => {
+            ensure!(
+                (2..=MAX_COLUMNS).contains(&columns.len()),
+                "a list of columns must have 2 to {MAX_COLUMNS} of them"
+            );
+            IdType::Tuple(columns.iter().map(|column| parse(column, 1)).collect::<Result<Vec<_>>>()?.leak())
         }
         _ => bail!(
             "the type `{text:.80}` is not supported. Supported are integers of up to 128 bits, UUID, String, \
@@ -120,11 +123,11 @@ impl IdType {
             Self::FixedString(length) => format!("toFixedString({only}, {length})"),
             Self::Date => format!("(toInt64(toDate32({only})) * 86400)"),
             Self::Tuple(types) => {
-                let cast = |(part, column): (&Self, _)| format!("assumeNotNull({})", part.sql_value(&[column]));
-                let parts = types.iter().zip(columns()).map(cast).collect::<Vec<_>>().join(", ");
+                let cast = |(own, column): (&Self, _)| format!("assumeNotNull({})", own.sql_value(&[column]));
+                let values = types.iter().zip(columns()).map(cast).collect::<Vec<_>>().join(", ");
                 let nulls = columns().map(|column| format!("isNull({column})")).collect::<Vec<_>>().join(" OR ");
                 // `formatRow` adds nothing in this format, and `formatRowNoNewline` would drop a last byte of 10.
-                format!("if({nulls}, '', formatRow('RowBinary', {parts}))")
+                format!("if({nulls}, '', formatRow('RowBinary', {values}))")
             }
             _ => format!("to{}({only})", self.sql_type()),
         }

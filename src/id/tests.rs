@@ -59,7 +59,7 @@ fn other_spellings_of_a_value_are_the_same_value() {
 fn several_columns_are_one_string() {
     let id_type: IdType = "Tuple(LowCardinality(Nullable(String)), Int8)".parse().unwrap();
     let mut out = vec![9];
-    id_type.encode(Value::Parts(&[Value::Text("a'"), Value::Int(1)]), &mut out).unwrap();
+    id_type.encode(Value::Columns(&[Value::Text("a'"), Value::Int(1)]), &mut out).unwrap();
     assert_eq!(out, b"\x09\x07\x02a'\x01\0\0\0");
     assert_eq!(id_type.decode(&out[1..]).to_string(), r"('a\'', 1)");
 }

@@ -113,16 +113,16 @@ impl Scope<'_> {
             return plain::read(&text, |text| self.term(start, Leaf::Text(text.to_owned())));
         }
         if let Some(count) = opt(terminated(token::number, (spaces, "OF", spaces, '('))).parse_next(input)? {
-            let mut parts = vec![self.signed(input)?];
+            let mut operands = vec![self.signed(input)?];
             while !input.is_empty() && !input.starts_with(')') {
-                parts.push(self.signed(input)?);
+                operands.push(self.signed(input)?);
             }
             close(input)?;
             return match count.parse() {
-                Ok(count) if (1..=parts.len()).contains(&count) => Ok(Tree::at_least(count, parts)),
+                Ok(count) if (1..=operands.len()).contains(&count) => Ok(Tree::at_least(count, operands)),
                 _ => refuse(
                     start,
-                    format!("the number before `OF` must be from 1 to {}, the number of terms", parts.len()),
+                    format!("the number before `OF` must be from 1 to {}, the number of terms", operands.len()),
                 ),
             };
         }

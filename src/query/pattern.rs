@@ -25,14 +25,14 @@ pub(crate) enum Terms {
 }
 
 pub(crate) fn of_wildcard(wildcard: &str, terms: Terms) -> Result<String> {
-    let part = |letter| match letter {
+    let piece = |letter| match letter {
         ANY => ".*".to_owned(),
         ONE => ".".to_owned(),
         _ => escaped(letter),
     };
     // Before it is escaped, since normalizing can bring in signs such as a dot.
     let wildcard = if terms == Terms::Folded { words::normalize(wildcard) } else { wildcard.into() };
-    of_regex(&wildcard.chars().map(part).collect::<String>(), terms)
+    of_regex(&wildcard.chars().map(piece).collect::<String>(), terms)
 }
 
 /// The expression must match a whole term.
@@ -129,9 +129,9 @@ fn print(tree: &Hir, terms: Terms, edges: [bool; 2]) -> Result<String> {
             let max = repeat.max.map_or(String::new(), |max| max.to_string());
             format!("({}){{{},{max}}}", print(&repeat.sub, terms, [false; 2])?, repeat.min).replace("{0,}", "*")
         }
-        HirKind::Concat(parts) => {
-            let edges = |place| [edges[0] && place == 0, edges[1] && place + 1 == parts.len()];
-            parts.iter().enumerate().map(|(place, part)| print(part, terms, edges(place))).collect::<Result<_>>()?
+        HirKind::Concat(pieces) => {
+            let edges = |place| [edges[0] && place == 0, edges[1] && place + 1 == pieces.len()];
+            pieces.iter().enumerate().map(|(place, piece)| print(piece, terms, edges(place))).collect::<Result<_>>()?
         }
         HirKind::Alternation(choices) => {
             let choices = choices.iter().map(|choice| print(choice, terms, edges));

@@ -42,7 +42,7 @@ pub(crate) trait Translator: Sized {
     fn all(&self, required: Vec<Self::Query>, excluded: Vec<Self::Query>) -> Self::Query;
 
     /// There are more parts than `count`, which is at least 1.
-    fn at_least(&self, count: usize, parts: Vec<Self::Query>) -> Result<Self::Query>;
+    fn at_least(&self, count: usize, operands: Vec<Self::Query>) -> Result<Self::Query>;
 
     fn boost(&self, term: Self::Query, weight: f32) -> Result<Self::Query>;
 
@@ -99,10 +99,10 @@ impl<'a, T: Translator> Walk<'a, T> {
         match tree {
             Tree::Term(field, leaf) => self.term(field.as_deref(), leaf, above).with_context(place),
             Tree::Not(_) => self.all(std::slice::from_ref(tree), above),
-            Tree::All(parts) => self.all(parts, above),
-            Tree::AtLeast(count, parts) => {
-                let parts = parts.iter().map(|part| self.tree(part, above)).collect::<Result<_>>()?;
-                self.at_least(*count, parts).with_context(place)
+            Tree::All(operands) => self.all(operands, above),
+            Tree::AtLeast(count, operands) => {
+                let operands = operands.iter().map(|operand| self.tree(operand, above)).collect::<Result<_>>()?;
+                self.at_least(*count, operands).with_context(place)
             }
             Tree::Boost(inner, weight) => self.tree(inner, Above { weight: above.weight * weight, ..above }),
         }
@@ -120,16 +120,17 @@ impl<'a, T: Translator> Walk<'a, T> {
                 .with_context(|| format!("the term for the text field `{name}` has no word, only punctuation"));
         }
         ensure!(!self.fields.is_empty(), "the index has no text field to search: name a field, as in `field:value`");
-        let parts = self.fields.iter().map(|name| Ok(term(name)?.map_or(Translation::Wordless, Translation::Query)));
-        self.at_least(1, parts.collect::<Result<_>>()?)
+        let operands = self.fields.iter().map(|name| Ok(term(name)?.map_or(Translation::Wordless, Translation::Query)));
+        self.at_least(1, operands.collect::<Result<_>>()?)
     }
 
-    fn all(&self, parts: &[Tree], above: Above) -> Result<Translation<T::Query>> {
+    fn all(&self, operands: &[Tree], above: Above) -> Result<Translation<T::Query>> {
         let (mut required, mut excluded) = (Vec::new(), Vec::new());
-        let (mut is_wordless, mut is_impossible) = (!parts.is_empty(), false);
-        for part in parts {
-            let (part, is_excluded) = if let Tree::Not(inner) = part { (&**inner, true) } else { (part, false) };
-            match self.tree(part, Above { is_negated: above.is_negated != is_excluded, ..above })? {
+        let (mut is_wordless, mut is_impossible) = (!operands.is_empty(), false);
+        for operand in operands {
+            let (operand, is_excluded) =
+                if let Tree::Not(inner) = operand { (&**inner, true) } else { (operand, false) };
+            match self.tree(operand, Above { is_negated: above.is_negated != is_excluded, ..above })? {
                 Translation::Wordless => continue,
                 Translation::Everything => is_impossible |= is_excluded,
                 Translation::Nothing => is_impossible |= !is_excluded,
@@ -147,15 +148,15 @@ impl<'a, T: Translator> Walk<'a, T> {
         })
     }
 
-    fn at_least(&self, mut count: usize, mut parts: Vec<Translation<T::Query>>) -> Result<Translation<T::Query>> {
-        parts.retain(|part| !matches!(part, Translation::Wordless));
-        if parts.is_empty() {
+    fn at_least(&self, mut count: usize, mut operands: Vec<Translation<T::Query>>) -> Result<Translation<T::Query>> {
+        operands.retain(|operand| !matches!(operand, Translation::Wordless));
+        if operands.is_empty() {
             return Ok(Translation::Wordless);
         }
-        count = count.min(parts.len());
+        count = count.min(operands.len());
         let mut queries = Vec::new();
-        for part in parts {
-            match part {
+        for operand in operands {
+            match operand {
                 Translation::Query(query) => queries.push(query),
                 Translation::Everything => count = count.saturating_sub(1),
                 _ => {}
@@ -172,11 +173,11 @@ impl<'a, T: Translator> Walk<'a, T> {
 }
 
 /// Every way to choose `count` of `parts`, for an engine that has only AND and OR.
-pub(crate) fn combinations<Q: Clone>(count: usize, parts: &[Q], size: impl Fn(&Q) -> usize) -> Result<Vec<Vec<Q>>> {
-    let ways = (0..count.min(parts.len() - count))
-        .fold(1.0, |ways, step| ways * (parts.len() - step) as f64 / (step + 1) as f64);
+pub(crate) fn combinations<Q: Clone>(count: usize, operands: &[Q], size: impl Fn(&Q) -> usize) -> Result<Vec<Vec<Q>>> {
+    let ways = (0..count.min(operands.len() - count))
+        .fold(1.0, |ways, step| ways * (operands.len() - step) as f64 / (step + 1) as f64);
     // Each part is written many times, and so is each part of a part.
-    let len = ways * count as f64 * parts.iter().map(size).max().unwrap_or(0) as f64;
+    let len = ways * count as f64 * operands.iter().map(size).max().unwrap_or(0) as f64;
     ensure!(
         ways <= MAX_COMBINATIONS as f64 && len <= f64::from(1 << 20),
         "this engine has no `N OF`, so it is sent every way to choose the terms, and takes at most {MAX_COMBINATIONS} \
@@ -185,12 +186,12 @@ pub(crate) fn combinations<Q: Clone>(count: usize, parts: &[Q], size: impl Fn(&Q
     let mut chosen = vec![Vec::new()];
     for step in 0..count {
         let longer = |places: Vec<usize>| {
-            let next = places.last().map_or(0, |last| last + 1)..=parts.len() - (count - step);
+            let next = places.last().map_or(0, |last| last + 1)..=operands.len() - (count - step);
             next.map(move |place| [&places[..], &[place]].concat())
         };
         chosen = chosen.into_iter().flat_map(longer).collect();
     }
-    Ok(chosen.iter().map(|places| places.iter().map(|&place| parts[place].clone()).collect()).collect())
+    Ok(chosen.iter().map(|places| places.iter().map(|&place| operands[place].clone()).collect()).collect())
 }
 
 /// Reads Unix seconds, or a date with or without a time of day. Without a zone it is in UTC.

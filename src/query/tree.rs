@@ -38,27 +38,29 @@ pub(crate) enum Leaf {
 impl Tree {
     pub(crate) const EVERYTHING: Self = Self::All(Vec::new());
 
-    pub(crate) fn all(parts: Vec<Self>) -> Self {
-        let parts = parts.into_iter().flat_map(|part| if let Self::All(inner) = part { inner } else { vec![part] });
-        Self::distinct(parts.collect(), Self::All)
+    pub(crate) fn all(operands: Vec<Self>) -> Self {
+        let operands =
+            operands.into_iter().flat_map(|operand| if let Self::All(inner) = operand { inner } else { vec![operand] });
+        Self::distinct(operands.collect(), Self::All)
     }
 
-    pub(crate) fn any(parts: Vec<Self>) -> Self {
-        let parts =
-            parts.into_iter().flat_map(|part| if let Self::AtLeast(1, inner) = part { inner } else { vec![part] });
-        Self::distinct(parts.collect(), |parts| Self::AtLeast(1, parts))
+    pub(crate) fn any(operands: Vec<Self>) -> Self {
+        let operands = operands
+            .into_iter()
+            .flat_map(|operand| if let Self::AtLeast(1, inner) = operand { inner } else { vec![operand] });
+        Self::distinct(operands.collect(), |operands| Self::AtLeast(1, operands))
     }
 
     /// A part that is listed twice counts twice.
-    pub(super) fn at_least(count: usize, mut parts: Vec<Self>) -> Self {
-        parts.sort_by_cached_key(Self::to_string);
-        if count == 1 { Self::any(parts) } else { Self::AtLeast(count, parts) }
+    pub(super) fn at_least(count: usize, mut operands: Vec<Self>) -> Self {
+        operands.sort_by_cached_key(Self::to_string);
+        if count == 1 { Self::any(operands) } else { Self::AtLeast(count, operands) }
     }
 
-    fn distinct(mut parts: Vec<Self>, join: impl Fn(Vec<Self>) -> Self) -> Self {
-        parts.sort_by_cached_key(Self::to_string);
-        parts.dedup();
-        if parts.len() == 1 { parts.remove(0) } else { join(parts) }
+    fn distinct(mut operands: Vec<Self>, join: impl Fn(Vec<Self>) -> Self) -> Self {
+        operands.sort_by_cached_key(Self::to_string);
+        operands.dedup();
+        if operands.len() == 1 { operands.remove(0) } else { join(operands) }
     }
 
     pub(crate) fn negated(self) -> Self {
@@ -69,9 +71,9 @@ impl Tree {
         if weight == 1.0 { self } else { Self::Boost(Box::new(self), weight) }
     }
 
-    pub(crate) fn parts(&self) -> &[Self] {
+    pub(crate) fn operands(&self) -> &[Self] {
         match self {
-            Self::All(parts) | Self::AtLeast(_, parts) => parts,
+            Self::All(operands) | Self::AtLeast(_, operands) => operands,
             Self::Not(inner) | Self::Boost(inner, _) => std::slice::from_ref(inner),
             Self::Term(..) => &[],
         }
@@ -79,13 +81,13 @@ impl Tree {
 
     /// How many operators stand above the deepest term.
     pub(super) fn depth(&self) -> usize {
-        self.parts().iter().map(|part| part.depth() + 1).max().unwrap_or(0)
+        self.operands().iter().map(|operand| operand.depth() + 1).max().unwrap_or(0)
     }
 
     pub(crate) fn terms(&self) -> Vec<(Option<&str>, &Leaf)> {
         match self {
             Self::Term(field, leaf) => vec![(field.as_deref(), leaf)],
-            _ => self.parts().iter().flat_map(Self::terms).collect(),
+            _ => self.operands().iter().flat_map(Self::terms).collect(),
         }
     }
 
@@ -93,7 +95,7 @@ impl Tree {
     fn binding(&self) -> u8 {
         match self {
             Self::AtLeast(1, _) => 0,
-            Self::All(parts) if !parts.is_empty() => 1,
+            Self::All(operands) if !operands.is_empty() => 1,
             Self::Not(_) => 2,
             Self::Boost(..) => 3,
             _ => 4,
@@ -109,7 +111,7 @@ impl fmt::Display for Tree {
                 let is_bare = field.starts_with(starts_a_name) && field.chars().all(is_in_names) && !is_reserved(field);
                 return write!(f, "{}:{leaf}", if is_bare { field.clone() } else { quoted(field) });
             }
-            Self::All(parts) if parts.is_empty() => return f.write_char('*'),
+            Self::All(operands) if operands.is_empty() => return f.write_char('*'),
             Self::AtLeast(1, _) => (String::new(), " OR ", String::new(), 1),
             Self::All(_) => (String::new(), " AND ", String::new(), 2),
             Self::AtLeast(count, _) => (format!("{count} OF ("), " ", ")".to_owned(), 2),
@@ -117,9 +119,9 @@ impl fmt::Display for Tree {
             Self::Boost(_, weight) => (String::new(), "", format!("^{weight}"), 4),
         };
         f.write_str(&before)?;
-        for (place, part) in self.parts().iter().enumerate() {
+        for (place, operand) in self.operands().iter().enumerate() {
             f.write_str(if place == 0 { "" } else { between })?;
-            if part.binding() < binding { write!(f, "({part})") } else { part.fmt(f) }?;
+            if operand.binding() < binding { write!(f, "({operand})") } else { operand.fmt(f) }?;
         }
         f.write_str(&after)
     }

@@ -23,13 +23,13 @@ pub(super) static CONVERSIONS: [(&str, Conversion); 11] = [
 pub(super) enum Key {
     Column(String),
     Hash(&'static Hash, Vec<Key>),
-    Arithmetic(Call, Box<Key>),
+    Arithmetic(Arithmetic, Box<Key>),
     Conversion(&'static (&'static str, Conversion), Box<Key>),
 }
 
 /// A function of an integer, and its literal. A divisor is not 0, and fits 64 bits.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Call {
+pub(super) enum Arithmetic {
     Modulo(i128),
     IntDiv(i128),
     Jump(u32),
@@ -73,9 +73,11 @@ impl Key {
             Self::Hash(hash, arguments) => {
                 format!("{}({})", hash.name, arguments.iter().map(|key| key.sql(value)).collect::<Vec<_>>().join(", "))
             }
-            Self::Arithmetic(Call::Modulo(divisor), inner) => format!("{} % {divisor}", inner.sql(value)),
-            Self::Arithmetic(Call::IntDiv(divisor), inner) => format!("intDiv({}, {divisor})", inner.sql(value)),
-            Self::Arithmetic(Call::Jump(count), inner) => format!("jumpConsistentHash({}, {count})", inner.sql(value)),
+            Self::Arithmetic(Arithmetic::Modulo(divisor), inner) => format!("{} % {divisor}", inner.sql(value)),
+            Self::Arithmetic(Arithmetic::IntDiv(divisor), inner) => format!("intDiv({}, {divisor})", inner.sql(value)),
+            Self::Arithmetic(Arithmetic::Jump(count), inner) => {
+                format!("jumpConsistentHash({}, {count})", inner.sql(value))
+            }
             Self::Conversion((name, _), inner) => format!("{name}({})", inner.sql(value)),
         }
     }
@@ -90,10 +92,10 @@ impl fmt::Display for Key {
     }
 }
 
-pub(super) fn is_word_part(c: char) -> bool {
+pub(super) fn is_word_letter(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
 pub(super) fn is_bare(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_part)
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_letter)
 }

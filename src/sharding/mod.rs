@@ -19,7 +19,7 @@ use self::key::Key;
 use self::program::{Program, Shortcut};
 use self::slots::Slots;
 use self::step::Integer;
-use crate::id::{IdType, MAX_PARTS, text_of};
+use crate::id::{IdType, MAX_COLUMNS, text_of};
 
 /// Values that go through each step together: few enough to stay in the first-level cache.
 const CHUNK: usize = 512;
@@ -45,8 +45,8 @@ impl Placement {
         let (names, (id_column, id_type)) = (key.columns(), id);
         let read = names.join(",");
         let (column, column_type) = match field {
-            _ if names.iter().all(|name| id_type.names(id_column).any(|part| part == *name)) => id,
-            Some(field) if field.parts().len() == names.len() && field.names(&read).eq(names.clone()) => {
+            _ if names.iter().all(|name| id_type.names(id_column).any(|column| column == *name)) => id,
+            Some(field) if field.columns().len() == names.len() && field.names(&read).eq(names.clone()) => {
                 (&*read, field)
             }
             None if names.len() == 1 => bail!(
@@ -59,7 +59,7 @@ impl Placement {
                 names.join("`, `")
             ),
         };
-        let columns: Vec<_> = column_type.names(column).zip(column_type.parts().iter().copied()).collect();
+        let columns: Vec<_> = column_type.names(column).zip(column_type.columns().iter().copied()).collect();
         let program = Program::new(&key, &columns)?;
         ensure!(!weights.is_empty(), "it needs `shard_weights`, one per shard, as in `shard_weights = [1, 1, 1]`");
         ensure!(weights.iter().any(|&weight| weight > 0), "`shard_weights` are all 0, so no shard would take a row");
@@ -99,7 +99,7 @@ impl Placement {
             let position = self.column_type.names(&self.column).position(|each| each == name).unwrap_or_default();
             let value = value(position, name);
             // The cast is free where the types agree. Where they do not, it keeps this SQL true to `place`.
-            match self.column_type.parts()[position] {
+            match self.column_type.columns()[position] {
                 IdType::Enum(_) | IdType::Date => value,
                 IdType::FixedString(length) => format!("toFixedString({value}, {length})"),
                 IdType::DateTime(zone) => format!("toTimeZone({value}, '{}')", zone.iana_name().unwrap_or_default()),
@@ -130,9 +130,9 @@ impl Placement {
             }
             _ => self.load_each(values, words, |id| {
                 // A damaged tuple has fewer parts. It matches no row, so any shard will do.
-                let mut row = [&id[..0]; MAX_PARTS];
-                let count = row.iter_mut().zip(self.column_type.split_parts(id)).map(|(to, part)| *to = part).count();
-                if count == self.column_type.parts().len() { (self.program.first)(&row) } else { 0 }
+                let mut row = [&id[..0]; MAX_COLUMNS];
+                let count = row.iter_mut().zip(self.column_type.split_columns(id)).map(|(to, from)| *to = from).count();
+                if count == self.column_type.columns().len() { (self.program.first)(&row) } else { 0 }
             }),
         }
     }

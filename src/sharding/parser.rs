@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::hash::HASHES;
-use super::key::{CONVERSIONS, Call, Key, is_bare, is_word_part};
+use super::key::{Arithmetic, CONVERSIONS, Key, is_bare, is_word_letter};
 
 /// The most columns, functions and parentheses in a key. It bounds both the parser's stack and the work per id.
 const MAX_TERMS: usize = 64;
@@ -48,15 +48,15 @@ impl<'a> Parser<'a> {
         self.count_term()?;
         let mut key = self.operand()?;
         loop {
-            let call = if self.eat('%') || self.eat_keyword("mod") {
-                Call::Modulo(self.divisor()?)
+            let arithmetic = if self.eat('%') || self.eat_keyword("mod") {
+                Arithmetic::Modulo(self.divisor()?)
             } else if self.eat_keyword("div") {
-                Call::IntDiv(self.divisor()?)
+                Arithmetic::IntDiv(self.divisor()?)
             } else {
                 return Ok(key);
             };
             self.count_term()?;
-            key = Key::Arithmetic(call, key.into());
+            key = Key::Arithmetic(arithmetic, key.into());
         }
     }
 
@@ -94,10 +94,10 @@ impl<'a> Parser<'a> {
             }
             return Ok(Key::Hash(hash, arguments));
         }
-        let second: fn(&mut Self) -> Result<Call> = match function {
-            "modulo" | "mod" | "MOD" => |parser| parser.divisor().map(Call::Modulo),
-            "intDiv" => |parser| parser.divisor().map(Call::IntDiv),
-            "jumpConsistentHash" => |parser| parser.buckets().map(Call::Jump),
+        let second: fn(&mut Self) -> Result<Arithmetic> = match function {
+            "modulo" | "mod" | "MOD" => |parser| parser.divisor().map(Arithmetic::Modulo),
+            "intDiv" => |parser| parser.divisor().map(Arithmetic::IntDiv),
+            "jumpConsistentHash" => |parser| parser.buckets().map(Arithmetic::Jump),
             _ => bail!("the function `{function:.40}` is unknown"),
         };
         let first = self.expression()?;
@@ -149,7 +149,7 @@ impl<'a> Parser<'a> {
 
     fn peek_word(&mut self) -> &'a str {
         self.rest = self.rest.trim_start();
-        &self.rest[..self.rest.find(|c| !is_word_part(c)).unwrap_or(self.rest.len())]
+        &self.rest[..self.rest.find(|c| !is_word_letter(c)).unwrap_or(self.rest.len())]
     }
 
     fn eat_keyword(&mut self, keyword: &str) -> bool {

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 
 use super::hash::Hash;
-use super::key::{Calendar, Call, Conversion, Key};
+use super::key::{Arithmetic, Calendar, Conversion, Key};
 use super::step::{Integer, Step};
 use crate::id::{IdType, text_of};
 
@@ -116,11 +116,11 @@ impl Compiler<'_> {
             Key::Column(_) => return read_column(key, self.column(key).expect("every column has a type")),
             Key::Hash(hash, arguments) => self.hash(hash, arguments)?,
             Key::Conversion((_, conversion), inner) => return self.convert(*conversion, inner, key),
-            Key::Arithmetic(call, inner) => match (call, self.operand(inner)?) {
-                (&Call::Modulo(divisor @ 1..), wide @ Operand::Bytes { id_type: IdType::UInt128, .. }) => {
+            Key::Arithmetic(arithmetic, inner) => match (arithmetic, self.operand(inner)?) {
+                (&Arithmetic::Modulo(divisor @ 1..), wide @ Operand::Bytes { id_type: IdType::UInt128, .. }) => {
                     Program::starting(Integer::of_literal(divisor), move |row| (wide.raw(row) % divisor as u128) as u64)
                 }
-                (_, Operand::Integer(program)) => program.clone().then(Step::arithmetic(*call, program.result)),
+                (_, Operand::Integer(program)) => program.clone().then(Step::arithmetic(*arithmetic, program.result)),
                 _ => self.integer(inner)?,
             },
         }))

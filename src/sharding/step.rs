@@ -4,7 +4,7 @@
 
 use super::divisor::Divisor;
 use super::hash::{self, Hash};
-use super::key::Call;
+use super::key::Arithmetic;
 use super::replace_each;
 use crate::id::IdType;
 
@@ -82,15 +82,15 @@ impl Step {
         Self { operation: Operation::Cast, input, result }
     }
 
-    pub(super) fn arithmetic(call: Call, input: Integer) -> Self {
+    pub(super) fn arithmetic(arithmetic: Arithmetic, input: Integer) -> Self {
         let magnitude = |literal: i128| Divisor::new(literal.unsigned_abs() as u64);
-        let (operation, result) = match call {
-            Call::Jump(buckets) => (Operation::Jump { buckets }, Integer { signed: true, bytes: 4 }),
-            Call::Modulo(literal) => {
+        let (operation, result) = match arithmetic {
+            Arithmetic::Jump(buckets) => (Operation::Jump { buckets }, Integer { signed: true, bytes: 4 }),
+            Arithmetic::Modulo(literal) => {
                 let bytes = (Integer::of_literal(literal).bytes << u32::from(input.signed)).min(8);
                 (Operation::Remainder(magnitude(literal)), Integer { bytes, ..input })
             }
-            Call::IntDiv(literal) => {
+            Arithmetic::IntDiv(literal) => {
                 let result = Integer { signed: input.signed || literal < 0, ..input };
                 // If one side is signed, ClickHouse reads both so: as the divisor of an Int32, 3000000000 is negative.
                 let bytes = Integer::of_literal(literal).bytes.max(input.bytes);

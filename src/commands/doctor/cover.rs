@@ -99,7 +99,7 @@ impl Row {
 }
 
 fn sample(server: &Server, source: &Source, table: &Table, cover: &CoverSettings) -> Result<Vec<Row>> {
-    let ids: Vec<_> = source.id_type().names(&source.id_column).zip(source.engine.id.parts()).collect();
+    let ids: Vec<_> = source.id_type().names(&source.id_column).zip(source.engine.id.columns()).collect();
     let values = cover.values.iter().map(|(column, field)| (&column[..], field.id_type));
     let columns: Vec<(&str, IdType)> =
         ids.iter().map(|(column, (_, id_type))| (*column, *id_type)).chain(values).collect();

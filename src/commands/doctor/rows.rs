@@ -43,7 +43,7 @@ impl Rows<'_> {
         let mut columns = vec![(&self.source.id_column[..], self.source.id_type())];
         columns.extend(self.source.placement.as_ref().map(|placement| (placement.column(), self.key_type())));
         columns.dedup();
-        let columns = columns.iter().flat_map(|(names, id_type)| id_type.names(names).zip(id_type.parts()));
+        let columns = columns.iter().flat_map(|(names, id_type)| id_type.names(names).zip(id_type.columns()));
         let columns: Vec<_> = columns.collect();
         columns.iter().try_for_each(|&(column, &said)| self.table.check_type(column, said))?;
         Ok(columns.iter().map(|(column, id_type)| format!("`{column}` is a {id_type}")).collect::<Vec<_>>().join(", "))

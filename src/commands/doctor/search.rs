@@ -15,7 +15,7 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
     let Some(query) = query else {
         return report.note("search", &format!("to test the engine's ids against the rows too, {advice}"));
     };
-    let search = Search { server, source, table: table.definition.sql_name(), query: literal(query) };
+    let search = Trial { server, source, table: table.definition.sql_name(), query: literal(query) };
     let mend = "see that the engine's values of `sharding_field`, or each shard's own index, agree with the rows";
     match report.need("search", mend, search.count("1").and_then(|found| Ok((found, search.lost_by_placement()?)))) {
         Some((0, _)) => return report.warn("search", "it matches no row, and so proves nothing", advice),
@@ -33,7 +33,7 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
     report.check("function", mend, search.share_read());
 }
 
-struct Search<'a> {
+struct Trial<'a> {
     server: &'a Server,
     source: &'a Source,
     /// These two are SQL.
@@ -41,7 +41,7 @@ struct Search<'a> {
     query: String,
 }
 
-impl Search<'_> {
+impl Trial<'_> {
     /// SQL that is true for a row whose id is among those that `shard` gets.
     fn is_among(&self, shard: &str) -> String {
         let Self { source, query, .. } = self;

@@ -95,9 +95,9 @@ fn candidate(server: &Server, table: &Table, source: &Source, expression: &str, 
 
 /// The engine's name for a column, where the source tells it.
 fn field(source: &Source, candidate: &CoverColumn) -> Option<String> {
-    let ids = source.id_type().names(&source.id_column).zip(source.engine.id.parts());
+    let ids = source.id_type().names(&source.id_column).zip(source.engine.id.columns());
     let keys = source.engine.sharding_field.iter().zip(&source.placement);
-    let keys = keys.flat_map(|(field, placement)| field.id_type.names(placement.column()).zip(field.parts()));
+    let keys = keys.flat_map(|(field, placement)| field.id_type.names(placement.column()).zip(field.columns()));
     let named = ids.chain(keys).find(|(column, _)| *column == candidate.column).map(|(_, (field, _))| field.to_owned());
     let is_time = candidate.type_name.starts_with("Date") || candidate.unit.is_some();
     named.or(source.engine.time_field.clone().filter(|_| is_time && source.follow.is_none()))

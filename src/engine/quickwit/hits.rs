@@ -101,7 +101,7 @@ impl Quickwit<'_> {
 
     pub(super) fn best_hits(&self, scope: &Scope, ranking: &mut Ranking) -> Result<()> {
         // Quickwit cannot sort by text, and sorts by the first of several values only.
-        let sorts_by_id = scope.id.is_integer() && !scope.id.is_array && self.settings.id.parts().count() == 1;
+        let sorts_by_id = scope.id.is_integer() && !scope.id.is_array && self.settings.id.columns().count() == 1;
         let columns = self.stored_columns(scope, !sorts_by_id)?;
         let (query, tie_break) = if sorts_by_id {
             let query = json!({ "bool": { "must": [scope.query()], "filter": [exists(scope.id)] } });

@@ -117,7 +117,7 @@ impl Index {
 
     /// The last column of `field`, by whose ranges a large answer is divided. All its columns must fit their types.
     pub(super) fn ids_of_type(&self, field: &Field, setting: &str) -> Result<&Column> {
-        let columns = field.parts().map(|(name, id_type)| self.column_of_type(name, id_type, setting));
+        let columns = field.columns().map(|(name, id_type)| self.column_of_type(name, id_type, setting));
         Ok(columns.collect::<Result<Vec<_>>>()?.pop().expect("a field has a column"))
     }
 

@@ -204,7 +204,7 @@ impl Engine for Quickwit<'_> {
         let version: Version = reply::parse(&body)?;
         let indexes = self.client.retry(|| self.indexes())?;
         let ids =
-            indexes.iter().flat_map(|index| self.settings.id.parts().map(|(name, _)| index.ids(name, "id_field")));
+            indexes.iter().flat_map(|index| self.settings.id.columns().map(|(name, _)| index.ids(name, "id_field")));
         let id = ids.collect::<Result<Vec<_>>>()?[0];
         Ok(Description {
             version: format!("Quickwit {}", version.build.cargo_pkg_version),

@@ -184,7 +184,7 @@ impl Translator for Printer<'_, '_> {
 pub(super) fn with_negated_terms(tree: &Tree, is_negated: bool) -> Tree {
     let parts: Vec<Tree> = match tree {
         Tree::Not(inner) => return with_negated_terms(inner, !is_negated),
-        _ => tree.parts().iter().map(|part| with_negated_terms(part, is_negated)).collect(),
+        _ => tree.operands().iter().map(|part| with_negated_terms(part, is_negated)).collect(),
     };
     match tree {
         _ if parts.is_empty() && is_negated => tree.clone().negated(),

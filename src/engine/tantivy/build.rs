@@ -115,7 +115,7 @@ impl<'a> Builder<'a> {
         }
         let mut has_id = false;
         flatten(&row, "", &mut |name, value| {
-            has_id |= self.settings.id.parts().any(|(part, _)| part == name) && !value.is_null();
+            has_id |= self.settings.id.columns().any(|(part, _)| part == name) && !value.is_null();
             self.learn(name, value)
         })?;
         if has_id {

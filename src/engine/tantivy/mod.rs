@@ -96,7 +96,7 @@ impl<'a> Snapshot<'a> {
             ensure!(fits, "the index holds `{name}` as {kind}, and not as an id or key: {REBUILD}");
             Ok(column)
         };
-        field.parts().map(find).collect()
+        field.columns().map(find).collect()
     }
 
     fn time(&self, window: Window) -> Result<Option<Column<'_>>> {

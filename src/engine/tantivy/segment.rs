@@ -11,7 +11,7 @@ use tantivy::columnar::{self, MonotonicallyMappableToU64, StrColumn};
 use tantivy::{DocId, SegmentReader};
 
 use super::column::{Column, Kind, MICROS};
-use crate::id::{MAX_PARTS, Value};
+use crate::id::{MAX_COLUMNS, Value};
 
 /// One column of one segment.
 pub(super) struct Words {
@@ -124,11 +124,11 @@ impl Values {
         if let [only] = &self.0[..] {
             return take(only.value(word));
         }
-        let mut parts = [Value::Int(0); MAX_PARTS];
+        let mut parts = [Value::Int(0); MAX_COLUMNS];
         for ((part, spelling), &word) in parts.iter_mut().zip(&self.0).zip(&self.1[word as usize]) {
             *part = spelling.value(word);
         }
-        take(Value::Parts(&parts[..self.0.len()]))
+        take(Value::Columns(&parts[..self.0.len()]))
     }
 }
 
