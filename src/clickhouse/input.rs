@@ -1,15 +1,19 @@
 //! The request on stdin: `query String, shard UInt32, since DateTime, until DateTime`.
 
 use std::io::{self, BufRead, Read};
+use std::panic::catch_unwind;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use byteorder::{LE, ReadBytesExt};
+use clickhouse_types::DataTypeNode;
 
 use crate::request::{MAX_QUERY, check_query_len};
 use crate::window::Window;
 
-/// Room for the longest query, and for Native's column names, which can spell it out again, escaped.
+/// The longest request. In Native the query can appear twice, since ClickHouse names a column by its escaped expression.
 pub(crate) const MAX_INPUT: usize = 8 * MAX_QUERY;
+/// No type that a request may have has a longer name, even with a time zone.
+const MAX_TYPE_NAME: usize = 200;
 const FORM: &str = "pass one row, as in (SELECT 'text', shardNum()) or (SELECT 'text', shardNum(), since, until)";
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -91,36 +95,53 @@ enum Cell<'a> {
 impl<'a> Cell<'a> {
     /// Reads a Native column of one row.
     fn read(type_name: &str, input: &mut &'a [u8]) -> Result<Self> {
-        let inside = |outer: &str, name: &'_ str| Some(name.strip_prefix(outer)?.strip_suffix(')')?.to_owned());
-        if let Some(inner) = inside("Nullable(", type_name) {
-            let is_null = take(input, 1)? != [0];
-            // A NULL is followed by a value all the same.
-            return Self::plain(&inner, input).map(|value| if is_null { Self::Null } else { value });
+        // This is the type of a bare NULL, which `clickhouse_types` does not know.
+        if type_name == "Nullable(Nothing)" {
+            return take(input, 2).map(|_| Self::Null);
         }
-        let Some(inner) = inside("LowCardinality(", type_name) else { return Self::plain(type_name, input) };
-        // A version, flags that hold the width of an index, the dictionary, the row count, and the row's index.
-        let nullable = inside("Nullable(", &inner);
-        let (_version, flags, keys) = (take(input, 8)?, take(input, 8)?, integer(take(input, 8)?, false));
-        let keys = (0..keys).map(|_| Self::plain(nullable.as_ref().unwrap_or(&inner), input));
-        let keys = keys.collect::<Result<Vec<_>>>()?;
-        let (_rows, index) = (take(input, 8)?, integer(take(input, 1 << (flags[0] & 3))?, false));
-        let key = keys.get(index as usize).context("the request's dictionary is damaged")?;
-        Ok(if index == 0 && nullable.is_some() { Self::Null } else { *key })
+        let plain = |value_type: &DataTypeNode, input: &mut &'a [u8]| {
+            Self::plain(value_type, input)?.with_context(|| unfit(type_name))
+        };
+        match data_type(type_name).with_context(|| unfit(type_name))? {
+            DataTypeNode::Nullable(inner) => {
+                let is_null = take(input, 1)? != [0];
+                // A NULL is followed by a value all the same.
+                plain(&inner, input).map(|value| if is_null { Self::Null } else { value })
+            }
+            DataTypeNode::LowCardinality(inner) => {
+                let (key_type, is_nullable) = match *inner {
+                    DataTypeNode::Nullable(key_type) => (*key_type, true),
+                    key_type => (key_type, false),
+                };
+                // The column has a version, flags that hold the width of an index, the dictionary, the number of
+                // rows, and each row's index into the dictionary. The first key of a nullable one stands for NULL.
+                let (_version, flags, keys) = (take(input, 8)?, take(input, 8)?, integer(take(input, 8)?, false));
+                let keys = (0..keys).map(|_| plain(&key_type, input)).collect::<Result<Vec<_>>>()?;
+                let (_rows, index) = (take(input, 8)?, integer(take(input, 1 << (flags[0] & 3))?, false));
+                let key = keys.get(index as usize).context("the request's dictionary is damaged")?;
+                Ok(if index == 0 && is_nullable { Self::Null } else { *key })
+            }
+            value_type => plain(&value_type, input),
+        }
     }
 
-    fn plain(type_name: &str, input: &mut &'a [u8]) -> Result<Self> {
-        let (base, arguments) = type_name.split_once('(').unwrap_or((type_name, ""));
-        let bits = base.trim_start_matches('U').strip_prefix("Int").and_then(|bits| bits.parse::<usize>().ok());
-        let (width, signed, per_unit) = match (base, bits, arguments.bytes().next()) {
-            ("Nothing", ..) => return take(input, 1).map(|_| Self::Null),
-            ("String", ..) => return string(input).map(Self::Text),
-            (_, Some(bits @ (8 | 16 | 32 | 64 | 128 | 256)), _) => (bits / 8, base.starts_with('I'), 1),
-            ("Date" | "Date32", ..) => bail!("a date has no time zone: give since and until as DateTime"),
-            ("DateTime", ..) => (4, false, 1),
-            ("DateTime64", _, Some(digit @ b'0'..=b'9')) => (8, true, 10_i128.pow((digit - b'0').into())),
-            _ => bail!("the request has a column of type {type_name:.60}: {FORM}"),
+    /// Reads one value. `None` if no field of a request can have this type.
+    fn plain(value_type: &DataTypeNode, input: &mut &'a [u8]) -> Result<Option<Self>> {
+        use DataTypeNode::*;
+        let (width, per_unit) = match value_type {
+            String => return Ok(Some(Self::Text(string(input)?))),
+            UInt8 | Int8 => (1, 1),
+            UInt16 | Int16 => (2, 1),
+            UInt32 | Int32 | DateTime(_) => (4, 1),
+            UInt64 | Int64 => (8, 1),
+            UInt128 | Int128 => (16, 1),
+            UInt256 | Int256 => (32, 1),
+            DateTime64(digits, _) => (8, 10_i128.pow(digits.to_string().parse()?)),
+            Date | Date32 => bail!("a date has no time zone: give since and until as DateTime"),
+            _ => return Ok(None),
         };
-        Ok(Self::Number { ticks: integer(take(input, width)?, signed), per_unit })
+        let signed = matches!(value_type, Int8 | Int16 | Int32 | Int64 | Int128 | Int256 | DateTime64(..));
+        Ok(Some(Self::Number { ticks: integer(take(input, width)?, signed), per_unit }))
     }
 
     fn number(self, name: &str, round_up: bool) -> Result<u32> {
@@ -128,6 +149,16 @@ impl<'a> Cell<'a> {
         let whole = ticks.div_euclid(per_unit) + i128::from(round_up && ticks % per_unit != 0);
         whole.try_into().map_err(|_| anyhow!("`{name}` is {whole}, which is not between 0 and {}", u32::MAX))
     }
+}
+
+/// The type of a request's column. `clickhouse_types` trusts a name to come from a server: it recurses without a limit,
+/// and panics on some damaged names.
+fn data_type(name: &str) -> Option<DataTypeNode> {
+    (name.len() <= MAX_TYPE_NAME).then(|| catch_unwind(|| DataTypeNode::new(name).ok()).ok()?)?
+}
+
+fn unfit(type_name: &str) -> String {
+    format!("the request has a column of type {type_name:.60}: {FORM}")
 }
 
 /// A little-endian integer. One of more than 64 bits saturates.
@@ -219,6 +250,19 @@ mod tests {
         for query in [&b"\x10Nullable(String)\x01\0"[..], b"\x11Nullable(Nothing)\x010"] {
             let block = [b"\x02\x01\x01q", query, b"\x0ashardNum()\x06UInt32\x01\0\0\0"].concat();
             assert_eq!(native(&block).unwrap_err().to_string(), "the query is NULL");
+        }
+    }
+
+    #[test]
+    fn a_type_that_is_unfit_or_damaged_is_named() {
+        let nested = format!("{}String{}", "Nullable(".repeat(10_000), ")".repeat(10_000));
+        for name in
+            ["Float64", "Array(String)", "Nullable(Nullable(String))", "DateTime64(3abc)", "Nullableéé", &nested]
+        {
+            let mut block = b"\x01\x01\x01q".to_vec();
+            crate::id::write_varint(name.len() as u64, &mut block);
+            block.extend(name.bytes().chain([0; 8]));
+            assert_eq!(native(&block).unwrap_err().to_string(), unfit(name));
         }
     }
 

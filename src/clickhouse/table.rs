@@ -1,7 +1,8 @@
 //! What a server knows about a table: its columns, and the cluster, key and weights of a Distributed one.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clickhouse::Row;
+use clickhouse_types::DataTypeNode;
 use serde::Deserialize;
 
 use super::server::Server;
@@ -27,7 +28,7 @@ impl Definition {
         format!("{}.{}", identifier(&self.database), identifier(&self.name))
     }
 
-    /// The cluster as it is written, unless the table is not Distributed.
+    /// The cluster of a Distributed table as its definition has it, with any quotes and macros.
     pub(crate) fn cluster_argument(&self) -> Option<&str> {
         arguments_of(&self.engine_full, "Distributed")?.first().copied()
     }
@@ -65,6 +66,30 @@ pub(crate) struct Column {
     pub(crate) default_kind: String,
     pub(crate) default_expression: String,
     server_zone: String,
+}
+
+impl Column {
+    /// `None` for a type that `clickhouse_types` does not know, such as a tuple with names.
+    pub(crate) fn data_type(&self) -> Option<DataTypeNode> {
+        DataTypeNode::new(&self.declared).ok()
+    }
+
+    /// The type without `LowCardinality` and `Nullable`.
+    pub(crate) fn value_type(&self) -> Option<DataTypeNode> {
+        Some(match self.data_type()?.remove_low_cardinality() {
+            DataTypeNode::Nullable(inner) => *inner.clone(),
+            plain => plain.clone(),
+        })
+    }
+
+    pub(crate) fn is_nullable(&self) -> bool {
+        self.data_type().is_some_and(|own| matches!(own.remove_low_cardinality(), DataTypeNode::Nullable(_)))
+    }
+}
+
+/// Whether a value of this type is a date with a time of day.
+pub(crate) fn is_date_time(data_type: &DataTypeNode) -> bool {
+    matches!(data_type, DataTypeNode::DateTime(_) | DataTypeNode::DateTime64(..))
 }
 
 impl Table {
@@ -117,28 +142,33 @@ impl Table {
         self.definition.local()
     }
 
-    pub(crate) fn declared_type(&self, column: &str) -> Result<&str> {
-        let Some(found) = self.columns.iter().find(|known| known.name == column) else {
+    pub(crate) fn column(&self, name: &str) -> Result<&Column> {
+        self.columns.iter().find(|known| known.name == name).with_context(|| {
             let names: Vec<_> = self.columns.iter().map(|known| known.name.as_str()).collect();
-            bail!("`{}` has no column `{column}`; it has {:.400}", self.definition.full_name(), names.join(", "));
-        };
-        Ok(&found.declared)
+            format!("`{}` has no column `{name}`; it has {:.400}", self.definition.full_name(), names.join(", "))
+        })
     }
 
-    /// The column of this name, or else each of those that it lists with commas between them.
+    pub(crate) fn declared_type(&self, column: &str) -> Result<&str> {
+        Ok(&self.column(column)?.declared)
+    }
+
+    /// Splits a list of column names at its commas, unless the table has one column whose name is the whole text.
     pub(crate) fn listed<'a>(&self, names: &'a str) -> Vec<&'a str> {
         if self.declared_type(names).is_ok() { vec![names] } else { names.split(',').map(str::trim).collect() }
     }
 
     /// The type of a column that serves as id or as sharding field.
-    pub(crate) fn column_type(&self, column: &str) -> Result<IdType> {
-        let (table, declared) = (self.definition.full_name(), self.declared_type(column)?);
-        let zone = literal(&self.columns[0].server_zone);
-        // A time without a zone is in the server's. Its scale makes no difference to a sharding key.
-        let is_unzoned =
-            declared.contains("DateTime") && !declared.contains(['\'', ',']) && !declared.contains("Array(");
-        let zoned = if is_unzoned { &format!("DateTime({zone})") } else { declared };
-        zoned.parse().with_context(|| format!("the column `{column}` of `{table}` is a {declared}"))
+    pub(crate) fn column_type(&self, name: &str) -> Result<IdType> {
+        let (table, column) = (self.definition.full_name(), self.column(name)?);
+        let zoned = match column.value_type() {
+            // A time without a zone is in the server's. Its scale makes no difference to a sharding key.
+            Some(DataTypeNode::DateTime(None) | DataTypeNode::DateTime64(_, None)) => {
+                &format!("DateTime({})", literal(&column.server_zone))
+            }
+            _ => &column.declared,
+        };
+        zoned.parse().with_context(|| format!("the column `{name}` of `{table}` is a {}", column.declared))
     }
 
     /// Fails unless `column` has the type that the source gives for it.
@@ -181,7 +211,7 @@ impl Local {
     }
 }
 
-/// The name that `argument`, the engine's first, stands for. It may hold macros, as in `'{cluster}'`.
+/// The cluster that a Distributed table's first `argument` names, with macros such as `{cluster}` filled in.
 fn cluster_name(server: &Server, argument: &str) -> Result<String> {
     let mut name = unquoted(argument);
     if name.contains('{') {

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::spelling::{self, literal, unquote};
+use super::spelling::{literal, split_arguments, split_quoted};
 use super::{Enumeration, IdType, MAX_COLUMNS, MAX_TEXT};
 
-/// The types without parameters. These names are part of cache keys and fingerprints, so none may change.
+/// The types without parameters. Stored indexes record these names, so none may change.
 const PLAIN: [(&str, IdType); 15] = [
     ("UInt8", IdType::UInt8),
     ("UInt16", IdType::UInt16),
@@ -31,13 +31,17 @@ const PLAIN: [(&str, IdType); 15] = [
     ("Date", IdType::Date),
 ];
 
-/// A type's parameters are never freed, which lets the type be `Copy`. This keeps a name from being allocated twice.
+/// The types that were parsed so far. A type's parameters are leaked so that it can be `Copy`, and a process that reads
+/// its configuration for each request must not leak them each time.
 static PARSED: Mutex<BTreeMap<String, IdType>> = Mutex::new(BTreeMap::new());
 
 impl FromStr for IdType {
     type Err = anyhow::Error;
 
-    /// Reads a type as ClickHouse prints it. `Nullable` and `LowCardinality` make no difference.
+    /// Reads a type as ClickHouse prints it or as a person writes it. `Nullable` and `LowCardinality` make no difference.
+    ///
+    /// `clickhouse_types` cannot do this, since it finds each argument at the offset at which a server prints it. It
+    /// would refuse `Enum8('a'=1)`, and read the zone of `DateTime64(3,'UTC')` as `TC`.
     fn from_str(text: &str) -> Result<Self> {
         if let Some(known) = PARSED.lock().unwrap().get(text) {
             return Ok(*known);
@@ -53,8 +57,10 @@ fn parse(text: &str, depth: usize) -> Result<IdType> {
     if let Some((_, plain)) = PLAIN.iter().find(|(name, _)| *name == text) {
         return Ok(*plain);
     }
-    let call = spelling::call(text).filter(|call| call.rest.is_empty() && depth < 4);
-    let (name, arguments) = call.map_or((text, Vec::new()), |call| (call.name.trim_end(), call.arguments));
+    let (name, arguments) = match split_arguments(text) {
+        Some((name, arguments, "")) if depth < 4 => (name.trim_end(), arguments),
+        _ => (text, Vec::new()),
+    };
     Ok(match (name, &arguments[..]) {
         ("Nullable" | "LowCardinality", [inner]) => parse(inner, depth + 1)?,
         ("Date32", []) => IdType::Date,
@@ -63,7 +69,7 @@ fn parse(text: &str, depth: usize) -> Result<IdType> {
             IdType::FixedString(length.with_context(|| format!("a FixedString must have 1 to {MAX_TEXT} bytes"))?)
         }
         ("DateTime", [zone]) | ("DateTime64", [_, zone]) => {
-            let zone = unquote(zone, '\'').context("a time zone must be in single quotes")?;
+            let Some((zone, "")) = split_quoted(zone) else { bail!("a time zone must be in single quotes") };
             IdType::DateTime(Box::leak(Box::new(TimeZone::get(&zone)?)))
         }
         ("DateTime", []) | ("DateTime64", [_]) => {
@@ -73,8 +79,8 @@ fn parse(text: &str, depth: usize) -> Result<IdType> {
         }
         ("Enum8" | "Enum16", members @ [_, ..]) => {
             let member = |text: &&str| {
-                let (name, number) = text.rsplit_once('=')?;
-                Some((unquote(name.trim_end(), '\'')?, number.trim_start().parse().ok()?))
+                let (name, number) = split_quoted(text)?;
+                Some((name, number.trim_start().strip_prefix('=')?.trim_start().parse().ok()?))
             };
             let members: Option<Vec<_>> = members.iter().map(member).collect();
             let mut members = members.context("each member of an Enum must be written as in `'name' = 1`")?;
@@ -113,9 +119,9 @@ impl IdType {
         .to_string()
     }
 
-    /// SQL for the value, of the type [`Self::sql_type`], that the SQL `columns` make. There is one for each part.
+    /// SQL for the value, of the type [`Self::sql_type`], that the SQL `columns` make. There is one for each column.
     ///
-    /// A lone NULL stays NULL. Several columns of which one is NULL give an empty String, which no tuple is.
+    /// A lone NULL stays NULL. If one of several columns is NULL, the value is an empty String, which equals no id.
     pub(crate) fn sql_value(self, columns: &[impl AsRef<str>]) -> String {
         let columns = || columns.iter().map(AsRef::as_ref);
         let only = columns().next().unwrap_or_default();

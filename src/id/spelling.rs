@@ -1,12 +1,13 @@
 //! How ClickHouse spells quoted text and lists of arguments when it prints a type, a table's engine or a key.
 
+const QUOTES: [char; 3] = ['\'', '`', '"'];
 /// The characters that follow a backslash in quoted text, each with its meaning. The names of types are written with
-/// these, and are part of cache keys and fingerprints, so the list must not change.
+/// these, and stored indexes record those names, so the list must not change.
 const ESCAPES: [(char, char); 8] =
     [('\\', '\\'), ('\'', '\''), ('n', '\n'), ('r', '\r'), ('t', '\t'), ('0', '\0'), ('b', '\x08'), ('f', '\x0c')];
 
-/// `text` in single quotes.
-pub(super) fn literal(text: &str) -> String {
+/// `text` as a string in SQL.
+pub(crate) fn literal(text: &str) -> String {
     let escape = |letter: char| match ESCAPES.iter().find(|escape| escape.1 == letter) {
         Some((sign, _)) => format!("\\{sign}"),
         None => letter.into(),
@@ -14,37 +15,40 @@ pub(super) fn literal(text: &str) -> String {
     format!("'{}'", text.chars().map(escape).collect::<String>())
 }
 
-/// The text that `quoted` stands for, if it is properly enclosed in `quote`.
-pub(super) fn unquote(quoted: &str, quote: char) -> Option<String> {
-    let (mut text, mut letters) = (String::new(), quoted.strip_prefix(quote)?.strip_suffix(quote)?.chars());
-    while let Some(letter) = letters.next() {
-        text.push(match letter {
+/// `name` as the name of a column, table or function in SQL.
+pub(crate) fn identifier(name: &str) -> String {
+    format!("`{}`", name.replace('\\', r"\\").replace('`', r"\`"))
+}
+
+/// Reads the quoted string or name that `text` begins with. Gives its meaning, and the text after its closing quote.
+pub(crate) fn split_quoted(text: &str) -> Option<(String, &str)> {
+    let (mut meaning, mut letters) = (String::new(), text.chars());
+    let quote = letters.next().filter(|first| QUOTES.contains(first))?;
+    loop {
+        meaning.push(match letters.next()? {
             '\\' => match letters.next()? {
-                next if next == quote => quote,
+                next if QUOTES.contains(&next) => next,
                 next => ESCAPES.iter().find(|escape| escape.0 == next)?.1,
             },
-            _ if letter == quote => letters.next().filter(|&next| next == quote)?,
-            _ => letter,
+            letter if letter != quote => letter,
+            // A doubled quote stands for one.
+            _ if letters.as_str().starts_with(quote) => letters.next()?,
+            _ => return Some((meaning, letters.as_str())),
         });
     }
-    Some(text)
 }
 
-/// The name that `argument` stands for, whether it is bare, in single quotes or in backticks.
+/// The name that `argument` stands for, whether it is bare or in quotes.
 pub(crate) fn unquoted(argument: &str) -> String {
-    unquote(argument, '\'').or_else(|| unquote(argument, '`')).unwrap_or_else(|| argument.to_owned())
+    match split_quoted(argument) {
+        Some((name, "")) => name,
+        _ => argument.to_owned(),
+    }
 }
 
-/// A name with arguments in parentheses. Functions, engines and types are all written that way.
-pub(super) struct Call<'a> {
-    pub(super) name: &'a str,
-    pub(super) arguments: Vec<&'a str>,
-    /// What follows the closing parenthesis.
-    pub(super) rest: &'a str,
-}
-
-/// The call that `text` begins with.
-pub(super) fn call(text: &str) -> Option<Call<'_>> {
+/// Reads `name(a, b)`, which is how functions, table engines and types are all written. Gives the name, the arguments,
+/// and the text after the closing parenthesis.
+pub(super) fn split_arguments(text: &str) -> Option<(&str, Vec<&str>, &str)> {
     let (name, text) = text.split_once('(')?;
     let (mut arguments, mut start, mut depth, mut quote) = (Vec::new(), 0, 0, None);
     let mut letters = text.char_indices();
@@ -52,13 +56,13 @@ pub(super) fn call(text: &str) -> Option<Call<'_>> {
         match (quote, letter) {
             (Some(_), '\\') => drop(letters.next()),
             (Some(open), _) => quote = quote.filter(|_| letter != open),
-            (None, '\'' | '`' | '"') => quote = Some(letter),
+            (None, _) if QUOTES.contains(&letter) => quote = Some(letter),
             (None, '(' | '[') => depth += 1,
             (None, ',' | ')') if depth == 0 => {
                 arguments.push(text[start..place].trim());
                 start = place + 1;
                 if letter == ')' {
-                    return Some(Call { name, arguments, rest: &text[start..] });
+                    return Some((name, arguments, &text[start..]));
                 }
             }
             (None, ')' | ']') => depth -= 1,
@@ -70,7 +74,7 @@ pub(super) fn call(text: &str) -> Option<Call<'_>> {
 
 /// The arguments of `function`, if `text` begins with a call of it.
 pub(crate) fn arguments_of<'a>(text: &'a str, function: &str) -> Option<Vec<&'a str>> {
-    call(text).filter(|call| call.name == function).map(|call| call.arguments)
+    split_arguments(text).filter(|(name, ..)| *name == function).map(|(_, arguments, _)| arguments)
 }
 
 #[cfg(test)]

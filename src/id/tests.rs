@@ -90,3 +90,18 @@ fn a_type_or_a_value_that_does_not_fit_is_refused() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn a_type_need_not_be_spelled_as_a_server_prints_it() {
+    for (written, meant) in [
+        (" LowCardinality ( Nullable( String ) ) ", "String"),
+        ("FixedString( 16 )", "FixedString(16)"),
+        ("DateTime64(3,'UTC')", "DateTime('UTC')"),
+        ("DateTime( 'Asia/Tokyo' )", "DateTime('Asia/Tokyo')"),
+        ("Enum16('é=,)'=-300,'it''s'  =  2 , ''=0)", r"Enum16('' = 0, 'it\'s' = 2, 'é=,)' = -300)"),
+        ("Enum8('warn' = 1, 'WARN' = 1)", "Enum8('WARN' = 1, 'warn' = 1)"),
+        ("Tuple(Nullable(Date32) ,\n  UUID)", "Tuple(Date, UUID)"),
+    ] {
+        assert_eq!(written.parse::<IdType>().unwrap().to_string(), meant);
+    }
+}

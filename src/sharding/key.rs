@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::hash::Hash;
+use crate::id::spelling::identifier;
 
 /// The functions of one argument that are not hashes.
 pub(super) static CONVERSIONS: [(&str, Conversion); 11] = [
@@ -27,7 +28,7 @@ pub(super) enum Key {
     Conversion(&'static (&'static str, Conversion), Box<Key>),
 }
 
-/// A function of an integer, and its literal. A divisor is not 0, and fits 64 bits.
+/// A function of an integer and a constant, with that constant. A divisor is not 0, and fits 64 bits.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Arithmetic {
     Modulo(i128),
@@ -87,7 +88,7 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.sql(&|name| match is_bare(name) {
             true => name.to_owned(),
-            false => format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`")),
+            false => identifier(name),
         }))
     }
 }

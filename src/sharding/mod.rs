@@ -19,6 +19,7 @@ use self::key::Key;
 use self::program::{Program, Shortcut};
 use self::slots::Slots;
 use self::step::Integer;
+use crate::id::spelling::literal;
 use crate::id::{IdType, MAX_COLUMNS, text_of};
 
 /// Values that go through each step together: few enough to stay in the first-level cache.
@@ -102,7 +103,9 @@ impl Placement {
             match self.column_type.columns()[position] {
                 IdType::Enum(_) | IdType::Date => value,
                 IdType::FixedString(length) => format!("toFixedString({value}, {length})"),
-                IdType::DateTime(zone) => format!("toTimeZone({value}, '{}')", zone.iana_name().unwrap_or_default()),
+                IdType::DateTime(zone) => {
+                    format!("toTimeZone({value}, {})", literal(zone.iana_name().unwrap_or_default()))
+                }
                 plain => format!("to{plain}({value})"),
             }
         });

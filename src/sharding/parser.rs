@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::hash::HASHES;
 use super::key::{Arithmetic, CONVERSIONS, Key, is_bare, is_word_letter};
+use crate::id::spelling::split_quoted;
 
 /// The most columns, functions and parentheses in a key. It bounds both the parser's stack and the work per id.
 const MAX_TERMS: usize = 64;
@@ -63,7 +64,7 @@ impl<'a> Parser<'a> {
     fn operand(&mut self) -> Result<Key> {
         let key = if self.eat('(') {
             self.expression()?
-        } else if let Some(quote) = ['`', '"'].into_iter().find(|&quote| self.eat(quote)) {
+        } else if let Some(quote) = self.rest.trim_start().chars().next().filter(|first| ['`', '"'].contains(first)) {
             return self.quoted_name(quote).map(Key::Column);
         } else {
             let name = self.peek_word();
@@ -72,14 +73,14 @@ impl<'a> Parser<'a> {
             if !self.eat('(') {
                 return Ok(Key::Column(name.to_owned()));
             }
-            self.call(name)?
+            self.arguments(name)?
         };
         self.expect(')')?;
         Ok(key)
     }
 
     /// Reads the arguments of `function`.
-    fn call(&mut self, function: &str) -> Result<Key> {
+    fn arguments(&mut self, function: &str) -> Result<Key> {
         if function.eq_ignore_ascii_case("rand") || matches!(function, "rand32" | "rand64") {
             self.is_random = true;
             return Ok(Key::Column(String::new()));
@@ -106,18 +107,18 @@ impl<'a> Parser<'a> {
     }
 
     fn divisor(&mut self) -> Result<i128> {
-        let divisor = self.literal()?;
+        let divisor = self.constant()?;
         ensure!(divisor != 0, "it divides by 0");
         Ok(divisor)
     }
 
     fn buckets(&mut self) -> Result<u32> {
-        let buckets = self.literal()?;
+        let buckets = self.constant()?;
         ensure!((1..=i32::MAX.into()).contains(&buckets), "the number of buckets must be from 1 to {}", i32::MAX);
         Ok(buckets as u32)
     }
 
-    fn literal(&mut self) -> Result<i128> {
+    fn constant(&mut self) -> Result<i128> {
         let sign = if self.eat('-') { -1 } else { 1 };
         let digits = self.peek_word();
         let literal = digits.parse::<u64>().ok().map(|magnitude| sign * i128::from(magnitude));
@@ -127,23 +128,12 @@ impl<'a> Parser<'a> {
         Ok(literal)
     }
 
-    /// Reads on after the opening `quote`.
     fn quoted_name(&mut self, quote: char) -> Result<String> {
-        let (mut name, mut chars) = (String::new(), self.rest.chars());
-        loop {
-            match chars.next() {
-                None => bail!("a {quote} is not closed"),
-                Some('\\') => {
-                    let escaped = chars.next().filter(|c| "\\`\"'".contains(*c));
-                    name.push(escaped.context("the column's name has an unknown escape")?);
-                }
-                Some(c) if c != quote => name.push(c),
-                Some(_) if chars.as_str().starts_with(quote) => name.extend(chars.next()),
-                Some(_) => break,
-            }
-        }
+        let (name, rest) = split_quoted(self.rest.trim_start())
+            .with_context(|| format!("a {quote} is not closed, or the column's name has an unknown escape"))?;
         ensure!(!name.is_empty(), "the column's name is empty");
-        self.rest = chars.as_str();
+        ensure!(!name.contains(char::is_control), "the column's name has a control character");
+        self.rest = rest;
         Ok(name)
     }
 

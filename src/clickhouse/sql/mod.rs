@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 pub(crate) use self::bodies::cover as cover_condition;
 use crate::config::{Config, Source};
 use crate::id::IdType;
+pub(crate) use crate::id::spelling::{identifier, literal};
 
 /// The file that ClickHouse runs, in its `user_scripts`.
 pub(crate) const PROGRAM: &str = "clickwit-udf";
@@ -42,18 +43,6 @@ pub(crate) struct Function {
     pub(crate) name: String,
     /// One `CREATE OR REPLACE FUNCTION` statement, with `ON CLUSTER` if that was asked for.
     pub(crate) create: String,
-}
-
-pub(crate) fn identifier(name: &str) -> String {
-    quoted(name, '`')
-}
-
-pub(crate) fn literal(text: &str) -> String {
-    quoted(text, '\'')
-}
-
-fn quoted(text: &str, quote: char) -> String {
-    format!("{quote}{}{quote}", text.replace('\\', r"\\").replace(quote, &format!("\\{quote}")))
 }
 
 /// The clause that follows a function's name, if the statement is for a cluster.

@@ -10,7 +10,7 @@ use super::nodes::STRICT;
 use super::report::Report;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::identifier;
-use crate::clickhouse::table::Table;
+use crate::clickhouse::table::{Column, Table, is_date_time};
 use crate::config::Source;
 use crate::deadline::Deadline;
 use crate::engine::Search;
@@ -58,7 +58,10 @@ pub(super) fn lag(source: &Source, max_lag: Duration) -> Result<String> {
 }
 
 fn compare(report: &Report, server: &Server, source: &Source, table: &Table) -> Result<()> {
-    let is_time = |name: &&String| table.declared_type(name).is_ok_and(|declared| declared.contains("DateTime"));
+    let is_time = |name: &&String| {
+        let value_type = table.column(name).ok().and_then(Column::value_type);
+        value_type.is_some_and(|own| is_date_time(own.remove_simple_aggregate_function()))
+    };
     let time = source.engine.time_field.as_ref().filter(is_time).map(|name| identifier(name));
     let now = UNIX_EPOCH.elapsed()?.as_secs() as u32;
     // A bound of 0 is none.

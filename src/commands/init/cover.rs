@@ -1,11 +1,12 @@
 //! Choosing a source's `cover`: those columns of the table's sorting and partition keys that the engine has too.
 
 use anyhow::{Result, ensure};
+use clickhouse_types::DataTypeNode;
 use toml_edit::{InlineTable, Value};
 
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::identifier;
-use crate::clickhouse::table::Table;
+use crate::clickhouse::table::{Table, is_date_time};
 use crate::commands::doctor;
 use crate::config::{CoverColumn, CoverSettings, MAX_COVER_COLUMNS, Rounding, Source, UNITS};
 use crate::engine;
@@ -15,14 +16,14 @@ use crate::id::spelling::{arguments_of, unquoted};
 /// An integer is taken for a time if all of a sample of its values lie in these years, 2001 to 2100, in one unit.
 const PLAUSIBLE_SECONDS: (i128, i128) = (978_307_200, 4_102_444_800);
 
-/// The key `cover` for `source`, which has none yet. It says why it leaves a column out.
+/// The value of `cover` for `source`, which has none yet. Prints the reason for each column that fails its test.
 pub(super) fn choose(server: &Server, table: &Table, source: &Source, is_final: bool) -> Result<Option<Value>> {
     let local = server.rows::<(String, String)>(&format!(
         "SELECT sorting_key, partition_key FROM system.tables WHERE {}",
         table.local().condition()
     ))?;
     let Some((sorting, partition)) = local.first() else { return Ok(None) };
-    // Under FINAL, only what all versions of a row have in common may be pruned by, and that is the sorting key.
+    // Under FINAL a search must keep or skip all versions of a row together, and they share only the sorting key.
     let expressions = elements(sorting).into_iter().chain(elements(if is_final { "" } else { partition }));
     let mut source = source.clone();
     source.cover.is_final = is_final;
@@ -31,7 +32,7 @@ pub(super) fn choose(server: &Server, table: &Table, source: &Source, is_final: 
     for expression in expressions {
         let Some(candidate) = candidate(server, table, &source, &expression, is_final) else { continue };
         let with_it = [&chosen[..], std::slice::from_ref(&candidate)].concat();
-        // This refuses a second time, and a column that is there already.
+        // `CoverSettings` refuses a second time column, and a column that is listed already.
         if tried.contains(&candidate.column)
             || with_it.len() > MAX_COVER_COLUMNS
             || CoverSettings::new(&with_it, is_final).is_err()
@@ -69,12 +70,10 @@ fn candidate(server: &Server, table: &Table, source: &Source, expression: &str, 
     let function = expression.split_once('(').map(|(name, _)| name).filter(|_| !expression.starts_with('`'));
     let arguments = function.map_or(Some(vec![expression]), |function| arguments_of(expression, function))?;
     let column = unquoted(arguments.first()?);
-    let declared = table.declared_type(&column).ok()?;
-    let plain = ["LowCardinality", "Nullable"].iter().fold(declared, |inner, wrapper| {
-        arguments_of(inner, wrapper).and_then(|inside| inside.first().copied()).unwrap_or(inner)
-    });
-    let mut candidate = CoverColumn { column, field: None, type_name: plain.to_owned(), rounding: None, unit: None };
-    if plain.starts_with("Date") {
+    let plain = table.column(&column).ok()?.value_type()?;
+    let mut candidate = CoverColumn { column, field: None, type_name: plain.to_string(), rounding: None, unit: None };
+    let is_date = is_date_time(&plain) || matches!(plain, DataTypeNode::Date | DataTypeNode::Date32);
+    if is_date {
         candidate.rounding =
             function.filter(|&name| arguments.len() == 1 && Rounding::named(name).is_some()).map(Into::into);
         // With an unknown function the cover would go by the time itself, in which a row's versions may differ.
@@ -82,25 +81,25 @@ fn candidate(server: &Server, table: &Table, source: &Source, expression: &str, 
             return None;
         }
     } else {
-        let id_type: IdType = plain.parse().ok()?;
+        let id_type: IdType = candidate.type_name.parse().ok()?;
         candidate.unit = id_type.range().and_then(|_| unit(server, table, &candidate.column));
-        // The functions prune by a lone id anyway.
+        // An id of one column needs no cover, since the SQL functions skip granules by it anyway.
         if function.is_some() && (is_final || candidate.unit.is_none()) || candidate.column == source.id_column {
             return None;
         }
     }
-    candidate.field = field(source, &candidate).filter(|field| *field != candidate.column);
+    let is_time = is_date || candidate.unit.is_some();
+    let time_field = source.engine.time_field.clone().filter(|_| is_time && source.follow.is_none());
+    candidate.field = field(source, &candidate).or(time_field).filter(|field| *field != candidate.column);
     Some(candidate)
 }
 
-/// The engine's name for a column, where the source tells it.
+/// The engine's name for a column of the id or of the sharding key.
 fn field(source: &Source, candidate: &CoverColumn) -> Option<String> {
     let ids = source.id_type().names(&source.id_column).zip(source.engine.id.columns());
     let keys = source.engine.sharding_field.iter().zip(&source.placement);
     let keys = keys.flat_map(|(field, placement)| field.id_type.names(placement.column()).zip(field.columns()));
-    let named = ids.chain(keys).find(|(column, _)| *column == candidate.column).map(|(_, (field, _))| field.to_owned());
-    let is_time = candidate.type_name.starts_with("Date") || candidate.unit.is_some();
-    named.or(source.engine.time_field.clone().filter(|_| is_time && source.follow.is_none()))
+    ids.chain(keys).find(|(column, _)| *column == candidate.column).map(|(_, (field, _))| field.to_owned())
 }
 
 /// The unit of an integer column that holds times.

@@ -6,12 +6,11 @@ use toml_edit::{InlineTable, Value};
 use super::Args;
 use super::id::Id;
 use crate::clickhouse::server::Server;
-use crate::clickhouse::table::Table;
-use crate::follow::{HASH_ID, can_index};
+use crate::clickhouse::table::{Table, is_date_time};
 
 /// The keys, with values that suit a table that is being written to.
 pub(super) fn keys(args: &Args, server: &Server, table: &Table, id: &Id) -> Result<Vec<(&'static str, Value)>> {
-    let filters = if args.filters.is_empty() { other_columns(args, table) } else { args.filters.clone() };
+    let filters = if args.filters.is_empty() { args.other_columns(table) } else { args.filters.clone() };
     let filters = Value::from_iter(filters.iter().filter(|&column| id.columns().all(|own| own != column)));
     let follow = InlineTable::from_iter([("text", Value::from_iter(&args.text)), ("filters", filters)]);
     let mut keys = vec![("follow", follow.into()), ("ttl", "2s".into()), ("max_lag", "1m".into())];
@@ -19,19 +18,12 @@ pub(super) fn keys(args: &Args, server: &Server, table: &Table, id: &Id) -> Resu
     Ok(keys)
 }
 
-/// The stored columns that can be indexed, but for those of `--text`.
-pub(super) fn other_columns(args: &Args, table: &Table) -> Vec<String> {
-    let stored = table.columns.iter().filter(|column| !["ALIAS", "EPHEMERAL"].contains(&&column.default_kind[..]));
-    let names = stored.filter(|column| can_index(&column.declared)).map(|column| column.name.clone());
-    names.filter(|name| !args.text.contains(name) && name != HASH_ID).collect()
-}
-
 /// The only DateTime column, or else the first of those by which the table is sorted or partitioned.
 fn time_column(args: &Args, server: &Server, table: &Table) -> Result<Option<String>> {
     let times = table
         .columns
         .iter()
-        .filter(|column| column.declared.starts_with("DateTime") && !args.text.contains(&column.name));
+        .filter(|column| column.data_type().is_some_and(|own| is_date_time(&own)) && !args.text.contains(&column.name));
     let mut times: Vec<String> = times.map(|column| column.name.clone()).collect();
     if times.len() > 1 {
         let in_keys = "(is_in_sorting_key OR is_in_partition_key)";
@@ -42,7 +34,7 @@ fn time_column(args: &Args, server: &Server, table: &Table) -> Result<Option<Str
     Ok(times.into_iter().next())
 }
 
-/// `engine_full` is that of the table that holds the rows.
+/// Suggests the setting that makes following cheaper, if `engine_full`, the engine clause of the local table, lacks it.
 pub(super) fn advise(table: &Table, engine_full: &str) {
     if !engine_full.contains("enable_block_number_column = 1") {
         eprintln!(

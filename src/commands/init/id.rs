@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{Args, follow};
+use super::Args;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
@@ -22,7 +22,7 @@ impl Id {
         let has = |column: &str| table.declared_type(column).is_ok();
         let column = match (args.id_column.as_deref(), args.id_field.as_deref()) {
             (Some(column), _) => column,
-            // These name a document's own key in an engine, and so no column.
+            // These are the engines' names for a document's own key, so no column is called that.
             (None, Some("_id" | "__key")) => "id",
             (None, Some(field)) => field,
             (None, None) if has("id") => "id",
@@ -53,7 +53,7 @@ impl Id {
     pub(super) fn warn(&self, server: &Server, table: &Table, folds_rows: bool) -> Result<()> {
         let (name, columns) = (&self.column, Vec::from_iter(self.columns().map(identifier)).join(", "));
         for column in self.columns() {
-            if table.declared_type(column)?.contains("Nullable(") {
+            if table.column(column)?.is_nullable() {
                 eprintln!("Warning: `{column}` is Nullable, and no search finds a row in which it is NULL.");
             }
         }
@@ -77,9 +77,9 @@ impl Id {
     }
 }
 
-/// Rows that differ in any column that can be searched get different hashes.
+/// The statements that add a hash of each row as its id. The hash covers every column that can be searched.
 fn statements(args: &Args, table: &Table) -> Result<String> {
-    let hash = hash_of(table, args.text.iter().chain(&follow::other_columns(args, table)))?;
+    let hash = hash_of(table, args.text.iter().chain(&args.other_columns(table)))?;
     let add = format!("ADD COLUMN {HASH_ID} UInt64 MATERIALIZED {hash}");
     let local = table.local().sql_name();
     let mut statements = format!("ALTER TABLE {local} {add};\nALTER TABLE {local} MATERIALIZE COLUMN {HASH_ID};\n");

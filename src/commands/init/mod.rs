@@ -18,7 +18,7 @@ use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
 use crate::clickhouse::sql;
 use crate::clickhouse::table::{Table, folds_rows};
 use crate::engine::{self, EngineName};
-use crate::follow::HASH_ID;
+use crate::follow::{HASH_ID, can_index};
 
 /// The keys for which `init` has a guess that `--set` may overrule.
 const GUESSED: [&str; 4] = ["syntax", "ttl", "max_lag", "time_field"];
@@ -75,6 +75,15 @@ pub(super) struct Args {
     login: Login,
 }
 
+impl Args {
+    /// The stored columns that can be indexed, except those of `--text`.
+    fn other_columns(&self, table: &Table) -> Vec<String> {
+        let stored = table.columns.iter().filter(|column| !["ALIAS", "EPHEMERAL"].contains(&&column.default_kind[..]));
+        let names = stored.filter(|column| can_index(&column.declared)).map(|column| column.name.clone());
+        names.filter(|name| !self.text.contains(name) && name != HASH_ID).collect()
+    }
+}
+
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let server = Server::new(&args.clickhouse, &args.login)?;
     let table = Table::read(&server, &args.table)?;
@@ -102,7 +111,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let engine = filler.is_none().then(|| doctor::describe_engine(source)).transpose()?;
     let local = table.local_engine(&server)?;
     let is_final = folds_rows(&local);
-    // A source that is there already keeps its functions' arguments.
+    // A source that is configured already gets no `cover`, since that would change the arguments of its functions.
     if !addition.added.is_empty() {
         if !keys.contains_key("cover") {
             keys.extend(cover::choose(&server, &table, source, is_final)?.map(|cover| ("cover", cover)));
@@ -128,7 +137,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         follow::advise(&table, &local);
         if args.engine == EngineName::Quickwit && id.column != HASH_ID {
             eprintln!(
-                "Warning: Quickwit cannot take a document back, so `clickwit follow` stops once a row is changed, \
+                "Warning: Quickwit cannot replace or remove a document, so `clickwit follow` stops once a row is changed, \
                  removed or expires. With `--id-column {HASH_ID}` it goes on."
             );
         }
@@ -176,7 +185,7 @@ fn with_settings(keys: Vec<(&str, Value)>, settings: &[String]) -> Result<toml_e
             !keys.contains_key(key) || GUESSED.contains(&key),
             "`--set {key}`: that key is already set, by `init` itself or by another option"
         );
-        // What is no TOML value, such as a path or a duration, is text.
+        // Text that is not a TOML value, such as a path or a duration, is taken as a string.
         keys[key] = value(text.parse::<Value>().unwrap_or_else(|_| text.into()));
     }
     Ok(keys)
