@@ -1,4 +1,4 @@
-"""`search_events` beside the first release's function and the table function, for answers of four sizes."""
+"""`search_events` beside a plain `IN` over the same ids and the table function, for answers of four sizes."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from pathlib import Path
 
 from benches import ids
 from benches.report import Report, race, scaled
-from testbed import ROOT
-from testbed.deployment import Deployment, statements
+from testbed.deployment import Deployment
 from testbed.product import Host
 from testbed.ready import ReadyEngine
 
@@ -36,9 +35,6 @@ def run(report: Report, root: Path) -> None:
                 cluster.insert(table, f"SELECT number, number % 1000 FROM numbers({rows})")
                 cluster.everywhere(f"OPTIMIZE TABLE {table}_local FINAL")
             cluster.install()
-            # What that release installed for this very source. It calls a function that today's XML still has.
-            first = statements((ROOT / "tests/data/release-1/functions.sql").read_text())[0]
-            cluster.everywhere(first.replace("FUNCTION search_events", "FUNCTION first_release"))
 
             def count(table: str, condition: str, matches: int) -> None:
                 sql = f"SELECT count(), sum(amount) FROM {table} WHERE {condition}"
@@ -50,13 +46,13 @@ def run(report: Report, root: Path) -> None:
                 spread = f"number * 1000003 % {matches} * {rows // matches} + intHash32(number) % {rows // matches}"
                 engine.serve_file(query := f"q{matches}", ids.write(root / query, matches, spread))
                 listed = f"id IN (SELECT id FROM executable({PROGRAM}, (SELECT '{query}', shardNum())))"
-                conditions = [f"search_events(id, '{query}')", f"first_release(id, '{query}')", listed]
+                conditions = [f"search_events(id, '{query}')", f"search_events_all(id, '{query}')", listed]
                 for shape, (table, _) in TABLES.items():
                     runners = [partial(count, table, condition, matches) for condition in conditions]
                     race(*runners, rounds=1)
-                    ours, earlier, table_function = race(*runners, rounds=15)
+                    ours, plain, table_function = race(*runners, rounds=15)
                     case = f"{matches:,} matches, {shape}"
-                    report.within(case, ours, ("the first release", earlier), 1.15)
+                    report.within(case, ours, ("a plain `IN`", plain), 1.15)
                     if matches == scaled(2_000_000):
                         report.within(case, ours, ("the table function", table_function), 1)
 

@@ -1,7 +1,8 @@
-"""Where each engine says that a search's matches lie, seen through `clickwit cover`."""
+"""Where each engine says that a search's matches lie, seen through `clickwit explain`."""
 
-import json
 import random
+import re
+from datetime import datetime
 from functools import cache
 
 import pytest
@@ -11,8 +12,15 @@ from testbed.product import Failure
 from testbed.quickwit import RELEASES, SERVERS, StandIn, field, index_config, is_old, unique_name
 
 ENGINES = [name for name in NAMES if name not in ("redisearch", "opensearch-scroll")]
-BY_TENANT = ("--field=tenant:String", "--time=ts")
 DAY = 86_400
+
+
+def column(name, type_name, **keys):
+    return {"column": name, "type": type_name, **keys}
+
+
+TENANT, TIME = column("tenant", "String"), column("ts", "DateTime")
+BY_TENANT = (TENANT, TIME)
 
 
 def document(number):
@@ -38,8 +46,25 @@ def engine(request, host, indexes):
     return request.param
 
 
-def cover(host, *args):
-    return [json.loads(line) for line in host.cli("cover", "events", *args).splitlines()]
+def explained(host, query, columns, *args):
+    """The lines of each cover that `explain` tries, by its heading."""
+    host.source(cover=list(columns))
+    _, *covers = re.split("^Cover by ", host.cli("explain", "events", query, *args), flags=re.MULTILINE)
+    return {heading: [line.strip() for line in lines] for heading, *lines in map(str.splitlines, covers)}
+
+
+def cover(host, query, columns, *args):
+    """The values and the first and last second of each cell. Raises Failure if `columns` together give no cover."""
+    lines = next(iter(explained(host, query, columns, *args).values()))
+    if lines[-1].startswith("none, since "):
+        raise Failure(lines[-1])
+    assert not any(line.startswith("warning") for line in lines)
+    return [] if lines == ["empty, since nothing matches"] else [cell(line) for line in lines]
+
+
+def cell(line):
+    times = [int(datetime.fromisoformat(time).timestamp()) for time in re.findall(r"\S+Z", line)]
+    return [re.findall('"(.*?)"', line), times or None]
 
 
 def uncovered(cells, documents):
@@ -54,72 +79,76 @@ def seconds(cells):
 
 
 def test_few_matches_are_covered_by_their_own_seconds(host, engine):
-    cells = cover(host, "few", *BY_TENANT)
+    cells = cover(host, "few", BY_TENANT)
     assert not uncovered(cells, DOCUMENTS[:20])
     assert seconds(cells) == len({(each["tenant"], int(each["ts"])) for each in DOCUMENTS[:20]})
-    assert cover(host, "absent", *BY_TENANT) == []
+    assert cover(host, "absent", BY_TENANT) == []
 
 
-@pytest.mark.parametrize("time", [["--time=ts"], ["--time=user", "--ticks-per-second=1000"]], ids=["date", "integer"])
+@pytest.mark.parametrize("time", [TIME, column("user", "UInt64", unit="ms")], ids=["date", "integer"])
 def test_many_matches_are_covered_closely_by_few_cells(host, engine, time):
     query = "many AND NOT nameless"
-    cells = cover(host, query, "--field=tenant:String", *time, "--limit=60")
+    cells = cover(host, query, [TENANT, time], "--cover-limit=60")
     assert len(cells) <= 60 and not uncovered(cells, DOCUMENTS)
     assert seconds(cells) <= 5 * 10 * 60
-    assert not uncovered(cover(host, query, "--field=tenant:String", *time, "--limit=5"), DOCUMENTS)
+    assert not uncovered(cover(host, query, [TENANT, time], "--cover-limit=5"), DOCUMENTS)
     with pytest.raises(Failure, match="more than 4 combinations"):
-        cover(host, query, "--field=tenant:String", *time, "--limit=4")
+        cover(host, query, [TENANT, time], "--cover-limit=4")
 
 
 def test_a_cover_may_have_only_fields_or_only_a_time(host, engine):
     query = "many AND NOT nameless"
-    assert cover(host, query, "--field=tenant:String") == [[[f"Tenant {number}"], None] for number in range(5)]
-    cells = cover(host, query, "--time=ts", "--limit=10")
+    assert cover(host, query, [TENANT]) == [[[f"Tenant {number}"], None] for number in range(5)]
+    cells = cover(host, query, [TIME], "--cover-limit=10")
     assert not uncovered(cells, DOCUMENTS) and seconds(cells) == 10 * 60
-    with pytest.raises(Failure, match="more than 1000 combinations"):
-        cover(host, query, "--field=tenant:String", "--field=id:UInt32")
+    with pytest.raises(Failure, match="more than 512 combinations"):
+        cover(host, query, [TENANT, column("id", "UInt32")])
+
+
+def test_fewer_columns_are_tried_until_one_gives_a_cover(host, engine):
+    covers = explained(host, "few", BY_TENANT, "--cover-limit=1")
+    assert list(covers) == ["tenant, ts:", "ts:"] and not uncovered([*map(cell, covers["ts:"])], DOCUMENTS[:20])
+    assert explained(host, "few", []) == {}
 
 
 def test_the_window_and_the_filter_narrow_a_cover(host, engine):
     host.source(filter='tenant:"Tenant 3"')
-    [[values, (first, last)]] = cover(host, "many", *BY_TENANT, "--limit=1", f"--since={EPOCH + 9 * DAY}")
+    [[values, (first, last)]] = cover(host, "many", BY_TENANT, "--cover-limit=1", f"--since={EPOCH + 9 * DAY}")
     assert values == ["Tenant 3"] and EPOCH + 9 * DAY <= first <= last < EPOCH + 9 * DAY + 60
 
 
 @pytest.mark.parametrize("query", ["nameless", "many"])
 def test_a_match_without_a_value_leaves_no_cover(host, engine, query):
     with pytest.raises(Failure, match="lacks a value of `tenant` or `ts` in some matches"):
-        cover(host, query, *BY_TENANT)
+        cover(host, query, BY_TENANT)
 
 
 def test_a_large_integer_is_exact_or_leaves_no_cover(host, engine):
     if engine.startswith("quickwit") and is_old(engine):
         with pytest.raises(Failure, match="rounds large values of `user`"):
-            cover(host, "huge", "--field=user:UInt64")
+            cover(host, "huge", [column("user", "UInt64")])
     else:
-        assert cover(host, "huge", "--field=user:UInt64") == [[[str(2**60 + 1)], None]]
+        assert cover(host, "huge", [column("user", "UInt64")]) == [[[str(2**60 + 1)], None]]
 
 
 @pytest.mark.parametrize(
-    "unfit", ["--field=body:String", "--field=nope:String", "--field=user:String", "--time=tenant"]
+    "unfit", [*(column(name, "String") for name in ("body", "nope", "user")), column("tenant", "DateTime")], ids=str
 )
 def test_a_field_that_does_not_keep_its_values_is_named(host, engine, unfit):
-    name = unfit.split("=")[1].split(":")[0]
-    assert cover(host, *BY_TENANT) == []
-    for query in ([], ["few"]):
-        with pytest.raises(Failure, match=f"`{name}`"):
-            cover(host, *query, unfit)
+    [[warning, outcome]] = explained(host, "few", [unfit]).values()
+    assert re.match(f"warning: .*`{unfit['column']}`", warning)
+    assert re.match(f"none, since .*`{unfit['column']}`", outcome)
 
 
 def test_a_value_that_its_column_cannot_hold_leaves_no_cover(host, engine):
     with pytest.raises(Failure, match="`user` does not fit its column"):
-        cover(host, "few", "--field=user:UInt8")
+        cover(host, "few", [column("user", "UInt8")])
 
 
 @pytest.mark.parametrize("name", ["opensearch", "tantivy"])
 def test_a_match_with_several_values_is_in_a_cell_for_each(host, engines, name):
     host.source(**engines.index(name, [{"id": [1, 2], "user": [7, 8], "body": "fox"}]).keys)
-    cells = cover(host, "fox", "--field=id:UInt64", "--field=user:UInt64")
+    cells = cover(host, "fox", [column("id", "UInt64"), column("user", "UInt64")])
     assert [values for values, _ in cells] == [["1", "7"], ["1", "8"], ["2", "7"], ["2", "8"]]
 
 
@@ -139,7 +168,7 @@ def test_opensearch_gives_no_cover_by_a_field_that_it_changes(host, engines, map
     host.source(engine="opensearch", url=engines.opensearch.url, index=name)
     for each in ("kind", "alias"):
         with pytest.raises(Failure, match=cause):
-            cover(host, "*", f"--field={each}:{'String' if mapping['type'] == 'keyword' else 'Int64'}")
+            cover(host, "*", [column(each, "String" if mapping["type"] == "keyword" else "Int64")])
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -150,10 +179,10 @@ def test_quickwit_covers_each_index_within_its_limit_on_buckets(host, release):
             server.ingest(name, [each | {"ts": each["user"]} for each in documents])
         host.source(**server.source("*"))
         server.api.bucket_limit = 10
-        assert not uncovered(cover(host, "many", *BY_TENANT), DOCUMENTS)
+        assert not uncovered(cover(host, "many", BY_TENANT), DOCUMENTS)
         server.ingest("b", [{"id": 1, "ts": EPOCH, "tenant": "x" * 300, "body": "many"}])
         with pytest.raises(Failure, match="lacks a value"):
-            cover(host, "many", *BY_TENANT)
+            cover(host, "many", BY_TENANT)
 
 
 @pytest.mark.parametrize("release", SERVERS)
@@ -162,11 +191,11 @@ def test_quickwit_covers_the_last_nanosecond_of_a_second(host, engines, release)
     server.create_index(index_config(name, [field("ts", "datetime", fast_precision="nanoseconds")]))
     server.ingest(name, [{"id": 1, "ts": "2026-01-01T00:00:00.999999999Z", "body": "fox"}])
     host.source(**server.source(name))
-    [[_, (first, last)]] = cover(host, "fox", "--time=ts")
+    [[_, (first, last)]] = cover(host, "fox", [TIME])
     assert first <= EPOCH <= last <= first + 2
 
 
 def test_redisearch_says_that_it_has_no_cover(host, engines):
     host.source(**engines.index("redisearch", DOCUMENTS[:1]).keys)
     with pytest.raises(Failure, match="cannot tell where its matches lie"):
-        cover(host, "few", *BY_TENANT)
+        cover(host, "few", BY_TENANT)

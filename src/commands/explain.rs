@@ -1,24 +1,32 @@
-//! `clickwit explain`: how a query is read, and what the engine is sent for it.
+//! `clickwit explain`: how a query is read, what the engine is sent for it, and where its matches lie.
 
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 
 use super::search::QueryArgs;
-use crate::config::Config;
+use crate::config::{Config, Source};
 use crate::deadline::Deadline;
-use crate::engine::Search;
+use crate::engine::{Cell, Cover, CoverRequest, Search};
 use crate::query::{self, Tree};
 
-/// Show how a query is understood, which words it looks for and what the engine is sent, without searching
+/// Show how a query is understood, which words it looks for and what the engine is sent
+///
+/// If the source has a `cover`, the engine is also asked in which values of those columns the matches lie. Otherwise
+/// no search is run.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
     asked: QueryArgs,
+    /// The most lines of the cover, each of which is one combination of values and one range of times
+    #[arg(long, value_name = "N", default_value = "512")]
+    cover_limit: NonZeroUsize,
 }
 
-pub(super) fn run(Args { asked }: Args, config: &Path) -> Result<()> {
+pub(super) fn run(Args { asked, cover_limit }: Args, config: &Path) -> Result<()> {
     let source = Config::load(config)?.source(&asked.source)?;
     let (settings, mut out) = (source.engine.for_shard(1), std::io::stdout().lock());
     let text = query::canonical(settings.syntax, &asked.text())?;
@@ -43,7 +51,50 @@ pub(super) fn run(Args { asked }: Args, config: &Path) -> Result<()> {
         writeln!(out, "  {term} -> {}", if tokens.is_empty() { "no word".to_owned() } else { tokens.join(" ") })?;
     }
     writeln!(out, "Sent to {}:", settings.name())?;
-    Ok(explanation.sent.lines().try_for_each(|line| writeln!(out, "  {line}"))?)
+    explanation.sent.lines().try_for_each(|line| writeln!(out, "  {line}"))?;
+    write_cover(&mut out, &source, &search, cover_limit.get())
+}
+
+/// Writes the cover by all of the source's `cover` columns. If there is none, it says why and tries fewer columns, as
+/// a search does.
+fn write_cover(out: &mut impl Write, source: &Source, search: &Search, limit: usize) -> Result<()> {
+    let cover = &source.cover;
+    let (fields, time) = (cover.fields(), cover.time.as_ref().map(|time| time.in_engine()));
+    'levels: for level in cover.levels() {
+        let values = &cover.values[..level];
+        let columns =
+            values.iter().map(|(column, _)| &column[..]).chain(cover.time.iter().map(|time| &time.column[..]));
+        writeln!(out, "Cover by {}:", columns.collect::<Vec<_>>().join(", "))?;
+        let (request, mut cells) = (CoverRequest { fields: &fields[..level], time: time.as_ref(), limit }, Vec::new());
+        for settings in source.searchers() {
+            let engine = settings.connect(Deadline::after(source.timeout))?;
+            if let Err(cause) = engine.check_cover(&request) {
+                writeln!(out, "  warning: {cause:#}")?;
+            }
+            let cause = match engine.cover(search, &request)? {
+                Cover::Cells(found) => {
+                    cells.extend(found);
+                    continue;
+                }
+                Cover::TooMany => format!("the matches have more than {limit} combinations of values"),
+                Cover::Unproved(cause) => cause,
+            };
+            writeln!(out, "  none, since {cause}")?;
+            continue 'levels;
+        }
+        if cells.is_empty() {
+            writeln!(out, "  empty, since nothing matches")?;
+        }
+        let at = |second: &i64| Timestamp::from_second(*second).map_or(second.to_string(), |time| time.to_string());
+        for Cell { values, seconds } in cells {
+            let values = fields.iter().zip(&values).map(|(field, value)| field.id_type.decode(value).to_string());
+            let times = seconds.map(|seconds| format!("{} to {}", at(seconds.start()), at(seconds.end())));
+            let line = values.map(|value| format!("{value:?}")).chain(times);
+            writeln!(out, "  {}", line.collect::<Vec<_>>().join(", "))?;
+        }
+        break;
+    }
+    Ok(())
 }
 
 fn write_tree(out: &mut impl Write, tree: &Tree, depth: usize) -> Result<()> {

@@ -1,7 +1,6 @@
 //! The two programs' commands.
 
 mod cache;
-mod cover;
 mod doctor;
 mod explain;
 mod follow;
@@ -56,8 +55,6 @@ enum Command {
     Doctor(doctor::Args),
     Sql(sql::Args),
     #[command(hide = true)]
-    Cover(cover::Args),
-    #[command(hide = true)]
     Manuals(manuals::Args),
 }
 
@@ -75,13 +72,12 @@ pub fn cli_main() -> ExitCode {
         Command::Init(args) => init::run(args, config),
         Command::Install(args) => install::run(args, config),
         Command::Doctor(args) => doctor::run(args, config),
-        Command::Cover(args) => cover::run(args, config),
         Command::Manuals(args) => manuals::run(args),
         Command::Sql(args) => sql::run(args, config),
     };
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match result {
-        // Only an error of our own stdout comes with no context around it.
+        // A closed stdout, as under `| head`, is no failure. Any other broken pipe has a context as its outermost error.
         Err(error) if !error.chain().next().and_then(|top| top.downcast_ref()).is_some_and(is_closed_pipe) => {
             let _ = writeln!(io::stderr(), "clickwit: {}", secret::redact(&format!("{error:#}")));
             ExitCode::FAILURE

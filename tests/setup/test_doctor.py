@@ -158,8 +158,20 @@ def test_the_function_the_program_and_the_xml(site):
 
 
 def test_another_node_has_another_configuration(site):
-    site.hosts[1].source(shard_weights=[2, 1])
-    assert re.match(f"program: .*:{port(site, 1)}.*made for another key", doctor(site)[0])
+    assert "every node places 60 sampled ids as this source does" in doctor(site)[2]
+    placed_otherwise = rf"shards: \S*:{port(site, 1)} gives \d+ of 60 sampled ids to other shards"
+    for keys, fault in [
+        ({"shard_weights": [2, 1]}, placed_otherwise),
+        ({"shard_weights": [1, 2, 1]}, placed_otherwise),
+        ({"sharding_key": "sipHash64(id)"}, placed_otherwise),
+        ({"sharding_key": None}, placed_otherwise),
+        ({"sharding_key": "user", "sharding_field": {"name": "user", "type": "Int32"}}, placed_otherwise),
+        ({"shard_weights": [1]}, f"program: .*:{port(site, 1)}.*has 1 shards"),
+        ({"id_type": "UInt32"}, f"program: .*:{port(site, 1)}.*another `id_type`"),
+    ]:
+        site.hosts[1].source(**keys)
+        assert re.match(fault, doctor(site)[0]), keys
+        site.source(sharding_field=None, id_type="UInt64")
     site.hosts[1].source(shard_weights=[1, 2], index="evnts")
     assert re.match(f"program: .*:{port(site, 1)}.*evnts", doctor(site)[0])
 

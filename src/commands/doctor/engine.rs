@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::follow;
+use super::lag;
 use super::report::Report;
 use crate::bridge::{Bridges, Extent, Reply};
 use crate::config::{Config, Source};
@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// A word that matches next to nothing.
 const PROBE: &str = "clickwitdoctor";
 
-/// Gives a search that works, if it finds one: `query`, or else a word of its own.
+/// Checks the engine or the bridges, and tries `query` on them, or else [`PROBE`]. Gives that search if it works.
 pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query: Option<&'a str>) -> Option<&'a str> {
     if let Some(cause) = &source.unknown_key {
         report.warn("key", cause, "every shard gets every id, which is right but slower: remove `sharding_key`");
@@ -44,19 +44,19 @@ pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query
     if !is_up {
         return None;
     }
-    // A late index fails every search, so this comes before the checks that run one. The index may be on a bridge's
-    // host alone, so with bridges it is their answer below that counts.
-    if let Some(lag) = source.max_lag.map(|max_lag| follow::lag(source, max_lag))
+    // A late index fails every search, so this comes before the checks that run one. With bridges this host may be
+    // unable to see the index, so a failure here is ignored, and the search through a bridge below decides.
+    if let Some(lag) = source.max_lag.map(|max_lag| lag::measure(source, max_lag))
         && (bridges.is_none() || lag.is_ok())
-        && !report.check("follow", &follow::advice(source), lag)
+        && !report.check("follow", &lag::advice(source), lag)
     {
         return None;
     }
     let text = query.unwrap_or(PROBE);
     let found = finds_any(bridges.as_ref(), source, text);
     match (query, &found) {
-        (_, Err(error)) if follow::is_to_blame(source, error) => {
-            report.fault("follow", &format!("{error:#}"), &follow::advice(source))
+        (_, Err(error)) if lag::is_to_blame(source, error) => {
+            report.fault("follow", &format!("{error:#}"), &lag::advice(source))
         }
         (None, Ok(_)) => {}
         // An index without default fields takes no bare word.
@@ -80,12 +80,12 @@ pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query
     found.is_ok().then_some(text)
 }
 
-/// It bypasses this host's cache, which may hold an old answer or be out of order.
+/// Whether `query` has a match. This bypasses the host's cache, which may hold an old answer or be out of order.
 fn finds_any(bridges: Option<&Bridges>, source: &Source, query: &str) -> Result<bool> {
     let (window, deadline) = (Window::default(), Deadline::after(source.timeout));
     if let Some(bridges) = bridges {
         let request = source.request(Question { query: query.into(), ..Question::default() }, 0, Some(Duration::ZERO));
-        // Only the whole answer shows that every searcher gave its part.
+        // Only the whole answer shows that no searcher failed.
         return match bridges.ask(source, &request, Extent::All, deadline, &mut |_| Ok(()))? {
             Reply::Whole(end) => Ok(end.sent.ids > 0),
             Reply::NoBridge(why) => bail!("no bridge answers ({why})"),
@@ -101,7 +101,7 @@ fn finds_any(bridges: Option<&Bridges>, source: &Source, query: &str) -> Result<
     Ok(found.into_inner())
 }
 
-/// What the engine is, if it can deliver the source's ids. With a searcher per shard, each must.
+/// Names the engine and its id field. Fails unless it can deliver the source's ids, from each shard's index if there are several.
 pub(crate) fn describe(source: &Source) -> Result<String> {
     describe_within(source, TIMEOUT)
 }

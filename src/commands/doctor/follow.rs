@@ -1,9 +1,9 @@
-//! Checks that the index is in step with the table: by its follower's record, or else by counting both.
+//! Checks that the index is in step with the table: by the columns that `follow` copies, or else by counting both.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use jiff::Timestamp;
 
 use super::nodes::STRICT;
@@ -18,7 +18,7 @@ use crate::window::Window;
 
 /// A larger table is compared only in its latest rows, since every id of them is read from the engine.
 const MAX_ROWS: u64 = 10_000_000;
-/// The periods that are compared meet this many seconds ago: a minute, an hour, a day and a week.
+/// Rows are compared in periods, whose boundaries lie this many seconds back: a minute, an hour, a day and a week.
 const AGES: [u32; 4] = [60, 3600, 86_400, 7 * 86_400];
 
 /// Checks that the table has what the follower copies or, if there is no follower, that the index lacks no rows.
@@ -37,26 +37,6 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
     }
 }
 
-/// The remedy for an index that is behind its table.
-pub(super) fn advice(source: &Source) -> String {
-    format!("start `clickwit follow {}`; if it is running, see what it prints", source.name)
-}
-
-/// Whether a search failed because the index is behind its table. The errors of a bridge and of ClickHouse arrive as
-/// text, and only this cause makes them name the command.
-pub(super) fn is_to_blame(source: &Source, error: &anyhow::Error) -> bool {
-    format!("{error:#}").contains(&format!("`clickwit follow {}`", source.name))
-}
-
-/// How far the index is behind the table, unless that makes searches fail.
-pub(super) fn lag(source: &Source, max_lag: Duration) -> Result<String> {
-    let until = source.engine.connect(Deadline::after(source.timeout))?.complete_until()?;
-    let lag = until.context("the first copy of the table is not finished")?.elapsed().unwrap_or_default();
-    let finding = format!("the index is {:.1} seconds behind the table", lag.as_secs_f64());
-    ensure!(lag <= max_lag, "{finding}, which is more than `max_lag`, so searches fail");
-    Ok(finding)
-}
-
 fn compare(report: &Report, server: &Server, source: &Source, table: &Table) -> Result<()> {
     let is_time = |name: &&String| {
         let value_type = table.column(name).ok().and_then(Column::value_type);
@@ -64,7 +44,7 @@ fn compare(report: &Report, server: &Server, source: &Source, table: &Table) -> 
     };
     let time = source.engine.time_field.as_ref().filter(is_time).map(|name| identifier(name));
     let now = UNIX_EPOCH.elapsed()?.as_secs() as u32;
-    // A bound of 0 is none.
+    // A bound of 0 leaves that end of a period open.
     let ends = Vec::from_iter([0].into_iter().chain(AGES.map(|age| now - age)));
     let periods = ends.iter().zip(ends.iter().skip(1).chain([&0])).map(|(&until, &since)| Window { since, until });
     let windows = if time.is_some() { periods.collect() } else { vec![Window::default()] };
@@ -115,7 +95,7 @@ fn period(window: Window) -> Result<String> {
     })
 }
 
-/// The ids that the engine has for `window`. It may give some twice, so this is never too few.
+/// Counts the ids that the engine has for `window`. An engine may repeat ids, so the count can be too high, but not too low.
 fn documents(source: &Source, window: Window) -> Result<u64> {
     let (count, search) = (AtomicU64::new(0), Search { query: "*", fields: &[], window, step: None });
     for settings in source.searchers() {

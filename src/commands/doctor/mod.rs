@@ -4,7 +4,9 @@ mod cover;
 mod engine;
 mod follow;
 mod host;
+mod lag;
 mod nodes;
+mod placement;
 mod report;
 mod rows;
 mod search;
@@ -47,7 +49,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
-    // Both come first, while root is still root and can read a password.
+    // The password is read first, because `host::check` gives up root's rights.
     let server = (!args.local).then(|| Server::new(&args.clickhouse, &args.login)).transpose()?;
     let account = match &args.user {
         Some(user) => Some(Account::named(user)?),
@@ -97,6 +99,9 @@ fn check_cluster(report: &Report, server: &Server, config: &Config, source: &Sou
     };
     let nodes = nodes::Nodes { server, cluster: table.as_ref().and_then(|table| table.cluster.as_deref()) };
     let answers = nodes.check(report, config, source, query);
+    if answers && query.is_some() {
+        placement::check(report, &nodes, config, source);
+    }
     let Some(table) = &table else { return };
     follow::check(report, server, source, table);
     let rows = rows::Rows { nodes: &nodes, source, table };

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::follow;
+use super::lag;
 use super::report::Report;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::{self, literal};
@@ -16,15 +16,15 @@ const HIDING: [(&str, &str, &str); 7] = [
     ("skip_unavailable_shards", "1", "a shard that fails may be left out"),
     ("set_overflow_mode", "break", "ids above `max_rows_in_set` or `max_bytes_in_set` are dropped"),
     ("transfer_overflow_mode", "break", "GLOBAL IN drops ids above its limits"),
-    ("read_overflow_mode", "break", "a query that reads too much gives part of its rows"),
+    ("read_overflow_mode", "break", "a query that reads too much gives only some of its rows"),
     ("result_overflow_mode", "break", "a subquery's ids are cut off at `max_result_rows`"),
-    ("timeout_overflow_mode", "break", "a slow search gives part of its rows"),
+    ("timeout_overflow_mode", "break", "a slow search gives only some of its rows"),
     ("query_cache_nondeterministic_function_handling", "save", "the query cache may keep answers past their `ttl`"),
 ];
 
 pub(super) struct Nodes<'a> {
     pub(super) server: &'a Server,
-    /// Without one, there is only `server`.
+    /// Without a cluster, `server` is the only node.
     pub(super) cluster: Option<&'a str>,
 }
 
@@ -54,7 +54,7 @@ impl Nodes<'_> {
         }
         let answer = self.program(source, query);
         let mend = match &answer {
-            Err(error) if follow::is_to_blame(source, error) => &follow::advice(source),
+            Err(error) if lag::is_to_blame(source, error) => &lag::advice(source),
             _ => {
                 "give that node this source, run `clickwit install` there with its ClickHouse's own `--scripts-dir`, \
                  and see what `clickwit doctor --local` says there"
@@ -74,7 +74,7 @@ impl Nodes<'_> {
     fn xml(&self, source: &Source, nodes: &[String]) -> Result<String> {
         let name = sql::executable_function("ids", source);
         self.function(&name, nodes)?;
-        // The first release's XML lacks this one.
+        // An XML file that an older release wrote may lack this one.
         self.function(&sql::executable_function("ticket", source), nodes)?;
         Ok(format!("{name} is loaded on {}", nodes.join(", ")))
     }
@@ -97,27 +97,27 @@ impl Nodes<'_> {
         self.server.one(&format!("SELECT formatQuerySingleLine({})", literal(&statement)))
     }
 
-    /// With the fingerprint, the call fails on a node whose source places ids in another way.
+    /// Runs the program on each node. It asks for the last shard, which fails on a node whose source has fewer.
     fn program(&self, source: &Source, query: Option<&str>) -> Result<String> {
         // An empty window is answered without a search.
         let window = if query.is_some() { sql::ALL_TIME } else { "toDateTime(1), toDateTime(1)" };
         let text = format!("materialize({})", literal(query.unwrap_or_default()));
-        let (function, shard) = (sql::executable_function("own", source), source.weights.len());
-        let ids =
-            format!("{function}({text}, toUInt32({shard}), {window}, toUInt32({}))", source.identity().fingerprint);
+        let (function, shard) = (sql::executable_function("ids", source), source.weights.len());
+        let ids = format!("{function}({text}, toUInt32({shard}), {window})");
         let wanted = format!("Array({})", source.id_type().sql_type());
-        // The type alone would be known without a call.
+        // ClickHouse knows the type without running the program, so the result's length is asked for too.
         for (node, gives) in self.ask(&format!("if(length({ids}) < 1e18, toTypeName({ids}), '')"), "system.one")? {
             ensure!(
                 gives == wanted,
                 "the functions' XML file on {node} declares {gives}, but the source needs {wanted}"
             );
         }
-        Ok("every node answers, and assigns ids to shards as this source does".to_owned())
+        Ok("every node answers, with ids of the right type".to_owned())
     }
 
     fn warn_of_settings(&self, report: &Report) {
-        // Not through `ask`, whose own setting would show here. A query takes its settings to the other nodes.
+        // `ask` is not used, because it overrides one of these settings. One node is enough, since a query takes its
+        // settings along to the others.
         let changed = self.server.rows::<(String, String)>("SELECT name, value FROM system.settings WHERE changed");
         let changed = report.need("settings", "grant this user SELECT on system.settings", changed).unwrap_or_default();
         for (name, value, loss) in HIDING {

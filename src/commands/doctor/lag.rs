@@ -1,0 +1,28 @@
+//! Telling that a followed index is too far behind its table, which fails every search and so several checks.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config::Source;
+use crate::deadline::Deadline;
+
+/// The remedy for an index that is behind its table.
+pub(super) fn advice(source: &Source) -> String {
+    format!("start `clickwit follow {}`; if it is running, see what it prints", source.name)
+}
+
+/// Whether a search failed because the index is behind its table. The errors of a bridge and of ClickHouse arrive as
+/// text, and only this cause makes them name the command.
+pub(super) fn is_to_blame(source: &Source, error: &anyhow::Error) -> bool {
+    format!("{error:#}").contains(&format!("`clickwit follow {}`", source.name))
+}
+
+/// Says how far the index is behind the table. It is an error if that is far enough to make searches fail.
+pub(super) fn measure(source: &Source, max_lag: Duration) -> Result<String> {
+    let until = source.engine.connect(Deadline::after(source.timeout))?.complete_until()?;
+    let lag = until.context("the first copy of the table is not finished")?.elapsed().unwrap_or_default();
+    let finding = format!("the index is {:.1} seconds behind the table", lag.as_secs_f64());
+    ensure!(lag <= max_lag, "{finding}, which is more than `max_lag`, so searches fail");
+    Ok(finding)
+}
