@@ -10,7 +10,8 @@ use clickhouse_types::DataTypeNode;
 use crate::request::{MAX_QUERY, check_query_len};
 use crate::window::Window;
 
-/// The longest request. In Native the query can appear twice, since ClickHouse names a column by its escaped expression.
+/// The longest request. In Native the query can appear twice, since ClickHouse names a column by its escaped
+/// expression.
 pub(crate) const MAX_INPUT: usize = 8 * MAX_QUERY;
 /// No type that a request may have has a longer name, even with a time zone.
 const MAX_TYPE_NAME: usize = 200;

@@ -77,7 +77,8 @@ pub fn cli_main() -> ExitCode {
     };
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match result {
-        // A closed stdout, as under `| head`, is no failure. Any other broken pipe has a context as its outermost error.
+        // A closed stdout, as under `| head`, is no failure. Any other broken pipe has a context as its outermost
+        // error.
         Err(error) if !error.chain().next().and_then(|top| top.downcast_ref()).is_some_and(is_closed_pipe) => {
             let _ = writeln!(io::stderr(), "clickwit: {}", secret::redact(&format!("{error:#}")));
             ExitCode::FAILURE

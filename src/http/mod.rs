@@ -24,7 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest reply that is read into memory whole.
 const MAX_REPLY: u64 = 1 << 30;
 
-/// What a server needs to let us in, and what we need to trust it.
+/// The credentials for a server, and the certificates by which it is trusted.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Access {
     pub(crate) login: Option<Login>,
@@ -195,13 +195,13 @@ impl Client {
         })
     }
 
-    /// Repeats `attempt`, with backoff, while it fails in a way that may pass. Only for what is safe to repeat.
+    /// Repeats `attempt`, with backoff, while it fails in a way that may be temporary. It must be safe to repeat.
     pub(crate) fn retry<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
         retry(self.deadline, recovery, attempt)
     }
 }
 
-/// A 500 is not tried again, since engines use it for faults that last.
+/// Whether and how `error` is retried. A 500 is not, since engines use it for lasting faults.
 fn recovery(error: &anyhow::Error) -> Recovery {
     let is_network = |cause: &(dyn std::error::Error + 'static)| {
         let inner = cause.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());

@@ -1,4 +1,4 @@
-//! Trying again after a fault that may pass.
+//! Trying again after a fault that may be temporary.
 
 use std::time::Duration;
 
@@ -11,18 +11,20 @@ use crate::deadline::Deadline;
 /// The time that must be left for an attempt after its pause. Otherwise the fault is reported, and not the timeout.
 const ROOM: Duration = Duration::from_millis(400);
 
-/// How soon a fault may pass.
+/// How soon a fault may go away, which decides how often it is retried.
 pub(crate) enum Recovery {
     Never,
-    /// A connection that failed or broke gets four attempts in about a second, so a server that is down is reported soon.
+    /// A connection that failed or broke gets four attempts in about a second, so a server that is down is reported
+    /// soon.
     Quick,
-    /// A server that is overloaded or starting gets seven attempts in 5 to 10 seconds. No pause is shorter than it `asked`.
+    /// A server that is overloaded or starting gets seven attempts in 5 to 10 seconds. No pause is shorter than
+    /// `asked`, the wait that the server asked for.
     Slow {
         asked: Option<Duration>,
     },
 }
 
-/// Repeats `attempt` for as long as `recovery` says of its error, and the next pause fits the deadline.
+/// Repeats `attempt` as often as `recovery` allows for its error, while the next pause fits the deadline.
 pub(crate) fn retry<T>(
     deadline: Deadline,
     recovery: impl Fn(&anyhow::Error) -> Recovery,

@@ -17,13 +17,13 @@ pub(crate) enum Value<'a> {
     UInt128(u128),
     Uuid(Uuid),
     Ip(IpAddr),
-    /// Also the spelling of a value of any other type.
+    /// A String, or a value of any other type written as text.
     Text(&'a str),
     /// A FixedString that is not printable text. It is spelled in hexadecimal.
     Bytes(&'a [u8]),
     /// The values of several columns.
     Columns(&'a [Value<'a>]),
-    /// The same, as they were encoded.
+    /// The values of several columns, still in their encoding.
     Tuple(Encoded<'a>),
 }
 
@@ -83,7 +83,7 @@ impl IdType {
         Ok(())
     }
 
-    /// For the types of a fixed width that have no [range](Self::range).
+    /// Encodes `text` for the types of a fixed width that have no [range](Self::range).
     fn encode_text(self, text: &str, out: &mut Vec<u8>) -> Option<()> {
         match self {
             Self::UInt128 => out.extend(text.parse::<u128>().ok()?.to_le_bytes()),
@@ -100,7 +100,8 @@ impl IdType {
                 IpAddr::V4(address) => out.extend(address.to_ipv6_mapped().octets()),
                 IpAddr::V6(address) => out.extend(address.octets()),
             },
-            // The bytes themselves are at most as long as the type, so text of twice its length can only be hexadecimal.
+            // The bytes themselves are at most as long as the type, so text of twice its length can only be
+            // hexadecimal.
             Self::FixedString(length) if text.len() == 2 * usize::from(length) => {
                 let digit = |letter: u8| char::from(letter).to_digit(16);
                 for &[high, low] in text.as_bytes().as_chunks().0 {

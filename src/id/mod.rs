@@ -1,4 +1,5 @@
-//! The types of ids and sharding values, and their one encoding: RowBinary, from the engine's reply to ClickHouse's pipe.
+//! The types of ids and sharding values, and their one encoding: RowBinary, from the engine's reply to ClickHouse's
+//! pipe.
 
 mod encoding;
 mod name;
@@ -55,7 +56,8 @@ pub(crate) struct Enumeration {
 impl IdType {
     /// The bytes of one encoded id, unless they vary.
     ///
-    /// Narrow integers are widened to 32 bits, since an answer with rows of one byte could never be seen to be cut off.
+    /// Narrow integers are widened to 32 bits. ClickHouse notices a cut-off answer only if it ends inside a row, and a
+    /// row of one byte has no inside.
     pub(crate) fn width(self) -> Option<usize> {
         use IdType::*;
         match self {
@@ -82,8 +84,8 @@ impl IdType {
         })
     }
 
-    /// The type whose fields in an engine can hold this one: UInt32, UInt64, Int32, Int64, UUID or String.
-    /// For several columns, it is that of the first.
+    /// The type that an engine's field must have to hold this one: UInt32, UInt64, Int32, Int64, UUID or String.
+    /// For several columns, it is that of the first column.
     pub(crate) fn stored_as(self) -> Self {
         match self {
             Self::UInt8 | Self::UInt16 => Self::UInt32,
@@ -94,7 +96,7 @@ impl IdType {
         }
     }
 
-    /// Whether a field that can hold each of `types` can hold this one.
+    /// Whether an engine's field can hold this type, given that it can hold each of `types`.
     pub(crate) fn fits(self, types: &[Self]) -> bool {
         let may_be_number = matches!(self.columns()[0], Self::Enum(_) | Self::UInt128 | Self::Int128 | Self::IPv4);
         types.iter().any(|held| *held == self.stored_as() || may_be_number && held.range().is_some())

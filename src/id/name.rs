@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::spelling::{literal, split_arguments, split_quoted};
 use super::{Enumeration, IdType, MAX_COLUMNS, MAX_TEXT};
 
-/// The types without parameters. Stored indexes record these names, so none may change.
+/// The types without parameters. A host and its bridge compare these names, so none may change.
 const PLAIN: [(&str, IdType); 15] = [
     ("UInt8", IdType::UInt8),
     ("UInt16", IdType::UInt16),
@@ -38,7 +38,8 @@ static PARSED: Mutex<BTreeMap<String, IdType>> = Mutex::new(BTreeMap::new());
 impl FromStr for IdType {
     type Err = anyhow::Error;
 
-    /// Reads a type as ClickHouse prints it or as a person writes it. `Nullable` and `LowCardinality` make no difference.
+    /// Reads a type as ClickHouse prints it or as a person writes it. `Nullable` and `LowCardinality` make no
+    /// difference.
     ///
     /// `clickhouse_types` cannot do this, since it finds each argument at the offset at which a server prints it. It
     /// would refuse `Enum8('a'=1)`, and read the zone of `DateTime64(3,'UTC')` as `TC`.

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 /// Below this length a comparison sort is faster.
 const SHORT: usize = 256;
-/// So many ids, and a copy of them, fit in the second-level cache.
+/// This many ids, and a copy of them, fit in the second-level cache.
 const CACHED: usize = 1 << 16;
 const BUCKET_BITS: u32 = 8;
 const BUCKETS: usize = 1 << BUCKET_BITS;
@@ -50,7 +50,7 @@ pub(super) fn sort<W: Word>(words: &mut [W], spare: &mut Vec<W>) {
             sort(rest.split_off_mut(..len).expect("the buckets add up"), spare);
         }
     } else {
-        // Two digits tell nearly all ids apart. The few that they do not are compared.
+        // Two digits tell nearly all ids apart. The few that share both digits are sorted by comparison.
         let bits = words.len().ilog2() / 2 + 3;
         let prefix = top(2 * bits);
         spare.resize(words.len(), W::zeroed());

@@ -8,7 +8,8 @@ use std::cmp::Ordering;
 use super::radix::{self, Word};
 use super::{IdType, text_of};
 
-/// Evaluates `$body` with `$items` bound to a function from their type and encoded ids to their `(sort key, encoding)` pairs.
+/// Evaluates `$body` with `$items` bound to a function from their type and encoded ids to their `(sort key, encoding)`
+/// pairs.
 macro_rules! with_items {
     ($id_type:expr, |$items:ident| $body:expr) => {
         match $id_type.width() {
@@ -32,12 +33,12 @@ fn texts(id_type: IdType, ids: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     id_type.split(ids).map(move |id| (sorted_bytes(id_type, id), id))
 }
 
-/// The bytes by which an id sorts that is not a number.
+/// The bytes by which an id is sorted, if it is not a number.
 pub(crate) fn sorted_bytes(id_type: IdType, id: &[u8]) -> &[u8] {
     if id_type.width().is_none() { text_of(id) } else { id }
 }
 
-/// How two encoded ids lie in a set.
+/// Compares two encoded ids in the order of a set.
 pub(crate) fn compare(id_type: IdType, left: &[u8], right: &[u8]) -> Ordering {
     with_items!(id_type, |items| items(id_type, left).cmp(items(id_type, right)))
 }
@@ -93,7 +94,7 @@ impl Order {
     }
 }
 
-/// The ids of the set `ids` that are not in the set `known`. Drops the part of `known` that is not above the last of
+/// The ids of the set `ids` that are not in the set `known`. Drops from `known` all ids up to the last of
 /// `ids`, so that a long set can be passed in pieces.
 pub(crate) fn subtract<'a>(id_type: IdType, ids: &'a [u8], known: &mut &[u8]) -> Cow<'a, [u8]> {
     if with_items!(id_type, |items| items(id_type, known)

@@ -1,8 +1,8 @@
-//! How ClickHouse spells quoted text and lists of arguments when it prints a type, a table's engine or a key.
+//! Writing and reading ClickHouse's quoted text, and reading the arguments in a type, a table's engine or a key.
 
 const QUOTES: [char; 3] = ['\'', '`', '"'];
 /// The characters that follow a backslash in quoted text, each with its meaning. The names of types are written with
-/// these, and stored indexes record those names, so the list must not change.
+/// these, and a host and its bridge compare those names, so the list must not change.
 const ESCAPES: [(char, char); 8] =
     [('\\', '\\'), ('\'', '\''), ('n', '\n'), ('r', '\r'), ('t', '\t'), ('0', '\0'), ('b', '\x08'), ('f', '\x0c')];
 

@@ -1,4 +1,5 @@
-//! How a field's text becomes terms, and how OpenSearch, Elasticsearch and Quickwit are told to do it as [`super::words`] does.
+//! How a field's text becomes terms, and how OpenSearch, Elasticsearch and Quickwit are told to do it as
+//! [`super::words`] does.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -10,7 +11,7 @@ use tantivy::tokenizer::Language;
 
 use super::words::{EMOJI, IGNORED, MAX_JOINT, MAX_WORD, UNSPACED};
 
-/// Begins each term that is not a word of the text, but a joint or a stem. No word holds it.
+/// The first character of each term that is a stem or a [joint](super::words), and not a word. No word contains it.
 pub(crate) const MARK: char = '\u{1}';
 /// What a server calls clickwit's way to cut text into words, without stems. A field that names it is known to have it.
 pub(crate) const TOKENIZER: &str = "clickwit_words";
@@ -94,7 +95,7 @@ impl Analysis {
         }
     }
 
-    /// The value of `settings.analysis` for an index whose fields have these analyses. It always serves `Words`.
+    /// The value of `settings.analysis` for an index whose fields have these analyses. It always defines `Words` too.
     ///
     /// A word with a joint is cut as one token: the mark, the joint and the word. The index holds the bare word too,
     /// in the same place, while a search keeps only the token, and so asks for the joint.
@@ -118,7 +119,7 @@ impl Analysis {
                 "clickwit_short": {"type": "truncate", "length": MAX_WORD},
                 // This one also takes the accents off Greek.
                 "clickwit_lower": {"type": "lowercase", "language": "greek"},
-                // Three marks keep a stem out of the reach of a fuzzy term.
+                // A fuzzy term allows at most two edits, so three marks keep it from matching a stem.
                 "clickwit_mark": replace("^", &MARK.to_string().repeat(3)),
             },
         });

@@ -14,12 +14,12 @@ use super::words::{ANY, ONE};
 use super::{Leaf, Tree, plain};
 
 pub(super) const MAX_DEPTH: usize = 32;
-/// This is less than the 100 positions that lie between two values of an array.
+/// Two values of an array lie 100 positions apart, so with this limit no phrase reaches from one into the next.
 const MAX_SLOP: u32 = 50;
 const MAX_TERMS: usize = 20_000;
 /// Each wildcard, regular expression or fuzzy term may read a field's whole dictionary.
 const MAX_PATTERNS: usize = 100;
-/// In characters, for a pattern and for a field's name.
+/// The most characters in a pattern or in a field's name.
 const MAX_LEN: usize = 255;
 
 pub(super) fn parse(text: &str) -> Result<Tree> {

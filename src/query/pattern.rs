@@ -14,13 +14,14 @@ const MAX_SIZE: u32 = 300;
 /// What the terms of a field are.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Terms {
-    /// Whole values, in which case counts.
+    /// Whole values, which are compared case-sensitively.
     Whole,
     /// Words in lower case.
     Lowercased,
     /// Words as [`words`] cuts and folds them.
     Folded,
-    /// The words of another program's analyzer, which may have taken their accents off, and may have left punctuation in.
+    /// The words of another program's analyzer, which may have taken their accents off, and may have left punctuation
+    /// in.
     Unknown,
 }
 
@@ -30,12 +31,12 @@ pub(crate) fn of_wildcard(wildcard: &str, terms: Terms) -> Result<String> {
         ONE => ".".to_owned(),
         _ => escaped(letter),
     };
-    // Before it is escaped, since normalizing can bring in signs such as a dot.
+    // It is normalized before it is escaped, since normalizing can bring in signs such as a dot.
     let wildcard = if terms == Terms::Folded { words::normalize(wildcard) } else { wildcard.into() };
     of_regex(&wildcard.chars().map(piece).collect::<String>(), terms)
 }
 
-/// The expression must match a whole term.
+/// Rewrites the regular expression `source`, which must match a whole term.
 pub(crate) fn of_regex(source: &str, terms: Terms) -> Result<String> {
     let rewritten = |is_folded| {
         let source = if is_folded { words::normalize(source) } else { source.into() };

@@ -1,10 +1,11 @@
-//! What people type into a search box: words, quoted phrases, `-word` and `or`. All else is text, so nothing is an error.
+//! What people type into a search box: words, quoted phrases, `-word` and `or`. All else is text, so nothing is an
+//! error.
 
 use super::Tree;
 use super::tree::quoted;
 use super::words::is_in_words;
 
-/// The SQL function that marks text as plain. Its result reads like its own call, as in `clickwit_plain("a -b")`.
+/// The SQL function that marks text as plain. It returns the text inside its own name, as in `clickwit_plain("a -b")`.
 pub(crate) const FUNCTION: &str = "clickwit_plain";
 pub(crate) const OPENING: &str = "clickwit_plain(\"";
 

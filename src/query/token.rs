@@ -1,4 +1,4 @@
-//! The smallest parts of the portable syntax: spaces, operators, names, words and quoted text.
+//! The smallest pieces of the portable syntax: spaces, operators, names, words and quoted text.
 
 use winnow::combinator::{alt, delimited, eof, not, opt, peek, preceded, repeat, terminated};
 use winnow::error::{ErrMode, ParserError};
@@ -11,7 +11,7 @@ use super::words::{ANY, ONE};
 /// Why a query cannot be read, and where.
 #[derive(Debug)]
 pub(super) struct Fault {
-    /// How many bytes of the query lie at and after the place.
+    /// The fault's place, as the number of bytes from there to the end of the query.
     pub(super) rest: usize,
     pub(super) cause: String,
 }
@@ -93,7 +93,7 @@ pub(super) fn bare<'a>(stops: &'static [char]) -> impl Parser<&'a str, String, E
     repeat(1.., preceded(not(word_end), letter))
 }
 
-/// A field's name and its colon. What begins a URL or a path in C++ or Rust is not one.
+/// A field's name and its colon. The start of a URL, or of a path such as `std::fs`, is not a name.
 pub(super) fn field(input: &mut &str) -> Parsed<String> {
     let name = (one_of(starts_a_name), take_while(0.., is_in_names)).take().map(str::to_owned);
     terminated(alt((quoted, name)), (':', not(alt(("//", ":"))))).parse_next(input)

@@ -28,20 +28,20 @@ pub(crate) struct Explanation {
     pub(crate) sent: String,
 }
 
-/// An engine's way to write each part of a tree. It refuses what the engine cannot answer completely.
+/// An engine's way to write each node of a tree. It refuses what the engine cannot answer completely.
 pub(crate) trait Translator: Sized {
     type Query;
 
     /// The fields that terms without one search.
     fn default_fields(&self) -> Vec<String>;
 
-    /// `None` if the text has no word for this field. `is_negated` tells that an odd number of NOTs stand above it.
+    /// `None` if the text has no word for this field. `is_negated` says that the term is inside an odd number of NOTs.
     fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Self::Query>>;
 
-    /// If nothing is required, the excluded documents are taken from all.
+    /// If `required` is empty, this matches every document that is not excluded.
     fn all(&self, required: Vec<Self::Query>, excluded: Vec<Self::Query>) -> Self::Query;
 
-    /// There are more parts than `count`, which is at least 1.
+    /// There are more operands than `count`, which is at least 1.
     fn at_least(&self, count: usize, operands: Vec<Self::Query>) -> Result<Self::Query>;
 
     fn boost(&self, term: Self::Query, weight: f32) -> Result<Self::Query>;
@@ -76,7 +76,7 @@ pub(crate) trait Translator: Sized {
     }
 }
 
-/// What the operators above a part of the tree do to it.
+/// What the operators above a node of the tree do to it.
 #[derive(Clone, Copy)]
 struct Above {
     is_negated: bool,
@@ -172,11 +172,11 @@ impl<'a, T: Translator> Walk<'a, T> {
     }
 }
 
-/// Every way to choose `count` of `parts`, for an engine that has only AND and OR.
+/// Every way to choose `count` of `operands`, for an engine that has only AND and OR.
 pub(crate) fn combinations<Q: Clone>(count: usize, operands: &[Q], size: impl Fn(&Q) -> usize) -> Result<Vec<Vec<Q>>> {
     let ways = (0..count.min(operands.len() - count))
         .fold(1.0, |ways, step| ways * (operands.len() - step) as f64 / (step + 1) as f64);
-    // Each part is written many times, and so is each part of a part.
+    // Each operand is written many times, so a nested `N OF` multiplies the size.
     let len = ways * count as f64 * operands.iter().map(size).max().unwrap_or(0) as f64;
     ensure!(
         ways <= MAX_COMBINATIONS as f64 && len <= f64::from(1 << 20),
@@ -200,7 +200,8 @@ pub(crate) fn time(text: &str) -> Result<Timestamp> {
         .with_context(|| format!("`{text:.80}` is not a time such as `2026-01-31T23:59:59Z`, or Unix seconds"))
 }
 
-/// The range of times that a term stands for. A date such as `2026-01-31` is its whole day, and any other text is itself.
+/// The range of times that a term stands for. A date such as `2026-01-31` is its whole day, and any other text is
+/// itself.
 pub(crate) fn span(text: &str) -> (Bound<String>, Bound<String>) {
     let next_day = Date::strptime("%Y-%m-%d", text).and_then(Date::tomorrow);
     let start = Bound::Included(text.to_owned());

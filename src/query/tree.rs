@@ -7,9 +7,9 @@ use super::words::{ANY, ONE};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Tree {
-    /// Without parts, this matches every document.
+    /// Without operands, this matches every document.
     All(Vec<Tree>),
-    /// So many of the parts must match. For 1, this is OR.
+    /// At least this many of the operands must match. For 1, this is OR.
     AtLeast(usize, Vec<Tree>),
     Not(Box<Tree>),
     Boost(Box<Tree>, f32),
@@ -22,14 +22,14 @@ pub(crate) enum Tree {
 pub(crate) enum Leaf {
     /// A word, a phrase or a whole value.
     Text(String),
-    /// A phrase whose words may stand so many places from where it has them.
+    /// A phrase whose words may each be moved by up to this many places.
     Slop(String, u32),
-    /// Text whose last word may go on.
+    /// Text whose last word is only the start of a word.
     Prefix(String),
     /// Text with [`ANY`] and [`ONE`] in it.
     Wildcard(String),
     Regex(String),
-    /// A word with up to so many edits.
+    /// A word with up to this many edits.
     Fuzzy(String, u8),
     Range(Bound<String>, Bound<String>),
     Exists,
@@ -51,7 +51,7 @@ impl Tree {
         Self::distinct(operands.collect(), |operands| Self::AtLeast(1, operands))
     }
 
-    /// A part that is listed twice counts twice.
+    /// An operand that is listed twice counts twice.
     pub(super) fn at_least(count: usize, mut operands: Vec<Self>) -> Self {
         operands.sort_by_cached_key(Self::to_string);
         if count == 1 { Self::any(operands) } else { Self::AtLeast(count, operands) }
@@ -171,7 +171,7 @@ fn word(text: &str) -> String {
     if is_bare { text.to_owned() } else { quoted(text) }
 }
 
-/// Text without quotes, in which a quote would change the meaning of `*`, `?` and `~`.
+/// Spells `text` with backslashes, since in quotes `*`, `?` and `~` would have another meaning.
 fn escaped(text: &str) -> String {
     let mut spelled = String::from(if is_reserved(text) { "\\" } else { "" });
     for letter in text.chars() {

@@ -84,7 +84,7 @@ pub(crate) fn is_one_word(text: &str) -> bool {
 }
 
 /// The text of a wildcard term whose only wildcards are stars at its ends that touch no letter, as in `*.example.com`.
-/// Such a star may stand for nothing, so it asks for nothing.
+/// Such a star adds no condition, so the term is a search for the text between the stars.
 pub(crate) fn between_idle_stars(wildcard: &str) -> Option<&str> {
     let (text, is_letter) = (wildcard.trim_matches(ANY), |letter| class(letter) == Class::Letter);
     let touches = wildcard.starts_with(ANY) && text.starts_with(is_letter)
@@ -92,7 +92,8 @@ pub(crate) fn between_idle_stars(wildcard: &str) -> Option<&str> {
     (!touches && !text.contains([ANY, ONE]) && text.contains(is_in_words)).then_some(text)
 }
 
-/// Gives letters one spelling: composed, of normal width, and without ligatures. Text goes through this before [`Words`].
+/// Gives letters one spelling: composed, of normal width, and without ligatures. Text goes through this before
+/// [`Words`].
 pub(crate) fn normalize(text: &str) -> Cow<'_, str> {
     let is_ignored = |letter| is_among(&IGNORED, letter);
     if text.is_ascii() || is_nfkc_quick(text.chars()) == IsNormalized::Yes && !text.contains(is_ignored) {
@@ -140,8 +141,8 @@ pub(crate) fn fold(text: &str) -> String {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Word<'a> {
     pub(crate) text: &'a str,
-    /// What ties it to the word before: the punctuation between them or, if both are single characters with nothing
-    /// between them, that pair.
+    /// What joins this word to the one before: the punctuation between them or, if both are single characters with
+    /// nothing between them, that pair.
     pub(crate) joint: Option<&'a str>,
 }
 

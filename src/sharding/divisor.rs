@@ -20,8 +20,8 @@ impl Divisor {
     #[inline(always)]
     pub(super) fn divide(self, dividend: u64) -> (u64, u64) {
         // Vector units multiply only 32 by 32 bits in full, so the high half of `dividend * reciprocal` is put
-        // together from parts. Rounding the reciprocal and two parts, and leaving out the lowest, each lose less than
-        // 1: the estimate is at most 3 too low.
+        // together from four products. Rounding the reciprocal and two products, and leaving out the lowest, each lose
+        // less than 1: the estimate is at most 3 too low.
         let halves = |word: u64| (word >> 32, word & 0xffff_ffff);
         let ((a, b), (c, d)) = (halves(dividend), halves(self.reciprocal));
         let mut quotient = a * c + ((a * d) >> 32) + ((b * c) >> 32);

@@ -4,8 +4,7 @@ use md5::{Digest, Md5};
 use twox_hash::{XxHash3_64, XxHash32, XxHash64};
 
 use self::Combination::{City, Farm, Rehash, Xor};
-use super::replace_each;
-use super::step::Integer;
+use super::integer::{Integer, replace_each};
 
 #[derive(Debug)]
 pub(super) struct Hash {

@@ -5,6 +5,7 @@
 
 mod divisor;
 mod hash;
+mod integer;
 mod key;
 mod parser;
 mod program;
@@ -15,14 +16,14 @@ mod tests;
 
 use anyhow::{Result, bail, ensure};
 
+use self::integer::{Integer, replace_each};
 use self::key::Key;
 use self::program::{Program, Shortcut};
 use self::slots::Slots;
-use self::step::Integer;
 use crate::id::spelling::literal;
 use crate::id::{IdType, MAX_COLUMNS, text_of};
 
-/// Values that go through each step together: few enough to stay in the first-level cache.
+/// How many values go through each step together. They are few enough to stay in the processor's first-level cache.
 const CHUNK: usize = 512;
 
 /// A sharding key over the id or the sharding field, and the shards' weights.
@@ -40,7 +41,7 @@ impl Placement {
     /// Reads `key`, an expression as `SHOW CREATE TABLE` prints it. `None` for a key that places rows at random.
     ///
     /// It places ids if it reads no column but those of `id`, which is their name and type in ClickHouse. Otherwise it
-    /// places the values of a sharding field, which has one part for each column that [the key reads](Self::column_of).
+    /// places the values of a sharding field, which must have each column that [the key reads](Self::column_of).
     pub(crate) fn parse(key: &str, weights: &[u32], id: (&str, IdType), field: Option<IdType>) -> Result<Option<Self>> {
         let Some(key) = Key::parse(key)? else { return Ok(None) };
         let (names, (id_column, id_type)) = (key.columns(), id);
@@ -132,7 +133,7 @@ impl Placement {
                 self.load_each(values, words, |id| hash.of_bytes(text_of(id)))
             }
             _ => self.load_each(values, words, |id| {
-                // A damaged tuple has fewer parts. It matches no row, so any shard will do.
+                // A damaged tuple has fewer columns. It matches no row, so any shard will do.
                 let mut row = [&id[..0]; MAX_COLUMNS];
                 let count = row.iter_mut().zip(self.column_type.split_columns(id)).map(|(to, from)| *to = from).count();
                 if count == self.column_type.columns().len() { (self.program.first)(&row) } else { 0 }
@@ -175,12 +176,5 @@ fn place(placement: &Placement, mut values: &[u8], shards: &mut Vec<u32>) {
         }
         replace_each(words, |word| word & kept_bits);
         placement.slots.pick(words, shards);
-    }
-}
-
-#[inline(always)]
-fn replace_each(words: &mut [u64], new: impl Fn(u64) -> u64) {
-    for word in words {
-        *word = new(*word);
     }
 }

@@ -9,8 +9,9 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 
 use super::hash::Hash;
+use super::integer::Integer;
 use super::key::{Arithmetic, Calendar, Conversion, Key};
-use super::step::{Integer, Step};
+use super::step::Step;
 use crate::id::{IdType, text_of};
 
 /// The encoded value of each column.
@@ -18,7 +19,8 @@ type Row<'a> = &'a [&'a [u8]];
 type WordOf = Arc<dyn Fn(Row) -> u64 + Send + Sync>;
 type BytesOf = Arc<dyn for<'a> Fn(Row<'a>) -> Cow<'a, [u8]> + Send + Sync>;
 
-/// An integer of up to 64 bits: a first value from each row, and then steps that run over many values at once.
+/// Computes an integer of up to 64 bits for each row: `first` reads a value from the row, and then each step runs over
+/// the values of many rows at once.
 #[derive(Clone)]
 pub(super) struct Program {
     pub(super) first: WordOf,
@@ -34,7 +36,7 @@ pub(super) enum Shortcut {
     HashOfColumn(&'static Hash),
 }
 
-/// A part of a key. Hashes treat all that is no integer of up to 64 bits as bytes.
+/// The value of an expression inside a key. Hashes treat every type but the integers of up to 64 bits as bytes.
 enum Operand {
     Integer(Program),
     Bytes { of: BytesOf, id_type: IdType },
@@ -93,7 +95,7 @@ struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    /// The position and type of the column that `key` is, if it is one.
+    /// If `key` is a bare column, its position and type.
     fn column(&self, key: &Key) -> Option<(usize, IdType)> {
         match key {
             Key::Column(name) => self.columns.iter().position(|each| each.0 == name).map(|at| (at, self.columns[at].1)),
@@ -185,7 +187,7 @@ static UTC: TimeZone = TimeZone::UTC;
 fn read_column(key: &Key, (at, id_type): (usize, IdType)) -> Result<Operand> {
     let Some(integer) = Integer::of(id_type) else {
         return Ok(match id_type {
-            // An engine may have rounded it, and its type's name does not say how ClickHouse holds it.
+            // A time cannot be used as it is: an engine may have rounded it, and `IdType` does not keep its scale.
             IdType::Date | IdType::DateTime(_) => {
                 bail!("the time `{key}` is supported only inside toDate, toYear, toYYYYMM and toYYYYMMDD")
             }

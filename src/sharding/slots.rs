@@ -1,11 +1,11 @@
 //! From a key's value to a shard, by the shards' weights.
 
 use super::divisor::Divisor;
-use super::replace_each;
+use super::integer::replace_each;
 
 /// The most slots that are listed one by one. Beyond it a slot's shard is searched for, so weights cost no memory.
 const MAX_LISTED: u64 = 4096;
-/// The same for SQL, where people read the list.
+/// The most slots that SQL lists one by one. It is lower because people read that SQL.
 const MAX_LISTED_IN_SQL: u64 = 256;
 
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub(super) struct Slots {
 }
 
 impl Slots {
-    /// One weight at least must be above 0.
+    /// At least one weight must be above 0.
     pub(super) fn new(weights: &[u32]) -> Self {
         let (mut count, mut ends, mut listed) = (0, Vec::new(), Vec::new());
         for &weight in weights {

@@ -1,61 +1,9 @@
 //! One function of a key, over integers, with the result type that ClickHouse gives it.
-//!
-//! A value travels as a 64-bit word, extended with its sign if its type has one.
 
 use super::divisor::Divisor;
 use super::hash::{self, Hash};
+use super::integer::{Integer, replace_each};
 use super::key::Arithmetic;
-use super::replace_each;
-use crate::id::IdType;
-
-/// One of ClickHouse's integer types.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Integer {
-    pub(super) signed: bool,
-    pub(super) bytes: u32,
-}
-
-impl Integer {
-    /// Hashes take an Enum and an IPv4 address for their numbers.
-    pub(super) fn of(id_type: IdType) -> Option<Self> {
-        match id_type {
-            IdType::Enum(enumeration) => Some(Self { signed: true, bytes: enumeration.bytes() }),
-            IdType::IPv4 => Self::of(IdType::UInt32),
-            _ => {
-                id_type.range().map(|(least, most)| Self { signed: least < 0, bytes: ((most - least).ilog2() + 1) / 8 })
-            }
-        }
-    }
-
-    /// A literal has the narrowest type that holds it, and a sign only if it needs one.
-    pub(super) fn of_literal(literal: i128) -> Self {
-        let of_width = |bytes| Self { signed: literal < 0, bytes };
-        [1, 2, 4].map(of_width).into_iter().find(|narrow| narrow.cast(literal) == literal).unwrap_or(of_width(8))
-    }
-
-    #[inline(always)]
-    pub(super) fn mask(self) -> u64 {
-        u64::MAX >> (64 - 8 * self.bytes)
-    }
-
-    /// The low bits of `word`, read as this type.
-    #[inline(always)]
-    fn wrap(self, word: u64) -> u64 {
-        let sign = u64::from(self.signed) << (8 * self.bytes - 1);
-        ((word & self.mask()) ^ sign).wrapping_sub(sign)
-    }
-
-    pub(super) fn cast(self, value: i128) -> i128 {
-        let word = self.wrap(value as u64);
-        if self.signed { (word as i64).into() } else { word.into() }
-    }
-
-    /// All ones for a negative value, else 0.
-    #[inline(always)]
-    fn sign(self, word: u64) -> u64 {
-        (u64::from(self.signed) & (word >> 63)).wrapping_neg()
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Step {

@@ -27,7 +27,8 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
         let finding = "the table keeps old versions of its rows, so a search with FINAL could give one of those";
         report.warn("cover", finding, "add `read_with_final = true` to the source, and run `clickwit install`");
     }
-    // `follow` copies these very columns, and behind a bridge `--query` is the only way to the engine.
+    // A followed index needs no test, since its values are copied from these columns. Behind a bridge the engine cannot
+    // be asked for a cover, so only `--query` tests it there.
     if !source.cover.columns.is_empty() && source.follow.is_none() && source.engine.is_reachable() {
         let mend =
             "correct the engine's mapping or values, or take that column out of `cover` and run `clickwit install`";

@@ -101,7 +101,8 @@ fn finds_any(bridges: Option<&Bridges>, source: &Source, query: &str) -> Result<
     Ok(found.into_inner())
 }
 
-/// Names the engine and its id field. Fails unless it can deliver the source's ids, from each shard's index if there are several.
+/// Names the engine and its id field. Fails unless it can deliver the source's ids, from each shard's index if there
+/// are several.
 pub(crate) fn describe(source: &Source) -> Result<String> {
     describe_within(source, TIMEOUT)
 }

@@ -95,7 +95,8 @@ fn period(window: Window) -> Result<String> {
     })
 }
 
-/// Counts the ids that the engine has for `window`. An engine may repeat ids, so the count can be too high, but not too low.
+/// Counts the ids that the engine has for `window`. An engine may repeat ids, so the count can be too high, but not too
+/// low.
 fn documents(source: &Source, window: Window) -> Result<u64> {
     let (count, search) = (AtomicU64::new(0), Search { query: "*", fields: &[], window, step: None });
     for settings in source.searchers() {

@@ -64,7 +64,7 @@ pub(super) fn check(report: &Report, config: &Config, account: Option<&Account>)
 /// The bytes below `path`, all of which must be ours to read and write.
 fn usable_size(path: &Path) -> Result<u64> {
     let allowed = access(path, AccessFlags::R_OK | AccessFlags::W_OK);
-    // Entries come and go meanwhile.
+    // A running search may have removed the file since it was listed.
     let Ok(found) = path.metadata() else { return Ok(0) };
     allowed.with_context(|| format!("cannot write {}", path.display()))?;
     if !found.is_dir() {
@@ -81,7 +81,7 @@ fn space(config: &Config, used: u64) -> Result<String> {
     Ok(format!("{free} free, for a cache of at most {max}"))
 }
 
-/// Past failures are no fault by themselves: a mistyped query is one too.
+/// Shows the log's last failures. They do not count as faults, since a mistyped query is logged too.
 pub(super) fn show_failures(report: &Report, config: &Config) {
     let file = log::file(&config.log_file);
     let texts = [file.with_added_extension("1"), file].map(|path| std::fs::read(path).unwrap_or_default());

@@ -14,7 +14,7 @@ pub(super) struct Report {
 
 impl Report {
     fn print(&self, text: &str) {
-        // The checks go on without a reader, since the exit code must still tell.
+        // The checks go on even if stdout is closed, since the exit code must still say whether there is a fault.
         let _ = writeln!(std::io::stdout(), "{}", secret::redact(text));
     }
 
@@ -30,7 +30,7 @@ impl Report {
         self.print(&format!("note  {topic}: {finding}"));
     }
 
-    /// Something that may hide a fault or invite one.
+    /// Reports something that is not a fault, but may hide or cause one.
     pub(super) fn warn(&self, topic: &str, finding: &str, advice: &str) {
         self.print(&format!("WARN  {topic}: {finding}\n      -> {advice}"));
     }
@@ -40,7 +40,7 @@ impl Report {
         self.print(&format!("FAULT {topic}: {finding}\n      -> {mend}"));
     }
 
-    /// The value that later checks need, unless its error is a fault.
+    /// Gives the value that later checks need, or reports the error as a fault.
     pub(super) fn need<T>(&self, topic: &str, mend: &str, result: Result<T>) -> Option<T> {
         result.inspect_err(|error| self.fault(topic, &log::describe(error), mend)).ok()
     }

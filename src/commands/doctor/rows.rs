@@ -49,7 +49,7 @@ impl Rows<'_> {
         Ok(columns.iter().map(|(column, id_type)| format!("`{column}` is a {id_type}")).collect::<Vec<_>>().join(", "))
     }
 
-    /// Each node has its own idea of the cluster, and any of them may take an INSERT.
+    /// Every node is checked, since each has its own definition of the cluster, and any of them may take an INSERT.
     fn weights(&self) -> Result<String> {
         let said = &self.source.weights;
         let Some(cluster) = &self.table.cluster else {
@@ -64,7 +64,7 @@ impl Rows<'_> {
             seen.push((node, serde_json::from_str(&weights)?));
         }
         for (node, weights) in seen.iter().filter(|(_, weights)| !weights.is_empty() && !said.is_empty()) {
-            // Without a key, only their number counts.
+            // Without a key, only the number of shards matters.
             let agree = if self.source.placement.is_some() { weights == said } else { weights.len() == said.len() };
             ensure!(agree, "the cluster `{cluster}` has {weights:?} on {node}, but `shard_weights` is {said:?}");
         }
@@ -87,7 +87,7 @@ impl Rows<'_> {
         seen.extend(self.nodes.ask("engine_full", &row)?);
         for (node, engine_full) in seen {
             let there = Definition { database: database.clone(), name: name.clone(), engine_full };
-            // A table without a key takes no INSERT, so its rows alone can tell.
+            // A table without a key takes no INSERT, so only `check_placement` can show whether the source is right.
             if let Some(key) = there.key().filter(|&key| !own.has_key(key)) {
                 bail!("{} is sharded by `{key}` on {node}, but `sharding_key` is `{}`", there.full_name(), own.key());
             }
@@ -129,7 +129,7 @@ impl Rows<'_> {
     /// The statements that move rows from `shards` to the shard that the SQL `own_shard` gives.
     fn moves(&self, own_shard: &str, shards: impl Iterator<Item = u32>) -> Result<String> {
         let (table, local) = (self.table.definition.sql_name(), self.table.local().sql_name());
-        // By name, since the two tables may order their columns differently.
+        // The INSERT names its columns, since the two tables may order their columns differently.
         let mut columns = Table::read(self.nodes.server, &local)?.columns;
         columns.retain(|column| match column.default_kind.as_str() {
             "ALIAS" | "EPHEMERAL" => false,

@@ -1,4 +1,4 @@
-//! Checks of one real search from end to end: that no part of the chain loses a row which has a matching id.
+//! Checks of one real search from end to end: that no step loses a row which has a matching id.
 
 use anyhow::Result;
 
@@ -15,9 +15,9 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
     let Some(query) = query else {
         return report.note("search", &format!("to test the engine's ids against the rows too, {advice}"));
     };
-    let search = Trial { server, source, table: table.definition.sql_name(), query: literal(query) };
+    let trial = Trial { server, source, table: table.definition.sql_name(), query: literal(query) };
     let mend = "see that the engine's values of `sharding_field`, or each shard's own index, agree with the rows";
-    match report.need("search", mend, search.count("1").and_then(|found| Ok((found, search.lost_by_placement()?)))) {
+    match report.need("search", mend, trial.count("1").and_then(|found| Ok((found, trial.lost_by_placement()?)))) {
         Some((0, _)) => return report.warn("search", "it matches no row, and so proves nothing", advice),
         Some((found, 0)) => report.ok("search", &format!("each shard gets the ids of its rows among {found}")),
         Some((found, lost)) => {
@@ -27,17 +27,19 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
     }
     if !source.cover.columns.is_empty() {
         let mend = "the engine's values differ from the table's: correct them, or take that column out of `cover`";
-        report.check("cover", mend, search.check_cover());
+        report.check("cover", mend, trial.check_cover());
     }
     let mend = "run `clickwit install` on every node, and see that its user can read the cache";
-    report.check("function", mend, search.share_read());
+    report.check("function", mend, trial.share_read());
 }
 
+/// One search, tried on the table's rows.
 struct Trial<'a> {
     server: &'a Server,
     source: &'a Source,
-    /// These two are SQL.
+    /// The table's name, as SQL.
     table: String,
+    /// The search, as a string in SQL.
     query: String,
 }
 
@@ -56,7 +58,8 @@ impl Trial<'_> {
         self.server.one(&format!("SELECT count() FROM {table} WHERE {matches} AND {condition} {STRICT}"))
     }
 
-    /// Only this shows a sharding field that disagrees with the rows. Misplaced rows are another check's matter.
+    /// Counts the matching rows whose own shard does not get their id, as when the engine's sharding field disagrees
+    /// with the rows. Rows that lie on the wrong shard are left out, since the check `placement` reports those.
     fn lost_by_placement(&self) -> Result<u64> {
         if matches!(self.source.layout(), Layout::Everywhere) {
             return Ok(0);

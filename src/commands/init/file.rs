@@ -35,7 +35,7 @@ impl Addition {
         if Config::parse(&old, config)?.source_names().any(|known| known == name) {
             let of = |text: &str| anyhow::Ok(toml::from_str::<toml::Table>(text)?["source"][name].clone());
             let (has, wants) = (of(&old)?, of(&section)?);
-            // A source of the first release has no `syntax`, and keeps its engine's.
+            // A source without `syntax` uses its engine's own, and `init` leaves it so.
             let is_kept = |key: &str, wanted| has.get(key) == Some(wanted) || key == "syntax" && has.get(key).is_none();
             if let Some((key, _)) = wants.as_table().into_iter().flatten().find(|&(key, wanted)| !is_kept(key, wanted))
             {
@@ -50,7 +50,8 @@ impl Addition {
         Ok(Self { section, added, source })
     }
 
-    /// What is new can be read by all, whatever the umask: ClickHouse's user needs it, and it holds no secret.
+    /// A new file or folder is made readable by all, whatever the umask, since ClickHouse's user must read it and it
+    /// holds no secret.
     pub(super) fn write(&self, config: &Path) -> Result<()> {
         let is_new = !config.exists();
         if is_new {

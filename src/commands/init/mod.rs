@@ -137,8 +137,8 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         follow::advise(&table, &local);
         if args.engine == EngineName::Quickwit && id.column != HASH_ID {
             eprintln!(
-                "Warning: Quickwit cannot replace or remove a document, so `clickwit follow` stops once a row is changed, \
-                 removed or expires. With `--id-column {HASH_ID}` it goes on."
+                "Warning: Quickwit cannot replace or remove a document, so `clickwit follow` stops once a row is \
+                 changed, removed or expires. With `--id-column {HASH_ID}` it goes on."
             );
         }
     }

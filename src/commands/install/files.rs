@@ -66,7 +66,7 @@ impl Files {
         self.change("create", path, || {
             make_folder(path)?;
             fs_err::set_permissions(path, Permissions::from_mode(crate::cache::FOLDER_MODE))?;
-            // A folder of the wrong owner would pass for a finished one the next time.
+            // If the owner cannot be set, the folder is removed, or the next run would take it for finished.
             account.take(path).inspect_err(|_| drop(std::fs::remove_dir(path)))
         })
     }

@@ -80,7 +80,8 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A server with `user_defined_zookeeper_path` copies its functions to the other nodes by itself, and refuses ON CLUSTER.
+/// A server with `user_defined_zookeeper_path` copies its functions to the other nodes by itself, and refuses ON
+/// CLUSTER.
 fn execute(server: &Server, statement: &str, cluster: Option<&str>) -> Result<()> {
     match server.execute(statement) {
         Err(error) if cluster.is_some() && ErrorCode::of(&error) == Some(ErrorCode::INCORRECT_QUERY) => {
@@ -90,7 +91,7 @@ fn execute(server: &Server, statement: &str, cluster: Option<&str>) -> Result<()
     }
 }
 
-/// It is no error, since another host's turn may be still to come.
+/// Warns if `server` lacks the XML file. That is not an error, since `install` may not have run on its host yet.
 fn warn_if_unseen(server: &Server, source: &Source) -> Result<()> {
     let name = sql::literal(&sql::executable_function("ticket", source));
     if server.one::<u64>(&format!("SELECT count() FROM system.functions WHERE name = {name}"))? == 0 {
@@ -110,7 +111,7 @@ fn xml_path(args: &Args, source: &str) -> PathBuf {
     args.functions_dir.join(format!("{}{source}{}", XML_NAME.0, XML_NAME.1))
 }
 
-/// Gives the SQL that is left to run.
+/// Puts the files in place, and gives the SQL that is left to run.
 fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> Result<Vec<String>> {
     // Whatever can be refused is refused before the first change.
     let mut statements = vec![RELOAD.to_owned()];
@@ -144,7 +145,8 @@ fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> R
     Ok(statements)
 }
 
-/// It goes by the files that are there, so it also finds sources that the configuration no longer has.
+/// Removes the files, and gives the SQL that is left to run. It lists the installed XML files, so it also finds sources
+/// that the configuration no longer has.
 fn undo(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
     let mut installed = Vec::new();
     for entry in fs_err::read_dir(&args.functions_dir)? {
