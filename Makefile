@@ -28,7 +28,7 @@ dist:
 	cargo build --locked --release
 	packaging/dist.sh target/release dist
 
-# The long forms of three of the tests: see docs/testing.md.
+# The long forms of three of the tests: see ARCHITECTURE.md.
 CALLS ?= 100000
 OPERATIONS ?= 10000
 SEED ?= 1

@@ -9,8 +9,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from testbed import ROOT
 from testbed.cluster import Cluster
+from testbed.manual import passage
 from testbed.product import Host
 
 
@@ -24,9 +24,9 @@ def statements(script: str) -> list[str]:
     return [statement.strip() for statement in (code + "\n").split(";\n") if statement.strip()]
 
 
-def examples(page: str) -> list[str]:
-    """The statements in the SQL blocks of a page of the manual."""
-    blocks = re.findall(r"^```sql\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+def examples(link: str) -> list[str]:
+    """The statements in the SQL blocks of a page or a section of the manual."""
+    blocks = re.findall(r"^```sql\n(.*?)^```", passage(link), re.MULTILINE | re.DOTALL)
     return statements("".join(blocks))
 
 

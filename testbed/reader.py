@@ -11,10 +11,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from testbed import ROOT
 from testbed.cluster import Cluster
 from testbed.deployment import statements
 from testbed.follow.process import Follower
+from testbed.manual import passage
 from testbed.opensearch import OpenSearch
 from testbed.product import Host
 
@@ -36,12 +36,10 @@ class Step(NamedTuple):
         return [shlex.split(line, comments=True) for line in self.code.splitlines()]
 
 
-def steps(page: str) -> list[Step]:
+def steps(link: str) -> list[Step]:
     found: list[Step] = []
     heading = ""
-    for title, language, code in re.findall(
-        r"^#+ ([^\n]*)|^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S
-    ):
+    for title, language, code in re.findall(r"^#+ ([^\n]*)|^```(\w+)\n(.*?)^```", passage(link), re.M | re.S):
         heading = title or heading
         if language in ("sh", "sql", "http"):
             found.append(Step(heading, language, code))

@@ -6,20 +6,21 @@ import pytest
 
 from benches import chart
 from testbed import ROOT
+from testbed.manual import anchor, passage
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+    return {anchor(heading) for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+        assert target.exists() and (not section or section in anchors(target)), f"{path}#{section}"
 
 
 def test_every_key_of_the_configuration_is_described():
@@ -30,7 +31,7 @@ def test_every_key_of_the_configuration_is_described():
 
 def test_the_messages_to_troubleshoot_by_are_the_programs():
     source = re.sub(r"\\\n\s*", "", "".join(path.read_text() for path in ROOT.glob("src/**/*.rs")))
-    own = (ROOT / "docs/troubleshooting.md").read_text().split("## From clickwit")[1]
+    own = passage("docs/operations.md#from-clickwit")
     messages = re.findall(r"^\| `(.*?)` \|", own, re.MULTILINE)
     assert len(messages) > 15 and [message for message in messages if message not in source] == []
 

@@ -1,4 +1,4 @@
-"""Each cell of the tables in `docs/versions.md`. On any release a form is right or an error, never short."""
+"""Each cell of the tables in `docs/install.md#clickhouse-versions`. A form is right or an error, never short."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import pytest
 
 from testbed import ROOT
 from testbed.deployment import Deployment, statements
+from testbed.manual import anchor, passage
 from testbed.old_clickhouse import CHDB, OldDeployment
 from testbed.product import Host
 from testbed.quickwit import StandIn, index_config
@@ -22,7 +23,7 @@ PARAMETERS |= {"category": "3", "skip": 0}
 
 def cells(heading):
     """(form, release, cell) for the table below `heading`."""
-    section = (ROOT / "docs/versions.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    section = passage(f"docs/install.md#{anchor(heading)}")
     head, _, *rows = ([cell.strip() for cell in row.split("|")] for row in re.findall(r"^\|(.*)\|$", section, re.M))
     assert head[1:] == RELEASES
     return {(row[0], release): cell for row in rows for release, cell in zip(RELEASES, row[1:], strict=True)}

@@ -270,7 +270,9 @@ def test_the_manuals_queries(cluster):
     of_user_7 = sum(n % 10 != 1 for n in range(7, ROWS, 37))
     by_user_id = sum(n % 37 % 10 == 0 for n in range(ROWS))
     expected = [MATCHES, of_user_7, MATCHES, 370, by_user_id, MATCHES, MATCHES]
-    assert [int(cluster.query(sql)) for sql in examples("docs/sql.md")] == expected
+    # The tests of slices run these, on a table that has times.
+    windows = examples("docs/sql.md#time-windows")
+    assert [int(cluster.query(sql)) for sql in examples("docs/sql.md") if sql not in windows] == expected
 
 
 @pytest.mark.parametrize("sql", ["SELECT countIf({}) FROM events", "SELECT sum({}) FROM (SELECT * FROM events)"])

@@ -63,7 +63,7 @@ def test_a_url_query_works_by_changing_only_its_host_and_can_send_the_token(depl
     assert count(f"'http://any:sesame@{bridge.address}{binary}") == 1000
     assert count(f"'{bridge.url}{path}', CSV, 'id UInt64', headers('Authorization' = 'Bearer sesame')") == 1000
     assert engine.searches == 1
-    [example] = examples("docs/bridge.md")
+    [example] = examples("docs/operations.md")
     example = example.replace("bridge-1:7380", bridge.address).replace("TOKEN", "sesame").replace("=error", "=old")
     assert cluster.query(example) == "1000"
     with pytest.raises(RuntimeError, match="401"):

@@ -11,7 +11,9 @@ from testbed.deployment import examples, literal
 from testbed.quickwit import StandIn, index_config
 from testbed.reader import Reader, steps
 
-TABLE, ENGINE, GRAFANA = "docs/start-with-a-table.md", "docs/start-with-an-engine.md", "docs/grafana.md"
+TABLE = "docs/getting-started.md#with-the-built-in-index"
+ENGINE = "docs/getting-started.md#with-quickwit-or-elasticsearch"
+GRAFANA = "docs/getting-started.md#in-grafana"
 NOON = int(datetime(2026, 1, 31, 12, tzinfo=UTC).timestamp())
 
 
@@ -23,13 +25,13 @@ def reader(tmp_path):
 
 @pytest.fixture(scope="module")
 def with_logs(tmp_path_factory):
-    """A reader who has gone through "I have a table"."""
+    """A reader who has made the table `logs` searchable with the built-in index."""
     with Reader(tmp_path_factory.mktemp("logs")) as reader:
         reader.take(steps(TABLE))
         yield reader
 
 
-def test_i_have_a_table(with_logs):
+def test_getting_started_with_the_built_in_index(with_logs):
     assert "No fault found" in with_logs.host.cli("doctor", "--query", "disk", with_logs.user)
 
 
@@ -41,21 +43,20 @@ def test_the_readme_shows_that_walkthroughs_commands_and_a_true_result(with_logs
     assert commands == [command for step in steps(TABLE) if step.language == "sh" for command in step.commands()]
 
 
-def test_i_already_run_elasticsearch(reader, engines):
+def test_getting_started_with_elasticsearch(reader, engines):
     reader.opensearch = engines.opensearch
     reader.addresses["http://localhost:9200"] = engines.opensearch.url
     reader.take(step for step in steps(ENGINE) if step.heading != "Quickwit")
 
 
-def test_i_already_run_quickwit(reader):
+def test_getting_started_with_quickwit(reader):
     [requests] = [step.code for step in steps(ENGINE) if step.language == "http"]
     documents = [json.loads(line) | {"ts": NOON} for line in requests.splitlines() if line.startswith('{"id"')]
     with StandIn("0.9.0") as quickwit:
         quickwit.create_index(index_config("complaints"))
         quickwit.ingest("complaints", documents)
         reader.addresses["http://localhost:7280"] = quickwit.url
-        others = ("The index", "Elasticsearch or OpenSearch", "4. Rank")
-        reader.take(step for step in steps(ENGINE) if step.heading not in others)
+        reader.take(step for step in steps(ENGINE) if step.heading != "Elasticsearch or OpenSearch")
 
 
 def test_final_and_a_table_without_an_id(reader):
@@ -73,16 +74,16 @@ def as_grafana_sends(sql, typed, start=NOON, end=NOON + 3600):
     return sql.replace("$__fromTime", start).replace("$__toTime", end)
 
 
-def test_grafanas_panels(with_logs):
-    panels = [step._replace(code=as_grafana_sends(step.code, 'connection -"health check"')) for step in steps(GRAFANA)]
-    assert len(panels) == 2 and all(panel.shown for panel in panels)
-    with_logs.take(panels)
+def test_grafanas_panel(with_logs):
+    [panel] = steps(GRAFANA)
+    assert panel.shown
+    with_logs.take([panel._replace(code=as_grafana_sends(panel.code, 'connection -"health check"'))])
 
 
 def test_grafanas_box_takes_any_text_and_its_range_includes_both_ends(with_logs):
     def lines(typed, *window):
-        sql = as_grafana_sends(examples(GRAFANA)[1], typed, *window)
-        return len(with_logs.cluster.query(sql, readonly=1).splitlines())
+        sql = as_grafana_sends(examples(GRAFANA)[0], typed, *window)
+        return int(with_logs.cluster.query(f"SELECT sum(lines) FROM ({sql})", readonly=1))
 
     assert [lines(""), lines("connection", NOON + 5, NOON + 70), lines("connection", NOON + 6, NOON + 69)] == [7, 3, 1]
     for typed in ["C:\\temp\\", "can't", "x\\') OR 1 --", '"open', "100% a+b", "$__toTime", "café 磁盘"]:

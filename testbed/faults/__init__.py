@@ -1,1 +1,1 @@
-"""The fault test, which `docs/testing.md` describes. `python -m testbed.faults CALLS SEED` runs it."""
+"""The fault test, which `ARCHITECTURE.md` describes. `python -m testbed.faults CALLS SEED` runs it."""

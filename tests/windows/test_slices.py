@@ -1,7 +1,6 @@
 """Time windows answered from cached slices."""
 
 import random
-import re
 import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +8,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from testbed import ROOT, rowbinary
+from testbed import rowbinary
 from testbed.bridge import Bridge
-from testbed.deployment import Deployment
+from testbed.deployment import Deployment, examples
 from testbed.engines import EPOCH, NAMES
 from testbed.product import Failure, Host
 from testbed.quickwit import StandIn, field, index_config
@@ -229,7 +228,7 @@ def test_other_fields_do_not_apply_to_the_filter(host, quickwit):
 
 
 def test_the_manual_s_window_prunes_the_search_and_the_scan(host, tmp_path):
-    recipes = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/time-windows.md").read_text(), re.DOTALL)
+    recipes = examples("docs/sql.md#time-windows")
     now, rows = int(time.time()), 30 * 24 * 600
     # Row N is 6 N seconds old. One in each hour matches, half an hour from any bound.
     matches = ({"id": n, "ts": now - 6 * n, "body": "error"} for n in range(300, rows, 600))
