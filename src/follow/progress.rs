@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::node::Facts;
 use super::parts::{Known, Part};
-use super::target::{ANY, Numbers, Origin, Selection, Target};
+use super::target::{ANY, Numbers, Origin, Selection, Stop, Target};
 
 /// A long round is saved this often, so that a new start need not repeat it.
 const CHECKPOINT: Duration = Duration::from_secs(10);
@@ -20,10 +20,29 @@ pub(super) const WHOLE_TABLE: &str = "";
 /// The note for an index that may hold any documents.
 pub(super) const UNKNOWN: &str = r#"{"is_open": true}"#;
 
+/// The version of the notes that this release writes. A new field with a default needs no new version, unless a
+/// release that ignores the field would go wrong.
+const VERSION: u32 = 1;
+
+/// The one field that every version of a note has in common.
+#[derive(Deserialize)]
+#[serde(default)]
+struct Version {
+    version: u32,
+}
+
+impl Default for Version {
+    /// A note that names no version has the first.
+    fn default() -> Self {
+        Self { version: 1 }
+    }
+}
+
 /// What is saved with the documents.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Note {
+    version: u32,
     /// Set until the follower ends in good order. While it is, there may be documents that `parts` do not explain.
     pub(super) is_open: bool,
     /// The most shards that the table has had.
@@ -35,6 +54,21 @@ pub(super) struct Note {
     /// Whether a table that is read with FINAL may have lost rows in a way that only a whole comparison shows.
     pub(super) is_unverified: bool,
     parts: Vec<Part>,
+}
+
+impl Note {
+    fn read(text: &str) -> Result<Self> {
+        let unreadable = "cannot read the index's notes on what has been copied";
+        let Version { version } = serde_json::from_str(text).context(unreadable)?;
+        ensure!(
+            version <= VERSION,
+            Stop(format!(
+                "the index's notes on what has been copied have version {version}, but this release reads up to \
+                 {VERSION}: upgrade clickwit, or remove the index so that the table is copied again"
+            ))
+        );
+        serde_json::from_str(text).context(unreadable)
+    }
 }
 
 pub(super) struct Progress {
@@ -54,9 +88,7 @@ pub(super) struct Progress {
 impl Progress {
     /// Takes the shard over, and records that before any document is written.
     pub(super) fn claim(shard: u32, target: &mut dyn Target) -> Result<Self> {
-        let saved = target.claim(shard)?.map(|text| serde_json::from_str(&text)).transpose();
-        let mut note: Note =
-            saved.context("cannot read the index's record of what has been copied")?.unwrap_or_default();
+        let mut note = target.claim(shard)?.as_deref().map(Note::read).transpose()?.unwrap_or_default();
         let known = note.parts.drain(..).map(|part| (part.key(), part)).collect();
         let untidy = (!std::mem::replace(&mut note.is_open, true)).then(BTreeSet::new);
         let (stale, now) = (BTreeMap::new(), Instant::now());
@@ -70,7 +102,7 @@ impl Progress {
     pub(super) fn text(&self) -> (u32, String) {
         let parts = self.known.iter().filter(|(key, _)| !self.stale.contains_key(key)).map(|(_, part)| part.clone());
         let is_whole_stale = self.stale.contains_key(&(WHOLE_TABLE.to_owned(), 0));
-        let note = Note { parts: parts.filter(|_| !is_whole_stale).collect(), ..self.note.clone() };
+        let note = Note { version: VERSION, parts: parts.filter(|_| !is_whole_stale).collect(), ..self.note.clone() };
         (self.shard, serde_json::to_string(&note).expect("a note is plain data"))
     }
 

@@ -1,5 +1,6 @@
 """Embedded indexes that an earlier release followed, from `tests/data/followed`, still answer and are followed on."""
 
+import json
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ from testbed import ROOT
 from testbed.deployment import statements
 from testbed.follow.process import Follower
 from testbed.product import Failure
+from testbed.relay import Relay
 
 DATA = ROOT / "tests/data/followed"
 
@@ -49,3 +51,58 @@ def test_following_goes_on_from_a_stored_index(host, kind, node, cluster):
     assert "1 rows added, 1 removed" in host.cli("follow", "logs", node, "--once")
     assert host.ids("disk", source="logs") == [2, 4, 5]
     assert list(host.root.glob("index/clickwit.segments-*")) == folders
+
+
+def edit_index_file(host, **live):
+    """Changes what the index file says of the folder with the segments."""
+    path = host.root / "index/clickwit.index"
+    head, rest = path.read_bytes().split(b"\n", 1)
+    contents = json.loads(rest[:-8])
+    contents["live"] |= live
+    path.write_bytes(head + b"\n" + json.dumps(contents).encode() + rest[-8:])
+
+
+def edit_commit(folder, change):
+    """`change` is given tantivy's description of the last commit."""
+    commit = json.loads((folder / "meta.json").read_text())
+    change(commit)
+    (folder / "meta.json").write_text(json.dumps(commit))
+
+
+def test_an_index_of_an_earlier_schema_answers_until_one_is_built_beside_it(host, node):
+    # No release has had an earlier schema, so the stored index is made into a version 0 with one more field.
+    [present] = host.root.glob("index/clickwit.segments-*")
+    earlier = present.rename(present.with_name(present.name.replace("-", "-v0-")))
+    edit_index_file(host, segments=earlier.name, schema=0)
+    edit_commit(earlier, lambda commit: commit["schema"].append(commit["schema"][-1] | {"name": "retired"}))
+
+    with Relay(int(node.rpartition(":")[2])) as relay:
+        relay.handle = lambda request: None if "clickwit_field_0" in str(request) else relay.forward(request)
+        with pytest.raises(Failure, match="no answer from ClickHouse"):
+            host.cli("follow", "logs", f"--clickhouse={relay.url}", "--once")
+    assert present.exists() and earlier.exists() and host.ids("disk", source="logs") == [1, 2, 4]
+
+    assert "4 rows added" in host.cli("follow", "logs", node, "--once")
+    assert not earlier.exists() and host.ids("disk", source="logs") == [1, 2, 4]
+
+
+def test_a_schema_from_a_later_release_is_refused_and_left_alone(host, node):
+    edit_index_file(host, schema=2)
+    stored = (host.root / "index/clickwit.index").read_bytes()
+    for command in [("search", "logs", "disk"), ("follow", "logs", node)]:
+        with pytest.raises(Failure, match="version 2 of the schema, but this release reads up to 1: upgrade"):
+            host.cli(*command)
+    assert (host.root / "index/clickwit.index").read_bytes() == stored
+
+
+def test_notes_from_a_later_release_end_the_follower_and_are_left_alone(host, node):
+    def renumber(commit):
+        notes = {"1": json.dumps({"version": 2, "parts": "in another form"})}
+        commit["payload"] = json.dumps(json.loads(commit["payload"]) | {"note": json.dumps(notes)})
+
+    [folder] = host.root.glob("index/clickwit.segments-*")
+    edit_commit(folder, renumber)
+    with pytest.raises(Failure, match="have version 2, but this release reads up to 1: upgrade"):
+        host.cli("follow", "logs", node)
+    assert "in another form" in (folder / "meta.json").read_text()
+    assert host.ids("disk", source="logs") == [1, 2, 4]

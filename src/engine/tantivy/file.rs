@@ -25,6 +25,10 @@ pub(super) const NAME: &str = "clickwit.index";
 const MAGIC: &str = "clickwit index ";
 /// Goes up when an index of the format before would be misread, be it for its layout or for how text is cut into words.
 const FORMAT: u32 = 2;
+/// The version of a followed index's schema, which is how tantivy is told to index each kind of column and the
+/// follower's own fields. tantivy refuses to write to files of another schema, so any change to it raises this number,
+/// and `clickwit follow` then builds a new index beside the old one. Searches must still read every earlier version.
+pub(super) const SCHEMA: u32 = 1;
 pub(super) const REBUILD: &str = "remove it, and build it again with `clickwit index` or `clickwit follow`";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,7 +47,14 @@ pub(super) struct Contents {
 pub(super) struct Live {
     /// The name of the folder with tantivy's files.
     pub(super) segments: String,
+    #[serde(default = "first_schema")]
+    pub(super) schema: u32,
     pub(super) complete_until: SystemTime,
+}
+
+/// A file that names no version of the schema has the first.
+fn first_schema() -> u32 {
+    1
 }
 
 /// The index file for `contents` that list no files.
@@ -91,8 +102,14 @@ impl Packed {
             known.contains(&format),
             "{file} has format {format}, but this release reads up to {FORMAT}: {REBUILD}"
         );
-        let contents = Arc::new(contents_of(&bytes).with_context(damaged)?);
-        Ok(Self { bytes, format, contents })
+        let contents = contents_of(&bytes).with_context(damaged)?;
+        let schema = contents.live.as_ref().map_or(SCHEMA, |live| live.schema);
+        ensure!(
+            schema <= SCHEMA,
+            "{file} has version {schema} of the schema, but this release reads up to {SCHEMA}: upgrade clickwit, or \
+             {REBUILD}"
+        );
+        Ok(Self { bytes, format, contents: Arc::new(contents) })
     }
 
     fn part(&self, path: &Path) -> Result<OwnedBytes, OpenReadError> {

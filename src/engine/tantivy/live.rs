@@ -1,8 +1,9 @@
 //! An index that is added to while it is searched.
 //!
-//! tantivy's files lie in a folder that is named after the columns. The index file beside it names that folder, and
-//! says how current it is. The file is replaced after each commit and never before, so it promises no more than the
-//! folder holds. When the columns change, searches stay on the old folder until the new one is complete.
+//! tantivy's files lie in a folder that is named after the columns and the version of the schema. The index file beside
+//! it names that folder, and says how current it is. The file is replaced after each commit and never before, so it
+//! promises no more than the folder holds. When the columns or the schema change, searches stay on the old folder until
+//! the new one is complete.
 
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -17,7 +18,7 @@ use twox_hash::XxHash3_64;
 
 use super::column::{Columns, Kind};
 use super::directory::{self, Shared};
-use super::file::{self, Contents, Live, Packed};
+use super::file::{self, Contents, Live, Packed, SCHEMA};
 use super::queue::{Queue, Queued};
 use crate::engine::Settings;
 use crate::query::Analysis;
@@ -71,7 +72,7 @@ impl LiveIndex {
         let folder = super::folder(settings)?;
         let lock = lock(folder)?;
         let columns = Columns::new(columns.map(|(name, kind, analysis)| (name, kind, Some(analysis))));
-        let segments = format!("{FOLDER_PREFIX}{:016x}", XxHash3_64::oneshot(&serde_json::to_vec(&columns)?));
+        let segments = folder_name(SCHEMA, &columns)?;
         let mut complete_until = None;
         if super::has_index(folder) {
             let built = format!(
@@ -187,7 +188,7 @@ impl LiveIndex {
             build: self.committed.build,
             columns: self.columns.clone(),
             files: Default::default(),
-            live: Some(Live { segments: self.segments.clone(), complete_until }),
+            live: Some(Live { segments: self.segments.clone(), schema: SCHEMA, complete_until }),
         };
         directory::replace(&self.folder.join(file::NAME), &file::without_files(&contents)?)?;
         if is_first { self.remove_older_segments() } else { Ok(()) }
@@ -215,6 +216,12 @@ impl Drop for LiveIndex {
     }
 }
 
+/// The name of the folder for tantivy's files. The first version of the schema has no number in it.
+fn folder_name(schema: u32, columns: &Columns) -> Result<String> {
+    let version = if schema == 1 { String::new() } else { format!("v{schema}-") };
+    Ok(format!("{FOLDER_PREFIX}{version}{:016x}", XxHash3_64::oneshot(&serde_json::to_vec(columns)?)))
+}
+
 /// Creates the folder if need be, and keeps every other writer out of it for as long as the result lives.
 pub(super) fn lock(folder: &Path) -> Result<fs_err::File> {
     fs_err::create_dir_all(folder)?;
@@ -232,4 +239,16 @@ fn merge_policy() -> LogMergePolicy {
     policy.set_level_log_size(2.0);
     policy.set_del_docs_ratio_before_merge(0.2);
     policy
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_version_of_the_schema_has_a_folder_of_its_own() {
+        let columns = Columns::new([("id".to_owned(), Kind::Unsigned, None)]);
+        let [first, second, third] = [1, 2, 3].map(|schema| folder_name(schema, &columns).unwrap());
+        assert!(first != second && second != third && second.starts_with("clickwit.segments-v2-"));
+    }
 }
