@@ -170,7 +170,7 @@ impl<'a> Builder<'a> {
         }
         let guessed = |guesses: Option<Vec<Kind>>| guesses.and_then(|kinds| kinds.first().copied());
         let guesses = self.seen.into_iter().map(|(name, guesses)| (name, guessed(guesses).unwrap_or(Kind::Text)));
-        // A source of the first release keeps the words that it had.
+        // Queries in tantivy's own syntax go with its simple way of cutting text into words.
         let usual = (self.settings.syntax != Syntax::Native).then(Analysis::default);
         let kinds: BTreeMap<_, _> = guesses.chain(self.given).collect();
         let columns = Columns::new(kinds.into_iter().map(|(name, kind)| {

@@ -135,11 +135,6 @@ impl Columns {
         all
     }
 
-    /// Whether a release that knows only format 1 would search these columns rightly.
-    pub(super) fn fit_format_1(&self) -> bool {
-        self.analyzers.is_empty() && self.kinds.values().all(|&kind| kind != Kind::Map)
-    }
-
     /// Each column's field is its place in the order of names.
     pub(super) fn iter(&self) -> impl Iterator<Item = Column<'_>> {
         self.kinds.iter().zip(0..).map(|((name, &kind), place)| Column {

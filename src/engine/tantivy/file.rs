@@ -66,8 +66,7 @@ pub(super) fn without_files(contents: &Contents) -> Result<Vec<u8>> {
 /// Packs the tantivy index in the folder `parts` into the new file `path`, and waits until the disk has it.
 pub(super) fn pack(parts: &Path, columns: Columns, path: &Path) -> Result<()> {
     let mut out = fs_err::File::create(path)?;
-    // Hosts that still run the first release can then read a copy of it.
-    writeln!(out, "{MAGIC}{}", if columns.fit_format_1() { 1 } else { FORMAT })?;
+    writeln!(out, "{MAGIC}{FORMAT}")?;
     let mut files = BTreeMap::new();
     for part in fs_err::read_dir(parts)? {
         let (part, start) = (part?, out.stream_position()? as usize);
