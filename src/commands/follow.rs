@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::owner;
 use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
 use crate::config::Config;
-use crate::follow::{Follower, Metrics};
+use crate::follow::{Follower, Lateness, Metrics, Round, Standing};
 use crate::secret;
 
 /// The bounds of the pause after a round that failed, which doubles each time.
@@ -24,6 +24,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_secs(5);
 /// With `--once`, a round that took longer is followed by another, for the rows that came meanwhile.
 const LONG_ROUND: Duration = Duration::from_secs(2);
+/// While the index catches up, rounds begin at least this often, however long `--interval` is.
+const CATCH_UP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Copy a table into a source's index, and keep up with its changes
 #[derive(clap::Args)]
@@ -33,7 +35,7 @@ pub(super) struct Args {
     /// The HTTP address of any node of the cluster; repeat it to read each node directly instead
     #[arg(long, value_name = "URL", env = URL_VARIABLE, hide_env_values = true, default_value = DEFAULT_URL)]
     clickhouse: Vec<String>,
-    /// Bring the index up to date and exit, for example from cron
+    /// Bring the index up to date and exit, for example from cron; it fails if the lag stays above `max_lag`
     #[arg(long)]
     once: bool,
     /// How often to look for changes in the table
@@ -63,32 +65,110 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let bar = ProgressBar::no_length();
     bar.set_style(ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} rows, {eta} left")?);
 
-    let (mut is_current, mut shortened, mut pause) = (false, 0, args.interval);
+    let max_lag = source.max_lag.expect("a followed source has a `max_lag`");
+    if !args.once && args.interval >= max_lag {
+        say(io::stderr(), "clickwit: `--interval` is not below `max_lag`, so searches will fail between rounds".into());
+    }
+    let (mut lateness, mut said) = (Lateness::new(max_lag), None);
+    let (mut shortened, mut pause) = (0, args.interval);
     loop {
         let mut began = Instant::now();
-        let mut outcome = follower.round(&bar);
-        if args.once && outcome.is_ok() && began.elapsed() > LONG_ROUND {
-            outcome = follower.round(&bar);
-        }
+        let outcome = if args.once { round_and_close(&mut follower, &bar) } else { follower.round(&bar) };
+        shortened = report_shortened(&metrics, shortened);
         match outcome {
-            Ok(()) if is_current => pause = args.interval,
-            Ok(()) => {
+            Ok(round) => {
                 bar.finish_and_clear();
                 bar.set_draw_target(ProgressDrawTarget::hidden());
-                let (name, added, removed) = (&source.name, metrics.added.get(), metrics.removed.get());
-                say(io::stdout(), format!("The index of `{name}` is current: {added} rows added, {removed} removed"));
-                (is_current, pause) = (true, args.interval);
+                let lag = round.watermark.elapsed().unwrap_or_default();
+                let standing = lateness.judge(lag);
+                let report = Report { args: &args, metrics: &metrics, round, lag, max_lag };
+                match standing {
+                    Standing::Stuck if args.once => bail!(report.stuck()),
+                    // Searches are still answered, so there is nothing to tell yet.
+                    Standing::CatchingUp if lag <= max_lag => {}
+                    _ if said.replace(standing) != Some(standing) => report.tell(standing),
+                    _ => {}
+                }
+                pause = match standing {
+                    Standing::CatchingUp => args.interval.min(CATCH_UP_INTERVAL),
+                    _ if args.once => return Ok(()),
+                    _ => args.interval,
+                };
             }
             Err(error) if args.once || !follower.may_recover(&error) => return Err(error),
             Err(error) => {
                 metrics.errors.inc();
                 bar.suspend(|| say(io::stderr(), format!("clickwit: {error:#}; trying again")));
-                (is_current, began, pause) = (false, Instant::now(), (pause * 2).clamp(MIN_PAUSE, MAX_PAUSE));
+                (said, began, pause) = (None, Instant::now(), (pause * 2).clamp(MIN_PAUSE, MAX_PAUSE));
             }
         }
-        shortened = report_shortened(&metrics, shortened);
-        if args.once || ending.recv_timeout(pause.saturating_sub(began.elapsed())).is_ok() {
+        if ending.recv_timeout(pause.saturating_sub(began.elapsed())).is_ok() {
+            ensure!(!args.once, "stopped before the index was current; the next start goes on from what was saved");
             return follower.close();
+        }
+    }
+}
+
+/// One step of `--once`. Closing the index can take long, since it waits for merges, so the lag is judged after that.
+fn round_and_close(follower: &mut Follower, bar: &ProgressBar) -> Result<Round> {
+    let began = Instant::now();
+    let mut round = follower.round(bar)?;
+    if began.elapsed() > LONG_ROUND {
+        round = follower.round(bar)?;
+    }
+    follower.close().map(|()| round)
+}
+
+/// What there is to tell the user at the end of a round.
+struct Report<'a> {
+    args: &'a Args,
+    metrics: &'a Metrics,
+    round: Round,
+    lag: Duration,
+    max_lag: Duration,
+}
+
+impl Report<'_> {
+    fn tell(&self, standing: Standing) {
+        match standing {
+            Standing::Current => say(io::stdout(), self.current()),
+            Standing::CatchingUp => say(io::stderr(), format!("clickwit: {}; catching up", self.behind())),
+            Standing::Tight => {
+                say(io::stdout(), self.current());
+                say(io::stderr(), format!("clickwit: searches may soon fail: {}. {}", self.behind(), self.remedy()));
+            }
+            Standing::Stuck => say(io::stderr(), format!("clickwit: {}", self.stuck())),
+        }
+    }
+
+    /// A follower of some shards cannot speak for the whole index.
+    fn current(&self) -> String {
+        let (name, added, removed) = (&self.args.source, self.metrics.added.get(), self.metrics.removed.get());
+        let counts = format!("{added} rows added, {removed} removed");
+        let shards = Vec::from_iter(self.args.shards.iter().map(|shard| format!("shard {shard}"))).join(" and ");
+        match &shards[..] {
+            "" => format!("The index of `{name}` is current: {counts}"),
+            _ => format!("Caught up with {shards} of `{name}`: {counts}. Searches need every shard to be current"),
+        }
+    }
+
+    fn behind(&self) -> String {
+        let (lag, max_lag) = (self.lag.as_secs_f64(), humantime::format_duration(self.max_lag));
+        format!("the index is {lag:.3} seconds behind its table, and `max_lag` is {max_lag}")
+    }
+
+    fn stuck(&self) -> String {
+        format!("searches fail, and more rounds do not help: {}. {}", self.behind(), self.remedy())
+    }
+
+    fn remedy(&self) -> String {
+        match self.round.replica_delay {
+            (delay, shard) if delay > self.lag / 2 => format!(
+                "The replica that is read for shard {shard} is {} seconds behind the others: see its \
+                 system.replication_queue, or raise `max_lag`",
+                delay.as_secs()
+            ),
+            _ => "A round of copying takes that long: raise `max_lag` to more than twice that time".to_owned(),
         }
     }
 }

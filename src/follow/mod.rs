@@ -9,6 +9,7 @@ mod embedded;
 mod fields;
 mod folding;
 mod hash_id;
+mod lateness;
 mod lease;
 mod metrics;
 mod node;
@@ -35,6 +36,7 @@ use self::embedded::Embedded;
 use self::fields::Fields;
 pub(crate) use self::fields::{HASH_ID, can_index};
 pub(crate) use self::hash_id::hash_of;
+pub(crate) use self::lateness::{Lateness, Standing};
 pub(crate) use self::metrics::Metrics;
 use self::node::Node;
 use self::pass::Pass;
@@ -63,6 +65,14 @@ pub(crate) struct Follower<'a> {
     session: Option<Session<'a>>,
     /// Whether a round has got as far as opening the index.
     has_begun: bool,
+}
+
+/// What a round has achieved for the follower's shards.
+pub(crate) struct Round {
+    /// The index has every row that was inserted before this time.
+    pub(crate) watermark: SystemTime,
+    /// The longest delay of a replica that was read, and that replica's shard. The watermark allows for it.
+    pub(crate) replica_delay: (Duration, u32),
 }
 
 /// An open index, and how far each claimed shard has been followed.
@@ -107,7 +117,7 @@ impl<'a> Follower<'a> {
         Ok(Self { source, servers, shards, metrics, replicas: Replicas::default(), session: None, has_begun: false })
     }
 
-    pub(crate) fn round(&mut self, bar: &ProgressBar) -> Result<()> {
+    pub(crate) fn round(&mut self, bar: &ProgressBar) -> Result<Round> {
         let began = SystemTime::now();
         let (follow, name) = followed(self.source)?;
         let mut tables = self.servers.iter().map(|server| Table::read(server, name));
@@ -125,10 +135,11 @@ impl<'a> Follower<'a> {
         };
         self.has_begun = true;
 
-        let mut delay = 0;
+        let mut replica_delay = (Duration::ZERO, 0);
         for shard in self.claim(&mut session, count)? {
             let behind = self.catch_up(&mut session, shard, &table, &nodes, bar);
-            delay = delay.max(behind.with_context(|| format!("shard {shard}"))?);
+            let behind = Duration::from_secs(behind.with_context(|| format!("shard {shard}"))?);
+            replica_delay = replica_delay.max((behind, shard));
         }
         let Session { target, shards, .. } = &mut session;
         if shards.values().any(Progress::has_removals) {
@@ -136,11 +147,11 @@ impl<'a> Follower<'a> {
             target.save(&shards.values().map(Progress::text).collect(), None)?;
             shards.values_mut().try_for_each(|progress| progress.tidy(&mut **target))?;
         }
-        let until = began - Duration::from_secs(delay);
+        let until = began - replica_delay.0;
         target.save(&shards.values().map(Progress::text).collect(), Some(Currency { until, shards: count }))?;
         self.metrics.complete(until);
         self.session = Some(session);
-        Ok(())
+        Ok(Round { watermark: until, replica_delay })
     }
 
     /// Whether a round's error may pass. Before the index has been opened, it is likely one of the set-up.
@@ -148,9 +159,9 @@ impl<'a> Follower<'a> {
         self.has_begun && !error.is::<Stop>() && !error.is::<Taken>()
     }
 
-    /// Records that the follower ends between two rounds, so that the next one has nothing to check.
-    pub(crate) fn close(self) -> Result<()> {
-        let Some(Session { mut target, mut shards, .. }) = self.session else { return Ok(()) };
+    /// Closes the index between two rounds, and records that, so that whoever opens it next has nothing to check.
+    pub(crate) fn close(&mut self) -> Result<()> {
+        let Some(Session { mut target, mut shards, .. }) = self.session.take() else { return Ok(()) };
         shards.values_mut().for_each(|progress| progress.note.is_open = false);
         target.save(&shards.values().map(Progress::text).collect(), None)?;
         target.close()

@@ -59,7 +59,8 @@ def test_doctor_points_at_the_follower_when_it_is_stopped(host, new_host, bridge
         start = "start `clickwit follow logs`; if it is running, see what it prints"
         first, *others = remedies()
         assert first.startswith("if `clickwit follow logs` has never run, start it") and set(others) <= {start}
-        host.cli("follow", "logs", node, "--once")
+        with pytest.raises(Failure, match="`max_lag` is 1ms"):
+            host.cli("follow", "logs", node, "--once")
         for args in [(), ("--query=disk",), ("--local",)]:
             assert set(remedies(*args)) == {start}
 
@@ -132,6 +133,8 @@ def test_followers_share_a_table_by_shard(scene, engine):
             scene.ids("disk")
         with pytest.raises(Failure, match="another `clickwit follow` copies shard 1"):
             scene.once()
+        until(first.output.read_text)
+        assert first.output.read_text().startswith("Caught up with shard 1 of `logs`: 2 rows added")
         assert "2 rows added" in scene.once("--shard=2")
         assert scene.ids("disk") == [0, 1, 2, 3]
 
