@@ -24,6 +24,7 @@ from testbed.deployment import literal, statements
 from testbed.follow.process import Follower
 from testbed.product import Failure, Host
 
+FIRST_ROWS = 20_000
 ROWS_PER_INSERT = 250_000
 NEW_ROWS_PER_SECOND = 1000
 DAY = 86400
@@ -35,9 +36,8 @@ class Demo:
         self.host, self.server = host, server
         self.node = f"--clickhouse=http://127.0.0.1:{server.http[0]}"
 
-    @contextmanager
-    def searchable(self, table: str, *options: str) -> Iterator[None]:
-        """Runs the three commands that a DBA would, and leaves the last one running."""
+    def set_up(self, table: str, *options: str) -> None:
+        """Runs the two commands with which a DBA gives a table its search functions."""
         init = ["init", "--table", table, "--engine", "tantivy", *options]
         print(f"\n$ clickwit {' '.join(init)}")
         if (done := self.host.run("clickwit", *init, self.node)).returncode != 0:
@@ -49,10 +49,18 @@ class Demo:
         print("$ clickwit install")
         folders = [f"--scripts-dir={self.server.scripts}", f"--functions-dir={self.server.scripts}"]
         self.host.cli("install", self.node, *folders, f"--user={os.getuid()}")
+
+    @contextmanager
+    def following(self, table: str) -> Iterator[None]:
+        """Runs the follower, and begins once it says that searches are answered."""
         print(f"$ clickwit follow {table} &", flush=True)
         start = time.monotonic()
         with Follower(self.host, table, self.node, interval="1s") as follower:
-            follower.catch_up(3600)
+            # A long first copy leaves the index too far behind, so the end of the first round is not enough.
+            while "is current" not in (said := follower.output.read_text()):
+                if follower.process.poll() is not None or "searches fail" in said or time.monotonic() > start + 3600:
+                    raise Failure(f"The follower does not catch up:\n{said}")
+                time.sleep(0.05)
             copied = follower.metrics()["added_rows_total"]
             print(f"It copied {copied:,.0f} rows in {time.monotonic() - start:.0f} s, and now keeps up with the table.")
             yield
@@ -101,15 +109,21 @@ def being_written(server: Cluster, made_up: logs.Logs) -> Iterator[None]:
 
 def search_logs(demo: Demo, rows: int, query: str | None) -> None:
     server, now = demo.server, int(time.time())
-    made_up = logs.Logs(rows, now - DAY, DAY)
-    print(
-        f"Writing a day of made-up logs, {rows:,} rows, and then {NEW_ROWS_PER_SECOND:,} more each second.", flush=True
-    )
+    print(f"Writing {FIRST_ROWS:,} rows of made-up logs.")
     server.query(f"CREATE TABLE logs ({logs.COLUMNS}) ENGINE = {logs.ENGINE}")
+    server.query(logs.Logs(FIRST_ROWS, now - DAY, DAY, seed=0).insert("logs", 0, FIRST_ROWS))
+    filters = [word for column in ("ServiceName", "SeverityText", "TimestampTime") for word in ("--filter", column)]
+    demo.set_up("logs", "--text", "Body", *filters)
+    with demo.following("logs"):
+        matches = f"FROM logs\nWHERE search_logs({COLUMNS}, 'conection~1 timout~1')"
+        demo.show("A first search, with two typos", f"SELECT ServiceName, left(Body, 80) AS line {matches} LIMIT 3")
+
+    more = f"{rows:,} more rows, and then {NEW_ROWS_PER_SECOND:,} each second"
+    print(f"\nNow for a larger table. The follower is stopped, and the table gets {more}.", flush=True)
+    made_up = logs.Logs(rows, now - DAY, DAY)
     for first in range(0, rows, ROWS_PER_INSERT):
         server.query(made_up.insert("logs", first, min(ROWS_PER_INSERT, rows - first)))
-    filters = [word for column in ("ServiceName", "SeverityText", "TimestampTime") for word in ("--filter", column)]
-    with being_written(server, made_up), demo.searchable("logs", "--text", "Body", *filters):
+    with being_written(server, made_up), demo.following("logs"):
         # Newer rows are left out, since more of them would arrive between two queries that are compared.
         rows_where = f"FROM logs\nWHERE TimestampTime < {now} AND "
 
@@ -144,7 +158,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
 
         start = time.monotonic()
         server.query("INSERT INTO logs (Timestamp, ServiceName, Body) VALUES (now(), 'demo', 'a unicorn was sighted')")
-        until(lambda: server.query(f"SELECT count() FROM logs WHERE search_logs({COLUMNS}, 'unicorn')") == "1")
+        until(lambda: server.query(f"SELECT count() FROM logs WHERE search_logs({COLUMNS}, 'unicorn')") == "1", 300)
         print(f"\nA new line was inserted, and a search found it {time.monotonic() - start:.1f} s later.")
 
 
@@ -155,7 +169,8 @@ def search_file(demo: Demo, path: Path, query: str) -> None:
         rows = (json.dumps([number, line.strip()]) + "\n" for number, line in enumerate(file, 1) if line.strip())
         while block := "".join(islice(rows, ROWS_PER_INSERT)):
             demo.server.query(f"INSERT INTO lines FORMAT JSONCompactEachRow\n{block}")
-    with demo.searchable("lines", "--text", "line"):
+    demo.set_up("lines", "--text", "line")
+    with demo.following("lines"):
         matches = f"FROM lines WHERE search_lines(id, {literal(query)})"
         demo.show("How many lines match", f"SELECT count() AS matches {matches}")
         best = f"ORDER BY score_lines(id, {literal(query)}) DESC, id LIMIT 5"

@@ -17,9 +17,11 @@ def demo(*args):
 
 def test_searches_of_the_growing_log_table_agree_with_plain_clickhouse():
     shown = demo("--rows", "300000", "--query", "SeverityText:WARN throttled")
-    assert int(re.findall(r"It copied ([\d,]+) rows", shown)[0].replace(",", "")) > 300_000
+    first, more = (int(n.replace(",", "")) for n in re.findall(r"It copied ([\d,]+) rows", shown))
+    assert first == 20_000 and more > 300_000
+    assert shown.index("-- A first search") < shown.index("300,000 more rows")
     sections = dict(part.split("\n", 1) for part in shown.split("\n-- ")[1:])
-    assert len(sections) == 4 and all(re.search(r"^│ \S", section, re.MULTILINE) for section in sections.values())
+    assert len(sections) == 5 and all(re.search(r"^│ \S", section, re.MULTILINE) for section in sections.values())
     assert shown.count("Both give the same result.") == 2
     ours, plain = (int(n.replace(",", "")) for n in re.findall(r"([\d,]+) rows read", sections["A misspelt search"]))
     assert ours < plain / 2
