@@ -10,19 +10,20 @@ mod commands;
 mod config;
 mod deadline;
 mod engine;
+mod filter;
 mod follow;
 #[cfg(test)]
 mod fuzz;
 mod http;
 mod id;
 mod log;
-mod lookup;
 mod parallel;
 mod query;
 mod request;
 mod rows;
 mod secret;
 mod sharding;
+mod udf;
 mod window;
 
 pub use self::commands::{cli_main, udf_main};

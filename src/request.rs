@@ -1,10 +1,12 @@
-//! What a caller asks for, however it arrived.
+//! What a caller asks for, however it arrived: a search, and what to collect from its matches.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::id::{Field, IdType};
+use crate::rows::Shape;
 use crate::window::Window;
 
 /// The longest query, in bytes.
@@ -13,54 +15,82 @@ pub(crate) const MAX_TOP: u32 = 2_000_000;
 /// The most matches that a search may have if each is to get a score.
 pub(crate) const MAX_SCORED: u32 = 1_000_000;
 
-/// Which matches are wanted, and what of each. The first release spelled the last two as `null` and a number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum RequestKind {
-    /// Every match with its rank and score, in the order of the ids.
-    Scores,
-    /// The id of every match.
-    #[default]
-    #[serde(untagged)]
-    Ids,
-    /// The best so many matches with rank and score, best first.
-    #[serde(untagged)]
-    Top(u32),
+/// Which documents match.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Search {
+    /// The user's text. Nothing in it may lift the source's `filter` or the window.
+    pub(crate) query: String,
+    /// The fields in which terms without a field are looked for. If there is none, the index decides.
+    pub(crate) fields: Vec<String>,
+    pub(crate) window: Window,
 }
 
-impl RequestKind {
-    pub(crate) fn from_top(top: Option<u32>) -> Self {
+impl Search {
+    pub(crate) fn new(query: impl Into<String>, window: Window) -> Self {
+        Self { query: query.into(), fields: Vec::new(), window }
+    }
+}
+
+/// What to keep of the matches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Collect {
+    /// The id of every match.
+    Ids,
+    /// Every match with its rank and score, in the order of the ids.
+    Scores,
+    /// The best so many matches with their ranks and scores, best first.
+    Top(u32),
+    /// A few ranges of values that together hold every match.
+    Cover(CoverRequest),
+    /// A short description of the answer to `Ids` or, if `scored`, to `Scores`. It is made from that answer.
+    Summary { scored: bool },
+}
+
+impl Collect {
+    pub(crate) fn top_or_ids(top: Option<u32>) -> Self {
         top.map_or(Self::Ids, Self::Top)
     }
 
-    pub(crate) fn is_ranked(self) -> bool {
-        self != Self::Ids
+    pub(crate) fn scores_or_ids(scored: bool) -> Self {
+        if scored { Self::Scores } else { Self::Ids }
+    }
+
+    /// What the engine must collect for it.
+    pub(crate) fn of_engine(&self) -> Self {
+        match self {
+            Self::Summary { scored } => Self::scores_or_ids(*scored),
+            other => other.clone(),
+        }
+    }
+
+    pub(crate) fn shape(&self, id_type: IdType) -> Shape {
+        match self {
+            Self::Ids => Shape::Ids(id_type),
+            Self::Scores | Self::Top(_) => Shape::Ranked(id_type),
+            Self::Cover(_) | Self::Summary { .. } => Shape::Table,
+        }
     }
 }
 
-/// The part of a request that decides which ids match.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// The fields of a cover.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Question {
-    pub(crate) query: String,
-    /// The fields that bare terms search, if not the index's own.
-    pub(crate) fields: Vec<String>,
-    pub(crate) window: Window,
-    #[serde(rename = "top", default)]
-    pub(crate) kind: RequestKind,
+pub(crate) struct CoverRequest {
+    /// Each has one column, and none is a time.
+    pub(crate) fields: Vec<Field>,
+    pub(crate) time: Option<CoverTime>,
+    /// The most cells. At least 1.
+    pub(crate) limit: usize,
 }
 
-/// The form in which the caller wants the answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Delivery {
-    /// The shard's rows, from the current answer.
-    #[default]
-    Rows,
-    /// A short description of the current answer of all shards, which the SQL functions work from.
-    Ticket,
-    /// The shard's rows, from the unchanging copy of an answer that a ticket with this token was made from.
-    Snapshot(u64),
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CoverTime {
+    pub(crate) name: String,
+    /// The unit of the field, where the engine holds it as a plain integer. At least 1.
+    pub(crate) ticks_per_second: i64,
 }
 
 /// How old an answer may be.
@@ -76,36 +106,27 @@ pub(crate) struct Freshness {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Request {
-    pub(crate) question: Question,
-    /// From 1; 0 asks for every id.
+    pub(crate) search: Search,
+    pub(crate) collect: Collect,
+    /// The first shard is 1, and 0 asks for the matches of all shards.
     pub(crate) shard: u32,
     pub(crate) freshness: Freshness,
-    /// Nobody reads the ids, so the request does not count as a use of its entries.
+    /// The digest that a summary gave. That very answer is sent, at any age, if the cache still has it.
+    pub(crate) snapshot: Option<u64>,
+    /// Nobody reads the answer, so the request does not count as a use of its entries.
     pub(crate) warming: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) delivery: Delivery,
-    /// The caller is another shard than `shard`, and has met a row that belongs there.
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// The caller is another shard than `shard`, and has met a row that belongs there. A bridge counts these.
     pub(crate) for_misplaced_row: bool,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 impl Request {
-    pub(crate) fn new(question: Question, shard: u32, freshness: Freshness) -> Self {
-        Self { question, shard, freshness, warming: false, delivery: Delivery::Rows, for_misplaced_row: false }
+    pub(crate) fn new(search: Search, collect: Collect, shard: u32, freshness: Freshness) -> Self {
+        Self { search, collect, shard, freshness, snapshot: None, warming: false, for_misplaced_row: false }
     }
 
     /// The query and the shard, for the log.
     pub(crate) fn subject(&self) -> (&str, u32) {
-        (&self.question.query, self.shard)
-    }
-
-    /// Whether a bridge of the first release understands it.
-    pub(crate) fn is_first_release(&self) -> bool {
-        self.delivery == Delivery::Rows && self.question.kind != RequestKind::Scores
+        (&self.search.query, self.shard)
     }
 }
 

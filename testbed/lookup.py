@@ -1,4 +1,4 @@
-"""Plays ClickHouse's part in `search_NAME`: it gets a ticket, looks rows up, and has the missing ones fetched."""
+"""Plays ClickHouse's part in `search_NAME`: it gets a summary, and looks rows up."""
 
 from __future__ import annotations
 
@@ -12,16 +12,14 @@ from typing import Any
 from testbed.native import NUMBERS
 from testbed.rowbinary import CutOff, Id, read_id, read_varint, string, take, varint
 
-FIRST_MISSING = -2
 CODES = NUMBERS | {"UInt8": "B", "Int8": "b", "DateTime": "I"}
 # Runs one step of the function on a request, and gives what the program wrote.
 Step = Callable[[str, bytes], bytes]
 
 
 @dataclass
-class Ticket:
-    token: int
-    origin: str
+class Summary:
+    snapshot: str
     # Every match, or None if rows must be looked up.
     ids: list[Id] | None
 
@@ -38,7 +36,7 @@ def block(*columns: tuple[str, Sequence[Any]]) -> bytes:
     return varint(len(columns)) + varint(len(columns[0][1])) + body
 
 
-def ticket_request(query: str, since: int = 0, until: int = 0, scored: bool = False) -> bytes:
+def summary_request(query: str, since: int = 0, until: int = 0, scored: bool = False) -> bytes:
     times = [("DateTime", [since]), ("DateTime", [until])]
     return block(
         ("String", [query]),
@@ -65,11 +63,16 @@ def result(reply: bytes) -> tuple[BytesIO, str, int]:
     raise CutOff("no block has rows")
 
 
-def read_ticket(reply: bytes, id_type: str) -> Ticket:
+def read_summary(reply: bytes, id_type: str) -> Summary:
     stream, _, _ = result(reply)
-    token, origin, is_listed = int(read_id(stream, "UInt64")), str(read_id(stream, "String")), take(stream, 1) != b"\0"
+    is_listed = take(stream, 1) != b"\0"
     ids = [read_id(stream, id_type) for _ in range(int(read_id(stream, "UInt64")))]
-    return Ticket(token, origin, ids if is_listed else None)
+    if id_type in NUMBERS:
+        # The ranges of the ids: three numbers and an array.
+        width = struct.calcsize(NUMBERS[id_type])
+        take(stream, 3 * width)
+        take(stream, int(read_id(stream, "UInt64")) * width)
+    return Summary(str(read_id(stream, "String")), ids if is_listed else None)
 
 
 def read_results(reply: bytes) -> list[float]:
@@ -78,19 +81,12 @@ def read_results(reply: bytes) -> list[float]:
     return list(layout.unpack(take(stream, layout.size)))
 
 
-def matching(step: Step, ticket: Ticket, ids: Sequence[Id], id_type: str, shard: int = 0) -> list[Id]:
+def matching(step: Step, summary: Summary, ids: Sequence[Id], id_type: str, shard: int = 0) -> list[Id]:
     """Those of `ids`, the rows of `shard`, that match."""
-    if ticket.ids is not None:
-        listed = set(ticket.ids)
+    if summary.ids is not None:
+        listed = set(summary.ids)
         return [each for each in ids if each in listed]
 
-    def arguments(rows: Sequence[Id]) -> list[tuple[str, Sequence[Any]]]:
-        return [("UInt64", [ticket.token] * len(rows)), ("UInt8", [shard] * len(rows)), (id_type, rows)]
-
-    found = dict(zip(ids, read_results(step("has", block(*arguments(ids)))), strict=True))
-    if missing := [each for each in ids if found[each] < 0]:
-        earlier = [found[each] for each in missing]
-        origins = [ticket.origin * (each == FIRST_MISSING) for each in earlier]
-        reply = step("fetch", block(*arguments(missing), ("Float32", earlier), ("String", origins)))
-        found |= zip(missing, read_results(reply), strict=True)
-    return [each for each in ids if found[each] > 0]
+    names = [summary.snapshot, *[""] * (len(ids) - 1)]
+    found = read_results(step("has", block(("String", names), ("UInt8", [shard] * len(ids)), (id_type, ids))))
+    return [each for each, result in zip(ids, found, strict=True) if result]

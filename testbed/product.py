@@ -114,7 +114,12 @@ class Host:
         return dict(json.loads(self.cli("cache", "stats", "--json")))
 
     def entries(self) -> list[Path]:
-        return list(self.cache.glob("v1/entries/*"))
+        """One name for each entry. An entry that is also a snapshot has two."""
+        return list({entry.inode(): Path(entry) for entry in self._listing("entries")}.values())
+
+    def _listing(self, folder: str) -> list[os.DirEntry[str]]:
+        path = self.cache / "v1" / folder
+        return list(os.scandir(path)) if path.is_dir() else []
 
     def fills(self) -> list[Path]:
         return list(self.cache.glob("v1/fills/*"))

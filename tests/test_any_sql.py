@@ -16,7 +16,7 @@ from testbed.product import Host
 WEIGHTS = [1, 2]
 ROWS = 12_000
 SEEDS = range(int(os.environ.get("CLICKWIT_SQL_SEEDS", "8")))
-# A ticket lists up to 2,048 ids, so the sizes lie on both sides of that.
+# A summary lists up to 2,048 ids, so the sizes lie on both sides of that.
 SIZES = [0, 1, 40, 2048, 2049, 7000]
 IDS = {
     "UInt64": ["number * 3", "intHash64(number)", "number + intDiv(number, 3000) * 1000000000000"],

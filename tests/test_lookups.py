@@ -85,7 +85,7 @@ def test_one_query_sees_one_answer_while_the_index_changes(site):
     cluster, bridge, engine = site
     for host in [bridge.host, *cluster.hosts]:
         host.source(ttl="0s")
-    # Any mixture of these has another count. One is listed in its ticket, and the others have different spreads.
+    # Any mixture of these has another count. One is listed in its summary, and the others have different ranges of ids.
     answers = [range(0, 3000, 2), range(20_000, 29_000), range(1, ROWS, 5)]
     turns = itertools.cycle(answers)
     engine.answer("q", next(turns))
@@ -108,23 +108,41 @@ def test_no_row_is_lost_with_the_snapshot(host, ready, loss):
     host.set("cache", ttl="0s")
     if loss == "no cache":
         host.cache.write_text("a file in the folder's place stops root too")
-    ticket = lookup.read_ticket(step("ticket", lookup.ticket_request("q")), "UInt64")
+    summary = lookup.read_summary(step("summary", lookup.summary_request("q")), "UInt64")
     ready.answer("q", range(1000, 4000))
     if loss == "deletion":
         shutil.rmtree(host.cache)
     expected = range(3000) if loss == "expiry" else range(1000, 4000)
-    assert lookup.matching(step, ticket, range(5000), "UInt64") == list(expected)
+    assert lookup.matching(step, summary, range(5000), "UInt64") == list(expected)
 
 
-def test_a_lookup_refuses_an_origin_that_is_not_its_tickets(host, ready):
+def test_a_lookup_cannot_put_another_answer_in_a_snapshots_place(host, ready):
     def step(name, request):
         return host.udf(request, args=["--step", name])
 
-    ticket = lookup.read_ticket(step("ticket", lookup.ticket_request("q")), "UInt64")
+    ready.answer("other", range(2000, 5000))
+    summary = lookup.read_summary(step("summary", lookup.summary_request("q")), "UInt64")
     host.cli("cache", "clear")
-    ticket.origin += " OR more"
+    changed = lookup.Summary(summary.snapshot.replace('"q"', '"other"'), None)
+    assert lookup.matching(step, changed, [1, 4000], "UInt64") == [4000]
+    assert lookup.matching(step, summary, [1, 4000], "UInt64") == [1]
     with pytest.raises(Failure, match="without the search that it belongs to"):
-        lookup.matching(step, ticket, [1], "UInt64")
+        lookup.matching(step, lookup.Summary("", None), [1], "UInt64")
+
+
+def test_a_large_answer_is_stored_once_however_often_it_is_refreshed(host, ready):
+    host.set("cache", ttl="0s")
+    for _ in range(3):
+        host.udf(lookup.summary_request("q"), args=["--step", "summary"])
+    kinds = [json.loads(line)["kind"] for line in host.cli("cache", "list", "--json").splitlines()]
+    assert (sorted(kinds), len(host.entries())) == (["search", "summary"], 2)
+
+
+def test_a_long_search_text_is_not_sent_with_each_row(site):
+    cluster, _, engine = site
+    text = "q" * 15_000
+    engine.answer(text, range(0, ROWS, 2))
+    assert count(cluster, text, max_memory_usage=50 << 20) == ROWS // 2
 
 
 def test_a_slow_search_blocks_only_its_own_callers(site):
@@ -177,6 +195,6 @@ def test_more_matches_than_can_be_scored_are_refused(host):
     host.source(engine="tantivy", path="index")
     documents = (json.dumps({"id": [*range(n, n + 1000)], "body": "fox"}) + "\n" for n in range(0, 1_001_000, 1000))
     host.cli("index", "events", stdin="".join(documents).encode())
-    request = lookup.ticket_request("fox", scored=True)
+    request = lookup.summary_request("fox", scored=True)
     with pytest.raises(Failure, match="more than 1000000 matches, which is the limit for a score"):
-        host.udf(request, args=["--step", "ticket"])
+        host.udf(request, args=["--step", "summary"])

@@ -187,12 +187,6 @@ def test_a_function_answers_many_requests_and_follows_the_configuration(host, re
     assert caller.communicate() == (b"", b"") and caller.returncode == 0
 
 
-def test_the_fingerprint_in_sql_of_the_first_release_is_taken(host, ready):
-    host.source(sharding_key="cityHash64(id)")
-    stdin = b"1\n" + request("q", 2) + struct.pack("<I", 2732530352)
-    assert host.udf(stdin, args=["--function", "--guarded"]).endswith(host.udf(request("q", 2))[-8:])
-
-
 @pytest.mark.parametrize("stdin", [request("q"), b"2\n" + request("q"), b"1\n" + string("q") + struct.pack("<I", 1)])
 def test_a_functions_request_that_is_cut_off_fails(host, ready, stdin):
     with pytest.raises(Failure, match=r"chunk header|cut off"):

@@ -12,6 +12,7 @@ import pytest
 from testbed import certificates, rowbinary, until
 from testbed.product import Failure
 from testbed.quickwit import StandIn, field, index_config
+from testbed.relay import Relay, json_reply
 from testbed.rowbinary import request
 
 STREAM = "/api/v1/events/search/stream?fast_field=id&query="
@@ -41,7 +42,7 @@ def test_a_token_is_needed_for_all_but_health_and_is_never_shown(host, ready, br
     basic = "Basic " + base64.b64encode(b"anybody:s3cr:et").decode()
     for offered, status in [("", 401), ("Bearer s3cr", 401), ("Bearer s3cr:et", 200), (basic, 200)]:
         assert [ask(bridge, path, Authorization=offered)[0] for path in (STREAM + "q", "/metrics")] == [status] * 2
-    assert ask(bridge, "/health")[0] == 200 and ask(bridge, "/clickwit/v1/clear", "POST", "{}")[0] == 401
+    assert ask(bridge, "/health")[0] == 200 and ask(bridge, "/clickwit/v3/clear", "POST", "{}")[0] == 401
     caller = bridge.caller(new_host(), engine=True)
     with pytest.raises(Failure, match="token is missing or wrong"):
         caller.ids("q", 1)
@@ -59,29 +60,6 @@ def test_tls_with_a_private_ca(ready, bridges, new_host, tmp_path):
     assert len(caller.ids("q", 1)) == 1000
 
 
-def test_the_first_released_request_is_answered(ready, bridges):
-    second = {"secs": 60, "nanos": 0}
-    settings = {"engine": "quickwit", "index": "events", "id_field": "id", "id_type": "UInt64", "{shard}": False}
-    body = {
-        "source": {"name": "events", "settings": settings | {"sharding_key": "id", "shard_weights": [1, 1, 1]}},
-        "request": {
-            "question": {"query": "q", "fields": [], "window": {"since": 0, "until": 0}, "top": None},
-            "shard": 2,
-            "freshness": {"ttl": second, "stale": second, "max_age": None},
-            "warming": False,
-        },
-        "extent": "all",
-        "timeout": second,
-    }
-    status, frames = ask(bridges(), "/clickwit/v1/answer", "POST", json.dumps(body))
-    bodies = {b"r": b"", b"e": b"", b".": b""}
-    while frames:
-        tag, length = struct.unpack_from("<cI", frames)
-        bodies[tag], frames = bodies[tag] + frames[5 : 5 + length], frames[5 + length :]
-    assert (status, sorted(rowbinary.ids(bodies[b"r"]))) == (200, list(range(1, 3000, 3)))
-    assert json.loads(bodies[b"e"])["sent"] == {"ids": 1000, "bytes": 8000}
-
-
 def test_past_a_bound_it_refuses_and_a_host_tries_again(ready, bridges, new_host):
     ready.answer("other", [3])
     bridge = bridges("--max-fills", 1, "--max-connections", 4)
@@ -95,7 +73,7 @@ def test_past_a_bound_it_refuses_and_a_host_tries_again(ready, bridges, new_host
         until(lambda: bridge.metric("rejected_total") >= 2)
     assert (len(first.communicate()[0]), rowbinary.ids(second.communicate()[0])) == (8000, [3])
     with connect(bridge) as oversized:
-        oversized.sendall(b"POST /clickwit/v1/answer HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n" + bytes(2_097_153))
+        oversized.sendall(b"POST /clickwit/v3/answer HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n" + bytes(2_097_153))
         assert oversized.recv(12) == b"HTTP/1.1 413"
     until(lambda: bridge.metric("connections") == 1)
     idle = [connect(bridge) for _ in range(4)]
@@ -184,6 +162,21 @@ def test_the_stream_does_not_answer_from_another_source_in_place_of_a_faulty_one
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
-def test_a_request_with_a_part_that_the_bridge_does_not_know_is_refused(ready, bridges, version):
-    status, body = ask(bridges(), f"/clickwit/{version}/clear", "POST", '{"source": "events", "older_than": 5}')
-    assert status == 400 and "upgrade clickwit on the bridge" in json.loads(body)["message"]
+def test_a_host_of_another_release_is_told_so(ready, bridges, version):
+    status, body = ask(bridges(), f"/clickwit/{version}/answer", "POST", "{}")
+    assert status == 400 and "install the same one on both" in json.loads(body)["message"]
+
+
+def test_a_bridge_of_another_release_is_not_passed_over(ready, bridges, new_host):
+    bridge = bridges()
+    with Relay(int(bridge.address.split(":")[1])) as old:
+        old.handle = lambda _: json_reply({"message": "Invalid URL: unknown variant `v3`"}, 400)
+        caller = bridge.caller(new_host(), engine=True)
+        caller.set("bridge", urls=[old.url])
+        with pytest.raises(Failure, match="install the same one on both"):
+            caller.ids("q", 2)
+
+
+def test_a_message_with_a_field_that_the_bridge_does_not_know_is_refused(ready, bridges):
+    status, body = ask(bridges(), "/clickwit/v3/clear", "POST", '{"source": "events", "older_than": 5}')
+    assert status == 400 and "unknown field `older_than`" in json.loads(body)["message"]

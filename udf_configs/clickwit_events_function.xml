@@ -16,22 +16,6 @@
     <stderr_reaction>throw</stderr_reaction>
   </function>
   <function>
-    <name>clickwit_own_events</name>
-    <type>executable</type>
-    <argument><name>query</name><type>String</type></argument>
-    <argument><name>shard</name><type>UInt32</type></argument>
-    <argument><name>since</name><type>DateTime</type></argument>
-    <argument><name>until</name><type>DateTime</type></argument>
-    <argument><name>fingerprint</name><type>UInt32</type></argument>
-    <return_type>Array(UInt64)</return_type>
-    <command>clickwit-udf --function --guarded --returns 1253237936 events</command>
-    <format>RowBinary</format>
-    <send_chunk_header>true</send_chunk_header>
-    <command_read_timeout>310000</command_read_timeout>
-    <check_exit_code>true</check_exit_code>
-    <stderr_reaction>throw</stderr_reaction>
-  </function>
-  <function>
     <name>clickwit_top_events</name>
     <type>executable</type>
     <argument><name>query</name><type>String</type></argument>
@@ -48,7 +32,7 @@
     <stderr_reaction>throw</stderr_reaction>
   </function>
   <function>
-    <name>clickwit_ticket_events</name>
+    <name>clickwit_summary_events</name>
     <type>executable_pool</type>
     <pool_size>0</pool_size>
     <argument><name>query</name><type>String</type></argument>
@@ -56,10 +40,10 @@
     <argument><name>until</name><type>DateTime</type></argument>
     <argument><name>fault</name><type>UInt8</type></argument>
     <argument><name>scored</name><type>UInt8</type></argument>
-    <argument><name>query_id</name><type>String</type></argument>
-    <argument><name>time_limit</name><type>UInt32</type></argument>
-    <return_type>Tuple(token UInt64, origin String, listed UInt8, ids Array(UInt64), low UInt64, high UInt64, width UInt64, buckets Array(UInt64), sieve String)</return_type>
-    <command>clickwit-udf --step ticket --returns 1294914043 events</command>
+    <argument><name>queryid</name><type>String</type></argument>
+    <argument><name>timelimit</name><type>UInt32</type></argument>
+    <return_type>Tuple(listed UInt8, ids Array(UInt64), low UInt64, high UInt64, width UInt64, buckets Array(UInt64), snapshot String)</return_type>
+    <command>clickwit-udf --step summary --returns 1832789989 events</command>
     <format>Native</format>
     <deterministic>true</deterministic>
     <command_read_timeout>310000</command_read_timeout>
@@ -70,11 +54,11 @@
     <name>clickwit_has_events</name>
     <type>executable_pool</type>
     <pool_size>0</pool_size>
-    <argument><name>token</name><type>UInt64</type></argument>
-    <argument><name>shard</name><type>UInt8</type></argument>
+    <argument><name>snapshot</name><type>String</type></argument>
+    <argument><name>rowshard</name><type>UInt8</type></argument>
     <argument><name>id</name><type>UInt64</type></argument>
-    <return_type>Int8</return_type>
-    <command>clickwit-udf --step has --returns 3458111237 events</command>
+    <return_type>UInt8</return_type>
+    <command>clickwit-udf --step has --returns 2711165516 events</command>
     <format>Native</format>
     <command_read_timeout>310000</command_read_timeout>
     <check_exit_code>true</check_exit_code>
@@ -84,27 +68,11 @@
     <name>clickwit_score_events</name>
     <type>executable_pool</type>
     <pool_size>0</pool_size>
-    <argument><name>token</name><type>UInt64</type></argument>
-    <argument><name>shard</name><type>UInt8</type></argument>
+    <argument><name>snapshot</name><type>String</type></argument>
+    <argument><name>rowshard</name><type>UInt8</type></argument>
     <argument><name>id</name><type>UInt64</type></argument>
     <return_type>Float32</return_type>
     <command>clickwit-udf --step score --returns 1473564314 events</command>
-    <format>Native</format>
-    <command_read_timeout>310000</command_read_timeout>
-    <check_exit_code>true</check_exit_code>
-    <stderr_reaction>throw</stderr_reaction>
-  </function>
-  <function>
-    <name>clickwit_fetch_events</name>
-    <type>executable_pool</type>
-    <pool_size>0</pool_size>
-    <argument><name>token</name><type>UInt64</type></argument>
-    <argument><name>shard</name><type>UInt8</type></argument>
-    <argument><name>id</name><type>UInt64</type></argument>
-    <argument><name>earlier</name><type>Float32</type></argument>
-    <argument><name>origin</name><type>String</type></argument>
-    <return_type>Float32</return_type>
-    <command>clickwit-udf --step fetch --returns 1473564314 events</command>
     <format>Native</format>
     <command_read_timeout>310000</command_read_timeout>
     <check_exit_code>true</check_exit_code>

@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 
-use super::plan::Target;
-use super::{Answer, Call, Outcome, Stop};
-use crate::cache::{Draft, Entry, Stamp, Summary, Turn, WaitEnd};
+use super::call::Call;
+use super::output::{Answer, Outcome, Stop};
+use super::plan::Wanted;
+use crate::cache::{Draft, Entry, Meta, Stamp, Turn, WaitEnd};
 use crate::log;
 
 /// After so many waits that brought no answer, a caller fills for itself without waiting. Otherwise, on a full disk,
@@ -16,7 +17,7 @@ const MAX_FRUITLESS_WAITS: usize = 2;
 
 /// An entry that this call has the right and the duty to fill.
 pub(super) struct Claim<'a> {
-    pub(super) target: &'a Target,
+    pub(super) wanted: &'a Wanted,
     draft: Option<Box<Draft>>,
     answer: Option<Answer>,
 }
@@ -31,49 +32,53 @@ impl Claim<'_> {
     }
 
     /// Makes the draft an entry, and hands it to the waiters.
-    pub(super) fn publish(&mut self, call: &Call, summary: Summary, stamp: Stamp) -> Result<()> {
+    pub(super) fn publish(&mut self, call: &Call, meta: Meta, stamp: Stamp) -> Result<()> {
         let draft = self.draft.take().expect("a claim is published once");
-        let entry = draft.publish(summary, stamp, !call.request.warming)?;
-        self.answer = Some(Answer { rows: entry.rows(self.target.sections.clone())?, summary, stamp });
+        let entry = draft.publish(meta, stamp, !call.request.warming)?;
+        self.answer = Some(Answer { rows: entry.rows(self.wanted.sections.clone())?, meta, stamp });
         Ok(())
     }
 
     /// Answers with the expired entry, if that was made from the same `version` of the index.
     pub(super) fn renew(&mut self, call: &Call, version: u64, stamp: Stamp) {
-        let entry = call.host.cache.find(&self.target.key);
-        if let Some(mut entry) = entry.filter(|entry| entry.summary().version == Some(version)) {
+        let entry = call.host.cache.find(&self.wanted.key);
+        if let Some(mut entry) = entry.filter(|entry| entry.meta().version == Some(version)) {
             call.host.cache.renew(&mut entry, stamp);
-            self.answer = read(call, &entry, self.target);
+            self.answer = read(call, &entry, self.wanted);
         }
     }
 }
 
-/// An answer for each of `targets`. `fill` must publish or renew each claim that it is given.
+/// An answer for each of `all`. `fill` must publish or renew each claim that it is given.
 ///
-/// Two calls cannot wait for each other. Among `targets`, a call fills all that it has claimed before it waits. It
-/// may hold the claim to an entry that is made of `targets` meanwhile, but no fill of theirs needs such an entry.
-pub(super) fn obtain(call: &Call, targets: &[Target], fill: impl Fn(&mut [Claim]) -> Outcome) -> Outcome<Vec<Answer>> {
-    let mut answers: Vec<Answer> = Vec::with_capacity(targets.len());
+/// Two calls cannot wait for each other. Among these entries, a call fills those that it has claimed before it waits.
+/// Meanwhile it may hold the claim to an entry that is made of them, but none of their fills needs such an entry.
+pub(super) fn obtain(
+    call: &Call,
+    all: &[Wanted],
+    mut fill: impl FnMut(&mut [Claim]) -> Outcome,
+) -> Outcome<Vec<Answer>> {
+    let mut answers: Vec<Answer> = Vec::with_capacity(all.len());
     let mut fruitless_waits = 0;
-    while answers.len() < targets.len() {
-        // In the order of `targets`: an answer, or None for the next of `claims`.
+    while answers.len() < all.len() {
+        // In the order of `all`: an answer, or None for the next of `claims`.
         let (mut found, mut claims, mut taken) = (Vec::new(), Vec::new(), None);
-        for target in &targets[answers.len()..] {
-            let mut answer = fresh(call, target);
+        for wanted in &all[answers.len()..] {
+            let mut answer = fresh(call, wanted);
             if answer.is_none() {
                 let cache = &call.host.cache;
-                let alone = || cache.unshared_draft(&target.key).map(Turn::Fill);
-                match if fruitless_waits < MAX_FRUITLESS_WAITS { cache.claim(&target.key) } else { alone() }? {
+                let alone = || cache.unshared_draft(&wanted.key).map(Turn::Fill);
+                match if fruitless_waits < MAX_FRUITLESS_WAITS { cache.claim(&wanted.key) } else { alone() }? {
                     Turn::Fill(draft) => {
                         // Another filler may have finished since we looked.
-                        answer = fresh(call, target);
-                        claims.extend(answer.is_none().then_some(Claim { target, draft: Some(draft), answer: None }));
+                        answer = fresh(call, wanted);
+                        claims.extend(answer.is_none().then_some(Claim { wanted, draft: Some(draft), answer: None }));
                     }
                     Turn::Wait(waiter) => {
-                        answer = stale(call, target);
+                        answer = stale(call, wanted);
                         if answer.is_none() {
                             // Claiming on from here would cut one long search into many short ones.
-                            taken = Some((target, waiter));
+                            taken = Some((wanted, waiter));
                             break;
                         }
                     }
@@ -81,24 +86,24 @@ pub(super) fn obtain(call: &Call, targets: &[Target], fill: impl Fn(&mut [Claim]
             }
             found.push(answer);
         }
-        let mut filled = fill_all(call, claims, &fill)?.into_iter();
+        let mut filled = fill_all(call, claims, &mut fill)?.into_iter();
         answers.extend(found.into_iter().filter_map(|answer| answer.or_else(|| filled.next())));
 
-        let Some((target, waiter)) = taken else { continue };
+        let Some((wanted, waiter)) = taken else { continue };
         call.count(|counts| counts.waits += 1);
         match waiter.wait(call.deadline)? {
-            // The filler may have made it of older parts than this caller accepts.
+            // The filler may have made it of older searches than this caller accepts.
             WaitEnd::Whole(entry) if !is_usable(call, &entry, call.request.freshness.stale) => fruitless_waits += 1,
-            WaitEnd::Whole(entry) => answers.extend(read(call, &entry, target)),
+            WaitEnd::Whole(entry) => answers.extend(read(call, &entry, wanted)),
             WaitEnd::Failed(message) => return Err(anyhow!(message).into()),
             WaitEnd::Vacant => {}
-            WaitEnd::Unshared => fruitless_waits += usize::from(fresh(call, target).is_none()),
+            WaitEnd::Unshared => fruitless_waits += usize::from(fresh(call, wanted).is_none()),
         }
     }
     Ok(answers)
 }
 
-fn fill_all(call: &Call, mut claims: Vec<Claim>, fill: impl Fn(&mut [Claim]) -> Outcome) -> Outcome<Vec<Answer>> {
+fn fill_all(call: &Call, mut claims: Vec<Claim>, fill: impl FnOnce(&mut [Claim]) -> Outcome) -> Outcome<Vec<Answer>> {
     if claims.is_empty() {
         return Ok(Vec::new());
     }
@@ -121,35 +126,35 @@ fn give_up(call: &Call, claims: &mut [Claim], stop: Stop) -> Outcome {
         }
     }
     for claim in claims.iter_mut().filter(|claim| claim.is_unanswered()) {
-        let Some(stale) = stale(call, claim.target) else { return Err(stop) };
+        let Some(stale) = stale(call, claim.wanted) else { return Err(stop) };
         claim.answer = Some(stale);
     }
     log::warn(&stop.into_error().context("serving a stale answer"));
     Ok(())
 }
 
-pub(super) fn fresh(call: &Call, target: &Target) -> Option<Answer> {
-    find(call, target, Duration::ZERO)
+pub(super) fn fresh(call: &Call, wanted: &Wanted) -> Option<Answer> {
+    find(call, wanted, Duration::ZERO)
 }
 
-fn stale(call: &Call, target: &Target) -> Option<Answer> {
-    find(call, target, call.request.freshness.stale)
+fn stale(call: &Call, wanted: &Wanted) -> Option<Answer> {
+    find(call, wanted, call.request.freshness.stale)
 }
 
-fn find(call: &Call, target: &Target, overdue: Duration) -> Option<Answer> {
-    let entry = call.host.cache.find(&target.key).filter(|entry| is_usable(call, entry, overdue))?;
-    read(call, &entry, target)
+fn find(call: &Call, wanted: &Wanted, overdue: Duration) -> Option<Answer> {
+    let entry = call.host.cache.find(&wanted.key).filter(|entry| is_usable(call, entry, overdue))?;
+    read(call, &entry, wanted)
 }
 
 /// Whether `entry` is within the caller's `max_age`, and expired no longer than `overdue` ago.
 fn is_usable(call: &Call, entry: &Entry, overdue: Duration) -> bool {
-    // A query keeps its snapshot for as long as it runs.
-    if entry.key().part.is_snapshot() {
+    // A query keeps its snapshot for as long as it runs. An answer that stood in for a lost one expires as usual.
+    if call.request.snapshot == Some(entry.meta().digest) {
         return true;
     }
     let (stamp, freshness) = (entry.stamp(), call.request.freshness);
     let ttl = match call.source.settled {
-        Some(settled) if entry.summary().settled => settled.ttl.max(freshness.ttl),
+        Some(settled) if entry.meta().settled => settled.ttl.max(freshness.ttl),
         _ => freshness.ttl,
     };
     let age = |time| call.started.duration_since(time).unwrap_or_default();
@@ -159,11 +164,11 @@ fn is_usable(call: &Call, entry: &Entry, overdue: Duration) -> bool {
         && freshness.max_age.is_none_or(|max_age| age(stamp.oldest) <= max_age)
 }
 
-fn read(call: &Call, entry: &Entry, target: &Target) -> Option<Answer> {
-    let discard = |damage: &_| call.host.cache.discard(&target.key, damage);
-    let rows = entry.rows(target.sections.clone()).inspect_err(discard).ok()?;
+pub(super) fn read(call: &Call, entry: &Entry, wanted: &Wanted) -> Option<Answer> {
+    let discard = |damage: &_| call.host.cache.discard(&wanted.key, damage);
+    let rows = entry.rows(wanted.sections.clone()).inspect_err(discard).ok()?;
     if !call.request.warming {
         entry.touch();
     }
-    Some(Answer { rows, summary: entry.summary(), stamp: entry.stamp() })
+    Some(Answer { rows, meta: entry.meta(), stamp: entry.stamp() })
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Mutex;
 
-use super::{Outcome, Output};
+use super::output::{Outcome, Output};
 use crate::id::set;
 use crate::rows::{Rows, Shape};
 
@@ -54,7 +54,10 @@ impl Sent {
 
     /// Sends those of `ids` that were not sent yet, and remembers them.
     pub(super) fn send_new(&mut self, mut ids: Vec<u8>, out: &mut dyn Output) -> Outcome {
-        let id_type = self.shape.id_type;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let id_type = self.shape.id_type();
         set::sort(id_type, &mut ids);
         let new = set::subtract(id_type, &ids, &mut &self.ids[..]).into_owned();
         if new.is_empty() {
@@ -71,7 +74,7 @@ impl Sent {
         }
         let mut sent = &self.ids[..];
         section.chunks(self.shape, 1 << 16).try_for_each(|rows| {
-            match set::subtract(self.shape.id_type, &rows.bytes, &mut sent) {
+            match set::subtract(self.shape.id_type(), &rows.bytes, &mut sent) {
                 Cow::Borrowed(_) => out.rows(&rows),
                 Cow::Owned(new) => out.rows(&Rows::new(self.shape, new)),
             }

@@ -2,53 +2,54 @@
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use super::call::Call;
 use super::claims::{self, Claim};
-use super::plan::{Plan, Recipe, Searches};
+use super::output::{Answer, Outcome};
 use super::relay::{self, Relayed};
-use super::{Answer, Call, Outcome, join, search, ticket};
-use crate::bridge::Extent;
-use crate::cache::Key;
+use super::{join, search, summary};
+use crate::cache::Holds;
+use crate::request::Collect;
 
 /// So many more files fit the table of descriptors that a process starts with.
 const FEW_FILES: usize = 48;
 
-/// The plan's answer: from the cache, from another caller's fill, or from a fill of this call's own.
-pub(super) fn run(call: &Call, plan: &Plan) -> Outcome<Answer> {
+/// The request's answer: from the cache, from another caller's fill, or from a fill of this call's own.
+pub(super) fn run(call: &Call) -> Outcome<Answer> {
     let fill = |claims: &mut [Claim]| {
         let _admission = call.host.admit()?;
-        let obtain = |searches: &Searches| {
-            make_room_for_files(searches.targets.len());
-            claims::obtain(call, &searches.targets, |claims| Ok(search::fill(call, claims, searches.slice_len)?))
-        };
-        match &plan.recipe {
-            Recipe::Search => search::fill(call, claims, None)?,
-            Recipe::Union(searches) => join::union(call, &obtain(searches)?, &mut claims[0])?,
-            Recipe::Snapshot(searches) => join::snapshot(call, &obtain(searches)?, &mut claims[0])?,
-            Recipe::Ticket(searches) => ticket::fill(call, &obtain(searches)?, &mut claims[0])?,
-            Recipe::Relay(fallback) => {
-                if let Relayed::NoBridge(why) = relay::fill(call, &mut claims[0])? {
-                    let answer = relay::without_bridges(call, &why, || run(call, fallback))?;
-                    relay::copy(call, &answer, &mut claims[0])?;
-                }
-            }
+        if matches!(claims[0].wanted.key.holds, Holds::Search { .. }) {
+            return Ok(search::fill(call, claims, None, None).map(drop)?);
         }
-        Ok(())
+        let claim = &mut claims[0];
+        match relay::fill(call, claim)? {
+            Relayed::Filled => Ok(()),
+            Relayed::HasNoBridges => make_of_searches(call, claim),
+            Relayed::NoneAnswers(why) => relay::without_bridges(call, &why, || make_of_searches(call, claim)),
+        }
     };
-    Ok(claims::obtain(call, std::slice::from_ref(&plan.target), fill)?.remove(0))
+    Ok(claims::obtain(call, &[call.planner().answer()], fill)?.remove(0))
 }
 
-/// Makes sure that `searches` are fresh, without joining them. Gives the keys of the entries that this host should
-/// now have, which are none if a bridge did the work.
-pub(super) fn search_only(call: &Call, searches: Searches) -> Outcome<Vec<Key>> {
-    if relay::ask_briefly(call, Extent::Nothing)?.is_some() {
-        return Ok(Vec::new());
-    }
-    make_room_for_files(searches.targets.len());
-    claims::obtain(call, &searches.targets, |claims| {
-        let _admission = call.host.admit()?;
-        Ok(search::fill(call, claims, searches.slice_len)?)
+/// The answer, if the cache has one that the request accepts. It never waits.
+pub(super) fn cached(call: &Call) -> Option<Answer> {
+    let planner = call.planner();
+    let snapshot = call.request.snapshot.and_then(|digest| claims::fresh(call, &planner.snapshot(digest)));
+    snapshot.or_else(|| claims::fresh(call, &planner.answer()))
+}
+
+fn make_of_searches(call: &Call, claim: &mut Claim) -> Outcome {
+    let searches = call.planner().searches();
+    make_room_for_files(searches.entries.len());
+    // A summary needs a cover of the whole answer, which a search that is the whole answer can find on its way.
+    let (wanted_cover, mut found_cover) = (summary::finest_cover(call).filter(|_| searches.entries.len() == 1), None);
+    let answers = claims::obtain(call, &searches.entries, |claims| {
+        found_cover = search::fill(call, claims, searches.slice_len, wanted_cover.as_ref())?;
+        Ok(())
     })?;
-    Ok(searches.targets.into_iter().map(|target| target.key).collect())
+    Ok(match call.request.collect {
+        Collect::Summary { .. } => summary::fill(call, &searches, &answers, found_cover, claim),
+        _ => join::union(call, &answers, claim),
+    }?)
 }
 
 /// Each search's entry is an open file while they are joined. If this fails, opening one of them will say so.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
 
-use super::{Outcome, Stop};
+use super::output::{Outcome, Stop};
 use crate::bridge::Bridges;
 use crate::cache::Cache;
 use crate::config::{Config, Limits};

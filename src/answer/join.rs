@@ -1,63 +1,60 @@
 //! Making one entry of the answers of several searches.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use twox_hash::XxHash3_64;
 
+use super::call::Call;
 use super::claims::Claim;
+use super::output::Answer;
 use super::sorter::Sorter;
-use super::{Answer, Call};
-use crate::cache::{Draft, Size, Stamp, Summary};
+use crate::cache::{Draft, Meta, Size, Stamp};
 use crate::config::Layout;
-use crate::rows::Rows;
+use crate::rows::{Rows, Shape};
 
-/// Fills `claim` with one section, which has each id of `parts` once.
-pub(super) fn union(call: &Call, parts: &[Answer], claim: &mut Claim) -> Result<()> {
-    let (summary, stamp) = sum_up(call, parts)?;
-    write_sections(call, &[parts.iter().flat_map(|part| &part.rows).collect()], claim.draft())?;
-    claim.publish(call, summary, stamp)
+/// Fills `claim` with one section, which has each row of `answers` once.
+pub(super) fn union(call: &Call, answers: &[Answer], claim: &mut Claim) -> Result<()> {
+    let (meta, stamp) = sum_up(call, answers)?;
+    let runs: Vec<&Rows> = answers.iter().flat_map(|answer| &answer.rows).collect();
+    write_section(call, &runs, claim.draft(), 0)?;
+    claim.publish(call, meta, stamp)
 }
 
-/// Fills `claim` with a section for each shard. Each of `parts` must have all sections of its search.
-pub(super) fn snapshot(call: &Call, parts: &[Answer], claim: &mut Claim) -> Result<()> {
-    let (summary, stamp) = sum_up(call, parts)?;
-    write_snapshot(call, parts, claim.draft())?;
-    claim.publish(call, summary, stamp)
-}
-
-pub(super) fn write_snapshot(call: &Call, parts: &[Answer], draft: &Draft) -> Result<()> {
+/// Writes a section for each shard. Each of `answers` must have all sections of its search.
+pub(super) fn write_by_shard(call: &Call, answers: &[Answer], draft: &Draft) -> Result<()> {
     let mut sections = vec![Vec::new(); call.source.snapshot_sections()];
     let (is_per_shard, count) = (matches!(call.source.layout(), Layout::PerShard), sections.len());
-    for (number, part) in parts.iter().enumerate() {
-        for (section, rows) in part.rows.iter().enumerate() {
-            // Searchers come in the order of their shards, and each has as many parts as the others.
-            sections[if is_per_shard { number * count / parts.len() } else { section }].push(rows);
+    for (number, answer) in answers.iter().enumerate() {
+        for (section, rows) in answer.rows.iter().enumerate() {
+            // Searchers come in the order of their shards, and each has as many slices as the others.
+            sections[if is_per_shard { number * count / answers.len() } else { section }].push(rows);
         }
     }
-    write_sections(call, &sections, draft)
+    sections.iter().enumerate().try_for_each(|(section, runs)| write_section(call, runs, draft, section))
 }
 
-/// The size of the whole answer, and a stamp that is as old as its oldest part.
-pub(super) fn sum_up(call: &Call, parts: &[Answer]) -> Result<(Summary, Stamp)> {
-    let whole = parts.iter().fold(Size::default(), |sum, part| sum + part.summary.whole);
+/// The size and digest of the whole answer, and a stamp that is as old as the oldest of `answers`.
+pub(super) fn sum_up(call: &Call, answers: &[Answer]) -> Result<(Meta, Stamp)> {
+    let whole = answers.iter().fold(Size::default(), |sum, answer| sum + answer.meta.whole);
     call.source.check_size(whole.ids)?;
+    let digests = answers.iter().map(|answer| answer.meta.digest);
+    let digest = digests.reduce(|sum, next| XxHash3_64::oneshot_with_seed(sum, &next.to_le_bytes()));
     let mut stamp = Stamp::now();
-    for part in parts {
-        stamp.oldest = stamp.oldest.min(part.stamp.oldest);
-        if !part.summary.settled || call.source.settled.is_none() {
-            stamp.checked = stamp.checked.min(part.stamp.checked);
+    for answer in answers {
+        stamp.oldest = stamp.oldest.min(answer.stamp.oldest);
+        if !answer.meta.settled || call.source.settled.is_none() {
+            stamp.checked = stamp.checked.min(answer.stamp.checked);
         }
     }
-    Ok((Summary { whole, ..Summary::default() }, stamp))
+    Ok((Meta { whole, digest: digest.unwrap_or_default(), ..Meta::default() }, stamp))
 }
 
-fn write_sections(call: &Call, sections: &[Vec<&Rows>], draft: &Draft) -> Result<()> {
-    for (section, runs) in sections.iter().enumerate() {
-        if let [only] = runs[..] {
-            draft.write(section, &only.bytes, only.count)?;
-            continue;
-        }
-        let (sorter, shape) = (Sorter::new(&call.host.cache, &call.source, 1), call.source.id_shape());
-        runs.iter().flat_map(|rows| rows.chunks(shape, 1 << 16)).try_for_each(|rows| sorter.extend(0, &rows.bytes))?;
-        sorter.finish(|_| (draft, section))?;
+fn write_section(call: &Call, runs: &[&Rows], draft: &Draft, section: usize) -> Result<()> {
+    if let [only] = runs {
+        return draft.write(section, &only.bytes, only.count).map(drop);
     }
-    Ok(())
+    let shape = call.request.collect.of_engine().shape(call.source.id_type());
+    ensure!(matches!(shape, Shape::Ids(_)), "only ids can be joined from several shards or indexes");
+    let sorter = Sorter::new(&call.host.cache, &call.source, 1);
+    runs.iter().flat_map(|rows| rows.chunks(shape, 1 << 16)).try_for_each(|rows| sorter.extend(0, &rows.bytes))?;
+    sorter.finish(|_| (draft, section)).map(drop)
 }

@@ -14,7 +14,7 @@ pub(super) type Piece = (u64, usize);
 /// A run is read back in so many pieces. A merge holds one piece of each run.
 const PIECES_PER_RUN: usize = 256;
 
-/// Gives `emit` the set of the ids in `pieces`, in order, a part at a time. It sorts about `run_len` bytes at once.
+/// Gives `emit` the set of the ids in `pieces`, in order, a batch at a time. It sorts about `run_len` bytes at once.
 pub(super) fn sort(
     id_type: IdType,
     scratch: &Scratch,
@@ -74,7 +74,7 @@ fn last_id(id_type: IdType, ids: &[u8]) -> Option<&[u8]> {
 }
 
 fn store(id_type: IdType, scratch: &Scratch, mut ids: &[u8]) -> Result<VecDeque<Piece>> {
-    let shape = Shape { id_type, ranked: false };
+    let shape = Shape::Ids(id_type);
     let per_piece = (shape.count(ids).expect("whole ids") as usize).div_ceil(PIECES_PER_RUN);
     let (mut offset, mut pieces) = (scratch.append(ids)?, VecDeque::new());
     while !ids.is_empty() {

@@ -1,16 +1,21 @@
 //! What a request ends in: an answer that goes to an output, or a reason why it does not.
 
-use crate::cache::{Stamp, Summary};
+use crate::cache::{Meta, Stamp};
 use crate::rows::Rows;
 
 /// One shard's rows, checked and ready to send. No id is in two runs.
 pub(crate) struct Answer {
     pub(crate) rows: Vec<Rows>,
-    pub(crate) summary: Summary,
+    pub(crate) meta: Meta,
     pub(crate) stamp: Stamp,
 }
 
 impl Answer {
+    /// The bytes of an answer that is a table.
+    pub(crate) fn table(&self) -> &[u8] {
+        &self.rows[0].bytes
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.rows.iter().map(|rows| rows.count).sum()
     }
@@ -50,13 +55,14 @@ pub(crate) trait Output {
     /// Whether it takes rows before the answer is whole.
     fn streams(&self) -> bool;
 
-    /// Whether nobody may be reading, and only a first row can tell.
+    /// Whether ClickHouse may have started this process without meaning to read its output, and the format has no way
+    /// to find that out but to write a row and see whether it is taken.
     fn may_go_unread(&self) -> bool {
         false
     }
 
-    /// Whether a reader that leaves has cancelled its query, and is waiting for this process to end. If not, a fill
-    /// that has begun is finished for those who wait for it.
+    /// Whether this process should end as soon as its reader leaves, because a cancelled query is waiting for that.
+    /// Otherwise it first finishes a fill that it has begun, since other requests may be waiting for the answer.
     fn ends_with_reader(&self) -> bool {
         false
     }

@@ -2,53 +2,43 @@
 
 use anyhow::{Result, anyhow};
 
+use super::call::Call;
 use super::claims::Claim;
+use super::output::{Outcome, Stop};
 use super::sorter::Sorter;
-use super::{Answer, Call, Outcome, Stop};
-use crate::bridge::{Arrival, Extent, Reply};
-use crate::cache::{Draft, Inflow, Summary};
+use crate::bridge::{Arrival, Reply};
+use crate::cache::{Draft, Inflow};
 use crate::id::set;
 use crate::log;
-use crate::request::Delivery;
-use crate::rows::Rows;
+use crate::rows::{Rows, Shape};
 
 pub(super) enum Relayed {
     Filled,
-    /// No bridge answered, and the claim is still to be filled. The text says what each bridge did.
-    NoBridge(String),
+    /// This host asks the engine itself.
+    HasNoBridges,
+    /// The claim is still empty. The text says what each bridge did.
+    NoneAnswers(String),
 }
 
 pub(super) fn fill(call: &Call, claim: &mut Claim) -> Result<Relayed> {
+    let Some(bridges) = &call.host.bridges else { return Ok(Relayed::HasNoBridges) };
     call.count(|counts| counts.misses += 1);
-    let bridges = call.host.bridges.as_ref().expect("only a host with bridges relays");
     let draft = claim.draft();
-    let mut section = Section::new(call, draft)?;
+    let mut section = Incoming::new(call, draft)?;
     let mut take = |arrival: Arrival| match arrival {
         Arrival::Rows(rows) => section.extend(rows),
-        Arrival::Restart => Section::new(call, draft).map(|empty| section = empty),
+        Arrival::Restart => Incoming::new(call, draft).map(|empty| section = empty),
     };
-    let end = match bridges.ask(&call.source, &call.request, Extent::All, call.deadline, &mut take)? {
+    let end = match bridges.ask(&call.source, &call.request, false, call.deadline, &mut take)? {
         Reply::Whole(end) => end,
-        Reply::NoBridge(why) => return Ok(Relayed::NoBridge(why)),
+        Reply::NoBridge(why) => return Ok(Relayed::NoneAnswers(why)),
     };
-    if call.request.delivery != Delivery::Ticket {
+    if call.shape() != Shape::Table {
         call.count(|counts| counts.bytes_fetched += end.sent.bytes);
     }
-    call.source.check_size(end.whole.ids)?;
+    call.source.check_size(end.meta().whole.ids)?;
     section.finish()?;
-    claim.publish(call, Summary { whole: end.whole, ..Summary::default() }, end.stamp()).map(|()| Relayed::Filled)
-}
-
-/// Fills `claim` with an answer that this host found without a bridge.
-pub(super) fn copy(call: &Call, answer: &Answer, claim: &mut Claim) -> Result<()> {
-    let mut section = Section::new(call, claim.draft())?;
-    answer
-        .rows
-        .iter()
-        .flat_map(|rows| rows.chunks(call.shape(), 1 << 15))
-        .try_for_each(|rows| section.extend(&rows))?;
-    section.finish()?;
-    claim.publish(call, answer.summary, answer.stamp)
+    claim.publish(call, end.meta(), end.stamp()).map(|()| Relayed::Filled)
 }
 
 /// Runs `ask_engine`, if this host knows the way to the engine. `why` says what each bridge did.
@@ -62,21 +52,21 @@ pub(super) fn without_bridges<T>(call: &Call, why: &str, ask_engine: impl FnOnce
 }
 
 /// Has a bridge search, and takes at most one id from it. `None` if the engine must be asked instead.
-pub(super) fn ask_briefly(call: &Call, extent: Extent) -> Outcome<Option<Vec<u8>>> {
+pub(super) fn first_id(call: &Call) -> Outcome<Option<Vec<u8>>> {
     let Some(bridges) = &call.host.bridges else { return Ok(None) };
     let mut first = Vec::new();
     let mut take = |arrival: Arrival| {
         first = if let Arrival::Rows(rows) = arrival { rows.bytes.to_vec() } else { Vec::new() };
         Ok(())
     };
-    match bridges.ask(&call.source, &call.request, extent, call.deadline, &mut take)? {
+    match bridges.ask(&call.source, &call.request, true, call.deadline, &mut take)? {
         Reply::Whole(_) => Ok(Some(first)),
         Reply::NoBridge(why) => without_bridges(call, &why, || Ok(None)),
     }
 }
 
 /// The only section of a relayed entry.
-struct Section<'a> {
+struct Incoming<'a> {
     call: &'a Call,
     draft: &'a Draft,
     /// A bridge's hit comes in order, and goes straight into the entry.
@@ -86,15 +76,15 @@ struct Section<'a> {
     sorter: Option<Sorter<'a>>,
 }
 
-impl<'a> Section<'a> {
+impl<'a> Incoming<'a> {
     fn new(call: &'a Call, draft: &'a Draft) -> Result<Self> {
         Ok(Self { call, draft, inflow: Inflow::only(draft)?, order: set::Order::default(), sorter: None })
     }
 
     fn extend(&mut self, rows: &Rows) -> Result<()> {
         let (call, shape) = (self.call, self.call.shape());
-        if !shape.ranked {
-            self.order.observe(shape.id_type, &rows.bytes);
+        if let Shape::Ids(id_type) = shape {
+            self.order.observe(id_type, &rows.bytes);
             call.early.offer(&rows.bytes);
         }
         if self.order.is_broken() && self.sorter.is_none() {
@@ -105,7 +95,7 @@ impl<'a> Section<'a> {
             return sorter.extend(0, &rows.bytes);
         }
         self.inflow.extend(&rows.bytes, rows.count)?;
-        call.source.check_size(self.inflow.ids())
+        if shape == Shape::Table { Ok(()) } else { call.source.check_size(self.inflow.ids()) }
     }
 
     fn finish(self) -> Result<()> {

@@ -4,16 +4,19 @@ use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Call;
+use super::call::Call;
 use super::sorter::Sorter;
-use crate::cache::Part;
 use crate::config::{Layout, Source};
-use crate::engine::{Batch, Search};
+use crate::engine::Batch;
+use crate::window::Window;
 
 pub(super) struct Router<'a> {
     pub(super) call: &'a Call,
-    pub(super) search: &'a Search<'a>,
-    pub(super) part: Part,
+    pub(super) window: Window,
+    /// The length of the slices, if the window has several.
+    pub(super) step: Option<u32>,
+    /// The shard whose own index is searched, or 0.
+    pub(super) searcher: u32,
 }
 
 impl Router<'_> {
@@ -27,7 +30,7 @@ impl Router<'_> {
             }
         };
         let mut shards = Vec::new();
-        match (source.layout(), self.search.step) {
+        match (source.layout(), self.step) {
             (Layout::Everywhere | Layout::PerShard, None) => {
                 offer_early(0, &batch.ids);
                 return sorter.extend(0, &batch.ids);
@@ -57,7 +60,7 @@ impl Router<'_> {
     /// Searchers in the wrong order would give each shard the ids of another's rows, and nothing later would notice.
     fn check_searcher(&self, batch: &Batch) -> Result<()> {
         let source = &self.call.source;
-        let (Part::Searcher(searcher), Some(placement)) = (self.part, &source.placement) else { return Ok(()) };
+        let (searcher @ 1.., Some(placement)) = (self.searcher, &source.placement) else { return Ok(()) };
         let mut shards = Vec::new();
         placement.place(if source.engine.sharding_field.is_some() { &batch.keys } else { &batch.ids }, &mut shards);
         match shards.into_iter().map(|shard| shard + 1).find(|&shard| shard != searcher) {
@@ -68,7 +71,7 @@ impl Router<'_> {
 
     /// The slice that holds `time`. `None` for the time of a document that matched by another of its times.
     fn slice(&self, time: Option<&i64>) -> Result<Option<u32>> {
-        let (Some(step), window) = (self.search.step, self.search.window) else { return Ok(Some(0)) };
+        let (Some(step), window) = (self.step, self.window) else { return Ok(Some(0)) };
         ensure!(time.is_some(), "the engine gave an id without its time");
         Ok(time.filter(|&&time| window.contains(time)).map(|&time| time as u32 / step - window.since / step))
     }

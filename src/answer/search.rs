@@ -4,35 +4,42 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Call;
+use super::call::Call;
 use super::claims::Claim;
 use super::router::{self, Router};
 use super::sorter::Sorter;
-use crate::cache::{Part, Size, Stamp, Summary};
-use crate::engine::{Engine, Ranking, Search, Settings};
+use crate::cache::{Holds, Meta, Size, Stamp};
+use crate::engine::{Batch, Collected, Cover, Engine, Hit, Sink};
 use crate::id::set;
 use crate::parallel;
-use crate::request::{MAX_SCORED, RequestKind};
+use crate::request::{Collect, CoverRequest, MAX_SCORED, Search};
+use crate::rows::Shape;
 use crate::window::Window;
 
 /// How many of one request's searchers, and of the gaps in its window, are searched at once.
 const PARALLEL: usize = 4;
 
-/// Fills `claims`, which are in the order of their searchers and then of time.
-pub(super) fn fill(call: &Call, claims: &mut [Claim], slice_len: Option<u32>) -> Result<()> {
-    let by_searcher = claims.chunk_by_mut(|a, b| a.target.key.part == b.target.key.part);
-    parallel::map(PARALLEL, by_searcher, |claims| {
-        let settings = match claims[0].target.key.part {
-            Part::Searcher(shard) => &call.source.engine.for_shard(shard),
-            _ => &call.source.engine,
-        };
-        let filled = (call.host.connect)(settings, call.deadline).and_then(|engine| {
-            let current_until = current_until(call, &*engine)?;
-            Searcher { call, engine: &*engine, settings, slice_len, current_until }.fill(claims)
-        });
-        filled.with_context(|| format!("source `{}`", call.source.name))
-    })?;
-    Ok(())
+/// Fills `claims`, which are in the order of their searchers and then of time. `cover` may be given with a single claim,
+/// and is returned if the engine has found it on the way.
+pub(super) fn fill(
+    call: &Call,
+    claims: &mut [Claim],
+    slice_len: Option<u32>,
+    cover: Option<&CoverRequest>,
+) -> Result<Option<Cover>> {
+    let by_searcher = claims.chunk_by_mut(|a, b| a.wanted.key.holds == b.wanted.key.holds);
+    let filled = parallel::map(PARALLEL, by_searcher, |claims| {
+        let Holds::Search { searcher: number } = claims[0].wanted.key.holds else { unreachable!("these are searches") };
+        let settings = call.source.engine.for_shard(number);
+        let engine = (call.host.connect)(&settings, call.deadline)?;
+        let current_until = current_until(call, &*engine)?;
+        Searcher { call, engine: &*engine, number, slice_len, cover, current_until }.fill(claims)
+    });
+    filled.map(first).with_context(|| format!("source `{}`", call.source.name))
+}
+
+fn first(covers: Vec<Option<Cover>>) -> Option<Cover> {
+    covers.into_iter().next().flatten()
 }
 
 /// For a followed source: the time until which the index, as it is now, lags by no more than `max_lag`.
@@ -57,13 +64,15 @@ fn current_until(call: &Call, engine: &dyn Engine) -> Result<Option<SystemTime>>
 struct Searcher<'a> {
     call: &'a Call,
     engine: &'a dyn Engine,
-    settings: &'a Settings,
+    /// The shard whose own index this is, or 0.
+    number: u32,
     slice_len: Option<u32>,
+    cover: Option<&'a CoverRequest>,
     current_until: Option<SystemTime>,
 }
 
 impl Searcher<'_> {
-    fn fill(&self, claims: &mut [Claim]) -> Result<()> {
+    fn fill(&self, claims: &mut [Claim]) -> Result<Option<Cover>> {
         // The stamp is taken before the versions are, so that they hold for its moment or a later one.
         let stamp = self.stamp();
         let versions = self.versions(claims);
@@ -80,7 +89,7 @@ impl Searcher<'_> {
         let runs = claims.chunk_by_mut(|a, b| is_slice(a) && is_slice(b) && window(a).until == window(b).since);
         let runs = runs.map(|run| (versions.split_off(..run.len()).expect("a version per claim"), run));
         let runs = runs.filter(|(_, run)| run[0].is_unanswered());
-        parallel::map(PARALLEL, runs, |(versions, run)| self.search(run, versions)).map(drop)
+        parallel::map(PARALLEL, runs, |(versions, run)| self.search(run, versions)).map(first)
     }
 
     /// An answer is used for `ttl` after its stamp. So on a followed source it never lags by more than `ttl` and
@@ -102,22 +111,12 @@ impl Searcher<'_> {
     }
 
     /// Fills `run`, claims whose windows follow each other, by one search. `before` are their versions.
-    fn search(&self, run: &mut [Claim], before: &[Option<u64>]) -> Result<()> {
+    fn search(&self, run: &mut [Claim], before: &[Option<u64>]) -> Result<Option<Cover>> {
         let Self { call, .. } = self;
         let permit = call.host.cache.search_permit(call.host.limits.searches.get(), call.deadline)?;
         call.count(|counts| (counts.misses, counts.searches) = (counts.misses + 1, counts.searches + 1));
-        let (question, began) = (&call.request.question, SystemTime::now());
-        let search = Search {
-            query: &question.query,
-            fields: &question.fields,
-            window: Window { since: window(&run[0]).since, until: window(&run[run.len() - 1]).until },
-            step: self.slice_len.filter(|_| run.len() > 1),
-        };
-        let sizes = match question.kind {
-            RequestKind::Ids => self.collect(&search, run)?,
-            RequestKind::Top(count) => vec![self.rank(&search, Some(count), &run[0])?],
-            RequestKind::Scores => vec![self.rank(&search, None, &run[0])?],
-        };
+        let began = SystemTime::now();
+        let (sizes, cover) = self.collect(run)?;
         drop(permit);
         call.count(|counts| counts.bytes_fetched += sizes.iter().map(|size| size.bytes).sum::<u64>());
 
@@ -130,36 +129,51 @@ impl Searcher<'_> {
             let age = end.and_then(|end| began.duration_since(end).ok());
             let settled = call.source.settled.zip(age).is_some_and(|(settled, age)| age >= settled.after);
             // Scores depend on documents outside the window too.
-            let settled = settled && question.kind == RequestKind::Ids;
-            claim.publish(call, Summary { whole: sizes[index], version, settled }, stamp)?;
+            let settled = settled && claim.wanted.key.collect == Collect::Ids;
+            claim.publish(
+                call,
+                Meta { digest: claim.draft().digest(), whole: sizes[index], version, settled },
+                stamp,
+            )?;
         }
-        Ok(())
+        Ok(cover)
     }
 
-    /// Writes every id into its shard's section of its slice's entry, and gives each slice's size.
-    fn collect(&self, search: &Search, run: &[Claim]) -> Result<Vec<Size>> {
-        let Self { call, .. } = self;
-        let shards = call.source.sections();
+    /// Writes what the engine collects into the entries of `run`, and gives the size of each. An id goes into its
+    /// shard's section of its slice's entry.
+    fn collect(&self, run: &[Claim]) -> Result<(Vec<Size>, Option<Cover>)> {
+        let (call, key, shards) = (self.call, &run[0].wanted.key, self.call.source.sections());
+        let window = Window { since: window(&run[0]).since, until: window(&run[run.len() - 1]).until };
+        let step = self.slice_len.filter(|_| run.len() > 1);
         let sorter = Sorter::new(&call.host.cache, &call.source, run.len() * shards);
-        let router = Router { call, search, part: run[0].target.key.part };
-        if !search.window.is_empty() {
-            super::ticket::search(call, self.engine, search, &|batch| router.route(batch, &sorter))?;
-        }
-        let sizes = sorter.finish(|section| (run[section / shards].draft(), section % shards))?;
-        Ok(sizes.chunks(shards).map(|slice| slice.iter().fold(Size::default(), |sum, &size| sum + size)).collect())
+        let router = Router { call, window, step, searcher: self.number };
+        let sink = Sink { take: &|batch: &Batch| router.route(batch, &sorter), step, cover: self.cover };
+        let collected = match key.collect.shape(call.source.id_type()) {
+            Shape::Ids(_) if window.is_empty() => Collected::Ids(None),
+            Shape::Ranked(_) if window.is_empty() => Collected::Ranked(Vec::new()),
+            _ => self.engine.run(&Search { window, ..key.search.clone() }, &key.collect, &sink)?,
+        };
+        Ok(match collected {
+            Collected::Ids(cover) => {
+                let sizes = sorter.finish(|section| (run[section / shards].draft(), section % shards))?;
+                let sum = |slice: &[Size]| slice.iter().fold(Size::default(), |sum, &size| sum + size);
+                (sizes.chunks(shards).map(sum).collect(), cover)
+            }
+            Collected::Ranked(hits) => (vec![self.write_ranked(hits, &run[0])?], None),
+            // A table has no ids that would count towards `max_ids`.
+            Collected::Table(table) => {
+                (vec![Size { ids: 0, ..run[0].draft().write(0, &table, table.len() as u64)? }], None)
+            }
+        })
     }
 
-    /// Writes a section of rows with rank and score for each shard. A `top` is kept best first, with a last section
-    /// for all shards. Without one, every match is kept, in the order of the ids, which is what a lookup needs.
-    fn rank(&self, search: &Search, top: Option<u32>, claim: &Claim) -> Result<Size> {
-        let source = &self.call.source;
-        let mut ranking = Ranking::new(self.settings, top.unwrap_or(MAX_SCORED + 1));
-        if !search.window.is_empty() {
-            self.engine.rank(search, &mut ranking)?;
-        }
-        let mut hits: Vec<_> = ranking.finish().into_iter().zip(1u32..).collect();
+    /// Writes a section of rows with rank and score for each shard. A top is kept best first, with a last section for
+    /// all shards. The scores of all matches are kept in the order of the ids, which is what a lookup needs.
+    fn write_ranked(&self, hits: Vec<Hit>, claim: &Claim) -> Result<Size> {
+        let (source, is_top) = (&self.call.source, matches!(claim.wanted.key.collect, Collect::Top(_)));
+        let mut hits: Vec<_> = hits.into_iter().zip(1u32..).collect();
         source.check_size(hits.len() as u64)?;
-        if top.is_none() {
+        if !is_top {
             ensure!(
                 hits.len() <= MAX_SCORED as usize,
                 "the search has more than {MAX_SCORED} matches, which is the limit for a score: narrow the query or \
@@ -168,8 +182,8 @@ impl Searcher<'_> {
             );
             hits.sort_unstable_by(|a, b| set::compare(source.id_type(), &a.0.id, &b.0.id));
         }
-        let mut sections = vec![(Vec::new(), 0); source.sections() + usize::from(top.is_some())];
-        let (for_all, mut whole) = (top.map(|_| source.sections()), Size::default());
+        let mut sections = vec![(Vec::new(), 0); source.sections() + usize::from(is_top)];
+        let (for_all, mut whole) = (is_top.then(|| source.sections()), Size::default());
         for (hit, rank) in &hits {
             let row = [&hit.id[..], &rank.to_le_bytes(), &hit.score.to_le_bytes()].concat();
             whole = whole + Size { ids: 1, bytes: row.len() as u64 };
@@ -186,5 +200,5 @@ impl Searcher<'_> {
 }
 
 fn window(claim: &Claim) -> Window {
-    claim.target.key.question.window
+    claim.wanted.key.search.window
 }

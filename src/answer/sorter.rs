@@ -10,10 +10,11 @@ use crate::cache::{Cache, Draft, Inflow, Scratch, Size};
 use crate::config::Source;
 use crate::id::{IdType, set};
 use crate::parallel;
+use crate::rows::Shape;
 
 /// The bytes that all sections together hold in memory while ids arrive. The rest goes to a scratch file.
 const BUFFERED: usize = 16 << 20;
-/// The most bytes that one thread sorts in memory. A longer section is sorted in parts, which are then merged.
+/// The most bytes that one thread sorts in memory. A longer section is sorted in runs, which are then merged.
 const SORTED_AT_ONCE: usize = 32 << 20;
 /// How many ids of a full buffer are tested for repeats.
 const SAMPLE: usize = 1024;
@@ -70,7 +71,7 @@ impl<'a> Sorter<'a> {
     }
 
     fn count(&self, ids: &[u8]) -> u64 {
-        self.source.id_shape().count(ids).expect("whole ids")
+        Shape::Ids(self.id_type).count(ids).expect("whole ids")
     }
 
     /// Spills the full buffers, and refuses an answer that has grown past `max_ids`.
@@ -139,8 +140,8 @@ impl<'a> Sorter<'a> {
         Ok(ids)
     }
 
-    /// Writes each section as a set, and gives their sizes. `target` names the draft and its section for each.
-    pub(super) fn finish<'d>(&self, target: impl Fn(usize) -> (&'d Draft, usize) + Sync) -> Result<Vec<Size>> {
+    /// Writes each section as a set, and gives their sizes. `place` names the draft and its section for each.
+    pub(super) fn finish<'d>(&self, place: impl Fn(usize) -> (&'d Draft, usize) + Sync) -> Result<Vec<Size>> {
         let mut state = self.state.lock().unwrap();
         let threads = if state.count > 50_000 { 2 } else { 1 };
         let sections = std::mem::take(&mut state.buffers).into_iter().zip(&state.spilled).enumerate();
@@ -151,7 +152,7 @@ impl<'a> Sorter<'a> {
             self.source.check_size(distinct.fetch_add(count, Ordering::Relaxed) + count).map(|()| count)
         };
         parallel::map(threads, sections, |(section, (buffer, spilled))| {
-            let (draft, section) = target(section);
+            let (draft, section) = place(section);
             let len = buffer.len() + spilled.iter().map(|(_, len)| len).sum::<usize>();
             if len <= SORTED_AT_ONCE {
                 let spare = spares.lock().unwrap().pop().unwrap_or_default();

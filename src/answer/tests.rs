@@ -1,16 +1,19 @@
 //! Races between calls, on a real cache folder and an engine that the test steers.
 
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{JoinHandle, sleep};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use anyhow::Result;
 use tempfile::TempDir;
 
 use super::*;
-use crate::config::Config;
-use crate::engine::{Batch, Description, Engine, Ranking, Search, Settings, Sink};
+use crate::config::{Config, Source};
+use crate::deadline::Deadline;
+use crate::engine::{Batch, Cell, Collected, Cover, Description, Engine, Settings, Sink};
 use crate::id::Value;
-use crate::request::{Delivery, Question};
+use crate::request::{Collect, Request, Search};
 use crate::rows::Rows;
 use crate::window::Window;
 
@@ -31,7 +34,7 @@ struct Steered<'a> {
 }
 
 impl Engine for Steered<'_> {
-    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
+    fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
         let (reply, replies) = channel();
         self.searches.send(Pending { window: search.window, reply })?;
         while !replies
@@ -41,15 +44,18 @@ impl Engine for Steered<'_> {
         {
             self.deadline.remaining()?;
         }
+        if let Collect::Cover(_) = collect {
+            let seconds = Some(search.window.since.into()..=search.window.until.into());
+            return Ok(Collected::Table(serde_json::to_vec(&Cover::Cells(vec![Cell {
+                values: Vec::new(),
+                seconds,
+            }]))?));
+        }
         let mut batch = Batch::new(self.settings);
         for second in search.window.since..search.window.until {
-            batch.push(Value::Int(second.into()), None, search.step.map(|_| second.into()))?;
+            batch.push(Value::Int(second.into()), None, sink.step.map(|_| second.into()))?;
         }
-        batch.flush(sink)
-    }
-
-    fn rank(&self, _: &Search, _: &mut Ranking) -> Result<()> {
-        anyhow::bail!("these tests do not rank")
+        batch.flush(sink).map(|()| Collected::Ids(None))
     }
 
     fn complete_until(&self) -> Result<Option<SystemTime>> {
@@ -110,8 +116,7 @@ impl Scene {
     }
 
     fn ask_with(&self, since: u32, until: u32, timeout: Duration, change: impl Fn(&mut Request)) -> Caller {
-        let mut request =
-            self.source.request(Question { window: Window { since, until }, ..Question::default() }, 0, None);
+        let mut request = self.source.request(Search::new("", Window { since, until }), Collect::Ids, 0, None);
         change(&mut request);
         let call = Call::new(self.host.clone(), self.source.clone().into(), request, Deadline::after(timeout)).unwrap();
         Caller { call: call.clone(), thread: std::thread::spawn(move || call.respond(&mut Discard)) }
@@ -186,7 +191,7 @@ fn a_callers_timeout_does_not_fail_those_who_wait_for_it() {
 }
 
 #[test]
-fn a_waiter_does_not_take_a_union_with_a_part_older_than_its_max_age() {
+fn a_waiter_does_not_take_a_union_with_a_slice_older_than_its_max_age() {
     let scene = Scene::new("", 9, None);
     let earlier = scene.ask(100, 200, 0);
     scene.search(100, 200).succeed();
@@ -213,13 +218,46 @@ fn a_join_of_cached_slices_counts_as_a_fill() {
 
 #[test]
 fn a_snapshot_outlives_the_answer_that_it_was_made_of() {
-    let scene = Scene::new("ttl = '0s'", 9, None);
-    let snapshot = |shard| {
-        scene.ask_with(100, 300, PATIENCE, |request| (request.delivery, request.shard) = (Delivery::Snapshot(7), shard))
-    };
-    let first = snapshot(1);
-    scene.search(100, 300).succeed();
-    assert_eq!((first.count(), snapshot(2).count(), scene.searches.try_iter().count()), (100, 100, 0));
+    // Without slices the snapshot is the search's own entry, and with them it is joined.
+    for slice in [None, Some(100)] {
+        let mut scene = Scene::new("ttl = '0s'", 9, None);
+        scene.source.time_slice = slice;
+        let plain = |request: &mut Request| request.collect = Collect::Summary { scored: false };
+        let first = scene.ask_with(100, 5000, PATIENCE, plain);
+        scene.search(100, 5000).succeed();
+        let digest = first.thread.join().unwrap().unwrap().meta.digest;
+        let ask = |digest, shard| {
+            scene.ask_with(100, 5000, PATIENCE, |request| (request.snapshot, request.shard) = (Some(digest), shard))
+        };
+        let half = 2450;
+        assert_eq!(
+            (ask(digest, 1).count(), ask(digest, 2).count(), scene.searches.try_iter().count()),
+            (half, half, 0)
+        );
+
+        // An answer that stands in for a lost snapshot is not taken for it later.
+        for _ in 0..2 {
+            let lost = ask(digest + 1, 1);
+            scene.search(100, 5000).succeed();
+            assert_eq!(lost.count(), half);
+        }
+    }
+}
+
+#[test]
+fn a_table_is_searched_once_and_cached_like_any_answer() {
+    let scene = Scene::new("max_ids = 5", 9, None);
+    let cover = Collect::Cover(scene.source.cover.request(0, 1));
+    let ask =
+        |shard| scene.ask_with(100, 300, PATIENCE, |request| (request.collect, request.shard) = (cover.clone(), shard));
+    let (first, search) = (ask(1), scene.search(100, 300));
+    let second = ask(2).waiting();
+    search.succeed();
+    for caller in [first, second, ask(0)] {
+        let found: Cover = serde_json::from_slice(caller.thread.join().unwrap().unwrap().table()).unwrap();
+        assert_eq!(found, Cover::Cells(vec![Cell { values: Vec::new(), seconds: Some(100..=300) }]));
+    }
+    assert_eq!(scene.searches.try_iter().count(), 0);
 }
 
 #[test]

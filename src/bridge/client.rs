@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use reqwest::StatusCode;
 use reqwest::blocking::Response;
 use serde::Serialize;
@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::frame::{Codec, End, Frame};
-use super::{Ask, Extent, Selection, Terms, UPGRADE, Version};
+use super::message::{Ask, MISMATCH, Selection, SharedSettings, VERSION};
 use crate::cache::{Cache, Size};
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
@@ -70,18 +70,17 @@ impl Bridges {
         &self.urls
     }
 
-    /// Gives `take` the answer's rows.
+    /// Gives `take` the answer's rows, or only the first of them.
     pub(crate) fn ask(
         &self,
         source: &Source,
         request: &Request,
-        extent: Extent,
+        first_row_only: bool,
         deadline: Deadline,
         take: &mut Take,
     ) -> Result<Reply> {
-        let (shape, mut dead) = (source.shape(request), Vec::new());
-        let suits_v1 = request.is_first_release() && source.identity().is_first_release;
-        let order = order_for(&self.urls, &source.name, &request.question.query);
+        let (shape, mut dead) = (request.collect.shape(source.id_type()), Vec::new());
+        let order = order_for(&self.urls, &source.name, &request.search.query);
         let (silent, mut order): (Vec<_>, Vec<_>) = order.into_iter().partition(|url| self.is_still_silent(url));
         // Waiting for a silent bridge is still better than failing.
         match source.engine.is_reachable() {
@@ -91,9 +90,9 @@ impl Bridges {
         for url in order {
             loop {
                 let (timeout, start) = (deadline.remaining()?, Instant::now());
-                let ask = Ask { source: Terms::of(source), request: request.clone(), extent, timeout };
-                let outcome = match self.post(url, "answer", &ask, suits_v1, SILENCE)? {
-                    Ok((mut response, version)) => receive(&mut response, version, shape, take),
+                let ask = Ask { source: SharedSettings::of(source), request: request.clone(), first_row_only, timeout };
+                let outcome = match self.post(url, "answer", &ask, SILENCE)? {
+                    Ok(mut response) => receive(&mut response, shape, take),
                     Err(error) => judge(error).map(Err),
                 };
                 match outcome.with_context(|| format!("the bridge {url}"))? {
@@ -134,46 +133,29 @@ impl Bridges {
 
     /// Has the bridge at `url` compare `source` with its own and reach the engine. Gives the engine's version.
     pub(crate) fn check(&self, url: &Url, source: &Source) -> Result<String> {
-        self.call(url, "check", &Terms::of(source), source.identity().is_first_release)
+        self.call(url, "check", &SharedSettings::of(source))
     }
 
     /// Gives the number of entries that the bridge at `url` removed.
     pub(crate) fn clear(&self, url: &Url, selection: &Selection) -> Result<usize> {
-        self.call(url, "clear", selection, true)
+        self.call(url, "clear", selection)
     }
 
-    fn call<T: DeserializeOwned>(&self, url: &Url, route: &str, body: &impl Serialize, suits_v1: bool) -> Result<T> {
-        Ok(self.post(url, route, body, suits_v1, PLAIN_TIMEOUT)??.0.json()?)
+    fn call<T: DeserializeOwned>(&self, url: &Url, route: &str, body: &impl Serialize) -> Result<T> {
+        Ok(self.post(url, route, body, PLAIN_TIMEOUT)??.json()?)
     }
 
-    /// Posts `body` in the newest version that the bridge speaks, which may be the first only if the body `suits_v1`.
-    ///
     /// The outer error is one that no other bridge should hide, such as an unreadable token. `silence` bounds each
     /// read, not their sum.
-    fn post(
-        &self,
-        url: &Url,
-        route: &str,
-        body: &impl Serialize,
-        suits_v1: bool,
-        silence: Duration,
-    ) -> Result<Result<(Response, Version)>> {
+    fn post(&self, url: &Url, route: &str, body: &impl Serialize, silence: Duration) -> Result<Result<Response>> {
         let client = self.access.builder(url)?.timeout(silence).build()?;
-        let send = |name: &str, version: Version| {
-            let sent = client.post(http::join(url, &["clickwit", name, route])).json(body).send();
-            Ok((Refusal::check(sent.map_err(|error| anyhow!(error.without_url()))?)?, version))
-        };
-        // This is how the first release answers a route that it does not have.
-        let is_old =
-            |refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND && refusal.body.contains("no route for");
-        let newest: Result<_> = send("v2", Version::V2);
-        match newest {
-            Err(error) if error.downcast_ref().is_some_and(is_old) => {
-                ensure!(suits_v1, "{url}: {UPGRADE}");
-                Ok(send("v1", Version::V1))
-            }
-            newest => Ok(newest),
-        }
+        let sent = client.post(http::join(url, &["clickwit", VERSION, route])).json(body).send();
+        let reply = sent.map_err(|error| anyhow!(error.without_url())).and_then(Refusal::check);
+        // A bridge refuses a version that it does not know with 400, before it reads the message.
+        Ok(reply.map_err(|error| match Refusal::status_of(&error) {
+            Some(400) => error.context(MISMATCH),
+            _ => error,
+        }))
     }
 }
 
@@ -195,15 +177,15 @@ fn judge(error: anyhow::Error) -> Result<Trouble> {
     }
 }
 
-fn receive(input: &mut impl Read, version: Version, shape: Shape, take: &mut Take) -> Result<Result<End, Trouble>> {
-    let (mut codec, mut received) = (Codec::new(version), Size::default());
+fn receive(input: &mut impl Read, shape: Shape, take: &mut Take) -> Result<Result<End, Trouble>> {
+    let (mut codec, mut received) = (Codec::default(), Size::default());
     let trouble = loop {
         match codec.read(input) {
             Ok(Frame::Beat) => {}
             Ok(Frame::Rows(rows)) => {
                 let Some(ids) = shape.count(&rows) else { break anyhow!("it sent part of a row") };
                 received = received + Size { ids, bytes: rows.len() as u64 };
-                take(Arrival::Rows(&Rows { bytes: rows, count: ids, origin: None }))?;
+                take(Arrival::Rows(&Rows { bytes: rows, count: ids, file: None }))?;
             }
             Ok(Frame::End(end)) if end.sent == received => return Ok(Ok(end)),
             Ok(Frame::End(end)) => break anyhow!("{} of its {} ids arrived", received.ids, end.sent.ids),
@@ -218,45 +200,36 @@ fn receive(input: &mut impl Read, version: Version, shape: Shape, take: &mut Tak
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cache::{Meta, Stamp};
     use crate::id::IdType;
 
-    /// The first released form of an answer: two UInt32 ids in two frames.
-    const ANSWER: &[u8] = b".\0\0\0\0r\x04\0\0\0\x01\0\0\0r\x04\0\0\0\x02\0\0\0e\x6c\0\0\0\
-        {\"sent\":{\"ids\":2,\"bytes\":8},\"whole\":{\"ids\":5,\"bytes\":20},\
-        \"ages\":[{\"secs\":1,\"nanos\":0},{\"secs\":1,\"nanos\":0}]}";
-
-    fn whole_answer(mut input: &[u8], version: Version) -> Option<Vec<u8>> {
+    fn whole_answer(mut input: &[u8]) -> Option<Vec<u8>> {
         let mut rows = Vec::new();
         let mut take = |arrival: Arrival| {
             let Arrival::Rows(more) = arrival else { bail!("one answer has no restart") };
             rows.extend_from_slice(&more.bytes);
             Ok(())
         };
-        let outcome = receive(&mut input, version, Shape { id_type: IdType::UInt32, ranked: false }, &mut take);
-        matches!(outcome, Ok(Ok(_))).then_some(rows)
+        matches!(receive(&mut input, Shape::Ids(IdType::UInt32), &mut take), Ok(Ok(_))).then_some(rows)
     }
 
     #[test]
-    fn an_answer_that_is_cut_or_damaged_is_never_short() {
-        assert_eq!(whole_answer(ANSWER, Version::V1).unwrap(), [1, 0, 0, 0, 2, 0, 0, 0]);
-        assert!((0..ANSWER.len()).all(|len| whole_answer(&ANSWER[..len], Version::V1).is_none()));
-        for input in crate::fuzz::mutations(&[ANSWER]) {
-            assert!(whole_answer(&input, Version::V1).is_none_or(|rows| rows.len() == 8), "{input:?}");
-        }
-    }
-
-    #[test]
-    fn with_checksums_a_damaged_answer_is_never_taken() {
-        let (mut old, mut reader, mut writer) = (ANSWER, Codec::new(Version::V1), Codec::new(Version::V2));
-        let frames = std::iter::from_fn(|| reader.read(&mut old).ok()).map(|frame| writer.encode(frame).concat());
-        let mut frames: Vec<Vec<u8>> = frames.collect();
-        let (answer, right) = (frames.concat(), [1, 0, 0, 0, 2, 0, 0, 0]);
-        assert_eq!(whole_answer(&answer, Version::V2).unwrap(), right);
+    fn an_answer_that_is_cut_or_damaged_is_never_taken() {
+        let right = [1, 0, 0, 0, 2, 0, 0, 0];
+        let encode = |ids| {
+            let end = End::new(Size { ids, bytes: 4 * ids }, Meta::default(), Stamp::now());
+            let [first, second] = [&right[..4], &right[4..]].map(|id| Frame::Rows(id.to_vec().into()));
+            let mut codec = Codec::default();
+            [Frame::Beat, first, second, Frame::End(end)].map(|frame| codec.encode(frame).concat())
+        };
+        let (mut frames, answer) = (encode(2), encode(2).concat());
+        assert_eq!(whole_answer(&answer).unwrap(), right);
+        assert!((0..answer.len()).all(|len| whole_answer(&answer[..len]).is_none()));
         for input in crate::fuzz::mutations(&[&answer]) {
-            assert!(whole_answer(&input, Version::V2).is_none_or(|rows| rows == right), "{input:?}");
+            assert!(whole_answer(&input).is_none_or(|rows| rows == right), "{input:?}");
         }
         frames[2] = frames[1].clone();
-        assert_eq!(whole_answer(&frames.concat(), Version::V2), None);
+        assert_eq!((whole_answer(&frames.concat()), whole_answer(&encode(3).concat())), (None, None));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! An answer on the wire: frames of a tag byte, a little-endian 32-bit length, and a body.
 //!
-//! From the protocol's second version on, a body ends in a 64-bit checksum of the tag, the rest of the body, and the
-//! checksum before it. Only an [`End`] that agrees with the rows before it makes an answer whole.
+//! A body ends in a 64-bit checksum of the tag, the rest of the body, and the checksum of the frame before.
+//! Only an [`End`] that agrees with the rows before it makes an answer whole.
 
 use std::io::Read;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -11,8 +11,7 @@ use byteorder::{ByteOrder, LE, ReadBytesExt};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Version;
-use crate::cache::{Size, Stamp};
+use crate::cache::{Meta, Size, Stamp};
 
 /// A bridge is never silent for longer than this while it works on an answer.
 pub(crate) const BEAT: Duration = Duration::from_millis(250);
@@ -33,15 +32,21 @@ pub(crate) enum Frame {
 pub(crate) struct End {
     /// All rows of the frames before.
     pub(crate) sent: Size,
-    /// The answer for all shards.
-    pub(crate) whole: Size,
+    /// The size and the digest of the answer for all shards.
+    whole: Size,
+    digest: u64,
     /// The answer's [`Stamp`] as ages, since hosts' clocks differ.
     ages: [Duration; 2],
 }
 
 impl End {
-    pub(crate) fn new(sent: Size, whole: Size, stamp: Stamp) -> Self {
-        Self { sent, whole, ages: [stamp.checked, stamp.oldest].map(|time| time.elapsed().unwrap_or_default()) }
+    pub(crate) fn new(sent: Size, Meta { whole, digest, .. }: Meta, stamp: Stamp) -> Self {
+        let ages = [stamp.checked, stamp.oldest].map(|time| time.elapsed().unwrap_or_default());
+        Self { sent, whole, digest, ages }
+    }
+
+    pub(crate) fn meta(&self) -> Meta {
+        Meta { whole: self.whole, digest: self.digest, ..Meta::default() }
     }
 
     pub(crate) fn stamp(&self) -> Stamp {
@@ -52,21 +57,17 @@ impl End {
 }
 
 /// Writes or reads the frames of one answer, in order.
+#[derive(Default)]
 pub(crate) struct Codec {
-    /// The checksum of the frame before. `None` in the first version, which has no checksums.
-    checksum: Option<u64>,
+    /// The checksum of the frame before.
+    checksum: u64,
 }
 
 impl Codec {
-    pub(crate) fn new(version: Version) -> Self {
-        Self { checksum: (version != Version::V1).then_some(0) }
-    }
-
     /// The bytes that must end a frame with this tag and content.
     fn trailer(&mut self, tag: u8, content: &[u8]) -> Vec<u8> {
-        let Some(checksum) = &mut self.checksum else { return Vec::new() };
-        *checksum = twox_hash::XxHash3_64::oneshot_with_seed(checksum.wrapping_add(tag.into()), content);
-        checksum.to_le_bytes().into()
+        self.checksum = twox_hash::XxHash3_64::oneshot_with_seed(self.checksum.wrapping_add(tag.into()), content);
+        self.checksum.to_le_bytes().into()
     }
 
     /// The frame in pieces, so that rows are not copied.
@@ -90,7 +91,7 @@ impl Codec {
         let mut body = Vec::with_capacity(len);
         input.take(len as u64).read_to_end(&mut body).context("its answer stopped")?;
         ensure!(body.len() == len, "its answer stopped inside a frame");
-        let trailer = body.split_off(len.saturating_sub(self.checksum.map_or(0, |sum| size_of_val(&sum))));
+        let trailer = body.split_off(len.saturating_sub(size_of::<u64>()));
         ensure!(trailer == self.trailer(tag, &body), "a frame of its answer was damaged or lost on the way");
         Ok(match tag {
             b'.' => Frame::Beat,

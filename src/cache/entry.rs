@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! sections   rows in RowBinary, each section at an odd offset
-//! footer     JSON: the key, a summary, and each section's position and checksum; or why the fill failed
+//! footer     JSON: the key, facts about the answer, and each section's position and checksum; or why the fill failed
 //! tail       the footer's length and checksum, the stamp and its checksum, the magic: 6 x 8 bytes
 //! ```
 //!
@@ -33,7 +33,7 @@ pub(super) const BLOCK: usize = 1 << 20;
 pub(crate) struct Stamp {
     /// What `ttl` counts from. It leaves out settled slices.
     pub(crate) checked: SystemTime,
-    /// The same for the oldest of all its parts.
+    /// The same for the oldest of the searches that it is made of.
     pub(crate) oldest: SystemTime,
 }
 
@@ -71,8 +71,11 @@ impl std::ops::Add for Size {
     }
 }
 
+/// What is known of an answer without reading it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Summary {
+pub(crate) struct Meta {
+    /// A hash of the answer for all shards. Two answers to one search with the same digest are the same.
+    pub(crate) digest: u64,
     /// The answer for all shards, of which the entry may hold only one's.
     pub(crate) whole: Size,
     /// The engine's version of the searched range, if it held still during the search.
@@ -91,14 +94,14 @@ pub(super) struct Section {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Footer {
-    Whole(Contents),
+    Whole(Box<Contents>),
     Failed(String),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
     pub(super) key: Key,
-    pub(super) summary: Summary,
+    pub(super) meta: Meta,
     pub(super) sections: Vec<Section>,
 }
 
@@ -161,7 +164,7 @@ pub(super) struct Mapped {
 
 impl Mapped {
     pub(super) fn new(file: Arc<File>) -> Result<Self, NoEntry> {
-        // SAFETY: the file is complete and clickwit never shortens one or rewrites any part but the stamp, which is
+        // SAFETY: the file is complete and clickwit never shortens one or rewrites anything but the stamp, which is
         // copied out once. If something else cuts it meanwhile, SIGBUS ends this process, and so fails its query.
         let map = unsafe { memmap2::Mmap::map(&*file) }.map_err(NoEntry::Unreadable)?;
         Ok(Self { file, map: Bytes::from_owner(map) })
@@ -170,7 +173,9 @@ impl Mapped {
     /// Reads the footer, and touches no section.
     pub(super) fn entry(self) -> Result<Entry, NoEntry> {
         match Footer::decode(&self.map).map_err(NoEntry::Damaged)? {
-            (Footer::Whole(contents), stamp) => Ok(Entry { file: self.file, map: self.map, contents, stamp }),
+            (Footer::Whole(contents), stamp) => {
+                Ok(Entry { file: self.file, map: self.map, contents: *contents, stamp })
+            }
             (Footer::Failed(message), _) => Err(NoEntry::Failed(message)),
         }
     }
@@ -202,8 +207,8 @@ impl Entry {
         &self.contents.key
     }
 
-    pub(crate) fn summary(&self) -> Summary {
-        self.contents.summary
+    pub(crate) fn meta(&self) -> Meta {
+        self.contents.meta
     }
 
     pub(crate) fn stamp(&self) -> Stamp {
@@ -221,7 +226,7 @@ impl Entry {
             let range = offset as usize..offset.saturating_add(size.bytes) as usize;
             let bytes = self.map.get(range).context("a section is cut short")?;
             ensure!(checksum(bytes) == expected, "a section's checksum is wrong");
-            Ok(Rows { bytes: self.map.slice_ref(bytes), count: size.ids, origin: Some((self.file.clone(), offset)) })
+            Ok(Rows { bytes: self.map.slice_ref(bytes), count: size.ids, file: Some((self.file.clone(), offset)) })
         };
         self.contents.sections.get(sections).context("a section is missing")?.iter().map(rows).collect()
     }

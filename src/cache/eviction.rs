@@ -1,7 +1,9 @@
 //! Keeping the cache within its size while it is in use. Removing an entry never disturbs its readers.
 
+use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -13,18 +15,27 @@ use crate::log;
 
 /// One of the cache's own files.
 pub(crate) struct Stored {
-    pub(crate) path: PathBuf,
+    /// An entry that is also a snapshot has two names.
+    paths: Vec<PathBuf>,
     pub(crate) size: u64,
     pub(crate) last_use: SystemTime,
 }
 
 impl Stored {
     pub(crate) fn read(&self) -> Result<Entry> {
-        Ok(Entry::read(File::open(&self.path)?.into())?)
+        Ok(Entry::read(File::open(&self.paths[0])?.into())?)
     }
 
     pub(crate) fn remove(&self) -> io::Result<()> {
-        fs_err::remove_file(&self.path).or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })
+        let remove =
+            |path| fs_err::remove_file(path).or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) });
+        self.paths.iter().try_for_each(remove)
+    }
+
+    /// Whether only running queries can still find `entry`, which was read from this file.
+    pub(crate) fn is_snapshot(&self, entry: &Entry) -> bool {
+        let name = entry.key().file_name();
+        entry.key().snapshot.is_some() || !self.paths.iter().any(|path| path.ends_with(&name))
     }
 }
 
@@ -42,13 +53,15 @@ fn list(dir: &Path) -> io::Result<Vec<Stored>> {
         Err(error) if is_gone(&error) => return Ok(Vec::new()),
         files => files?,
     };
-    let stored = |file: fs_err::DirEntry| {
+    let mut by_inode = HashMap::new();
+    for file in files.flatten() {
         let name = file.file_name();
         let is_hash = name.len() == 32 && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit);
-        let metadata = file.metadata().ok().filter(|metadata| is_hash && metadata.is_file())?;
-        Some(Stored { path: file.path(), size: size_on_disk(&metadata), last_use: metadata.modified().ok()? })
-    };
-    Ok(files.flatten().filter_map(stored).collect())
+        let Some(metadata) = file.metadata().ok().filter(|metadata| is_hash && metadata.is_file()) else { continue };
+        let stored = Stored { paths: Vec::new(), size: size_on_disk(&metadata), last_use: metadata.modified()? };
+        by_inode.entry(metadata.ino()).or_insert(stored).paths.push(file.path());
+    }
+    Ok(by_inode.into_values().collect())
 }
 
 impl Cache {
@@ -64,7 +77,7 @@ impl Cache {
     /// Removes every entry, or those of `source` and `query`, and gives their number.
     pub(crate) fn clear(&self, source: Option<&str>, query: Option<&str>) -> Result<usize> {
         let is_meant = |entry: Entry| {
-            source == Some(&entry.key().source) && query.is_none_or(|query| query == entry.key().question.query)
+            source == Some(&entry.key().source) && query.is_none_or(|query| query == entry.key().search.query)
         };
         let mut stored = self.stored()?;
         stored.retain(|file| source.is_none() || file.read().is_ok_and(is_meant));
@@ -85,9 +98,9 @@ impl Cache {
             // A filler creates its file and then locks it, so a new and empty one may be a live filler's.
             let is_new = fill.size == 0 && fill.last_use.elapsed().is_ok_and(|age| age < SILENCE);
             if !is_new
-                && let Ok(file) = File::open(&fill.path)
+                && let Ok(file) = File::open(&fill.paths[0])
                 && file.try_lock().is_ok()
-                && is_named(&file, &fill.path)
+                && is_named(&file, &fill.paths[0])
             {
                 fill.remove()?;
             }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 
 use super::entry::{self, Contents, Entry, Footer, NoEntry, Section};
-use super::{Cache, Key, Scratch, Size, Stamp, Summary, eviction};
+use super::{Cache, Key, Meta, Scratch, Size, Stamp, eviction};
 use crate::deadline::Deadline;
 use crate::log;
 
@@ -145,11 +145,18 @@ impl Draft {
         sections[index] = section;
     }
 
+    /// A hash of the sections that have been written.
+    pub(crate) fn digest(&self) -> u64 {
+        let sections = self.sections.lock().unwrap();
+        let words: Vec<u64> = sections.iter().flat_map(|section| [section.size.bytes, section.checksum]).collect();
+        entry::checksum(bytemuck::cast_slice(&words))
+    }
+
     /// Ends the file and hands it to the waiters and to the cache. Unless `used`, it is as recently used as the
     /// entry that it replaces.
-    pub(crate) fn publish(self, summary: Summary, stamp: Stamp, used: bool) -> Result<Entry> {
-        let contents = Contents { key: self.key.clone(), summary, sections: self.sections.into_inner().unwrap() };
-        self.scratch.append(&Footer::Whole(contents).encode(stamp))?;
+    pub(crate) fn publish(self, meta: Meta, stamp: Stamp, used: bool) -> Result<Entry> {
+        let contents = Contents { key: self.key.clone(), meta, sections: self.sections.into_inner().unwrap() };
+        self.scratch.append(&Footer::Whole(contents.into()).encode(stamp))?;
         let (file, on_disk) = self.scratch.file();
         let entry = Entry::read(file.clone()).map_err(|cause| anyhow!(cause).context("cannot read the new entry"))?;
         if let Some(lock) = self.lock.filter(|_| on_disk)

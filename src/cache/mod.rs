@@ -14,6 +14,7 @@ mod entry;
 mod eviction;
 mod fill;
 mod inflow;
+mod key;
 mod ledger;
 mod open;
 mod pins;
@@ -28,67 +29,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use serde::{Deserialize, Serialize};
 
 use self::entry::NoEntry;
-pub(crate) use self::entry::{Entry, Size, Stamp, Summary};
+pub(crate) use self::entry::{Entry, Meta, Size, Stamp};
+pub(crate) use self::eviction::Stored;
 pub(crate) use self::fill::{Draft, Turn, WaitEnd};
 pub(crate) use self::inflow::Inflow;
+pub(crate) use self::key::{Holds, Key};
 pub(crate) use self::ledger::Counts;
 use self::open::OpenEntries;
 pub(crate) use self::pins::PinNames;
 pub(crate) use self::scratch::Scratch;
 use crate::log;
-use crate::request::Question;
 
-/// A release that changes the files' format takes another folder.
+/// It changes only if the ledger or the locks do. Entries that another release wrote have other names, so they are never
+/// read, and are evicted like any that go unused.
 const FORMAT: &str = "v1";
 /// Entries show what was searched for, so other users may not enter the cache's folder.
 pub(crate) const FOLDER_MODE: u32 = 0o750;
-
-/// Everything that decides an entry's rows.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Key {
-    pub(crate) source: String,
-    /// A hash of the source's settings.
-    pub(crate) definition: u64,
-    pub(crate) question: Question,
-    pub(crate) part: Part,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Part {
-    /// One search, with a section for each shard.
-    Search,
-    /// One search of this shard's own searcher.
-    Searcher(u32),
-    /// This shard's ids, joined from several sections.
-    Union(u32),
-    /// This shard's ids, as a bridge sent them.
-    Relayed(u32),
-    /// What the SQL functions need to know of an answer.
-    Ticket,
-    /// A ticket that a bridge sent.
-    RelayedTicket,
-    /// The answer that the ticket with this token describes, with a section for each shard. It never expires.
-    Snapshot(u64),
-    /// One shard's section of a snapshot, as a bridge sent it.
-    RelayedSnapshot(u64, u32),
-}
-
-impl Part {
-    pub(crate) fn is_snapshot(self) -> bool {
-        matches!(self, Self::Snapshot(_) | Self::RelayedSnapshot(..))
-    }
-}
-
-impl Key {
-    fn file_name(&self) -> String {
-        let text = serde_json::to_vec(self).expect("a key is plain data");
-        format!("{:032x}", twox_hash::XxHash3_128::oneshot(&text))
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Cache {
@@ -134,11 +92,25 @@ impl Cache {
             None => Entry::read(File::open(&path).ok()?.into()),
         };
         match read {
-            Ok(entry) => return (entry.key() == key).then_some(entry),
+            Ok(entry) => return key.is_met_by(entry.key()).then_some(entry),
             Err(NoEntry::Unreadable(error)) => log::warn(&anyhow!("cannot map {}: {error}", path.display())),
             Err(damage) => self.discard(key, &damage.into()),
         }
         None
+    }
+
+    /// Gives the entry for `key` a second name, as the snapshot with `digest`, so that it outlasts its replacement.
+    /// Says whether it did, which it does not if the entry has been replaced already.
+    pub(crate) fn keep_as_snapshot(&self, key: &Key, digest: u64) -> bool {
+        let snapshot = Key { snapshot: Some(digest), ..key.clone() };
+        let [entry, link] = [key, &snapshot].map(|key| self.entries_dir().join(key.file_name()));
+        let has_digest = |key| self.find(key).is_some_and(|entry| entry.meta().digest == digest);
+        if has_digest(key) {
+            // An older copy of the same answer would take room of its own. Whatever fails here shows below.
+            let _ = std::fs::remove_file(&link);
+            let _ = std::fs::hard_link(entry, link);
+        }
+        has_digest(&snapshot)
     }
 
     /// Removes the damaged entry for `key`.

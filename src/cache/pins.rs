@@ -18,7 +18,7 @@ const PERIOD: Duration = Duration::from_secs(10);
 pub(crate) struct PinNames<'a> {
     /// No other query has this name, but the views of one query may each have their own. Each use renews its pin.
     pub(crate) unique: &'a str,
-    /// All parts of the query have this name, but a later query may have it too. Its pin is never renewed.
+    /// All views of the query have this name, but a later query may have it too. Its pin is never renewed.
     pub(crate) shared: Option<&'a str>,
 }
 

@@ -1,28 +1,29 @@
-//! The Native blocks that a pooled function exchanges with ClickHouse: arguments in, and a column of results out.
+//! The blocks that an executable function exchanges with ClickHouse: arguments in, and a column of results out.
 
 use std::io::{BufRead, Read};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::input::{MAX_INPUT, varint};
 use super::native::column;
 use super::pipe::Pipe;
 use crate::answer::{Outcome, Output};
 use crate::id::{IdType, write_varint};
+use crate::request::{MAX_QUERY, check_query_len};
 use crate::rows::Rows;
 
 /// A block of arguments. Its memory is used again for the next one.
 #[derive(Default)]
-pub(crate) struct Arguments {
+pub(crate) struct Block {
     pub(crate) rows: usize,
     /// Each column's type, and its values in RowBinary.
-    columns: Vec<(String, Vec<u8>)>,
+    pub(crate) columns: Vec<(String, Vec<u8>)>,
 }
 
-impl Arguments {
+impl Block {
     /// Reads the next block. `false` at the end of the input.
-    pub(crate) fn read(&mut self, input: &mut impl BufRead) -> Result<bool> {
+    pub(crate) fn read_native(&mut self, input: &mut impl BufRead) -> Result<bool> {
         if input.fill_buf()?.is_empty() {
             return Ok(false);
         }
@@ -33,32 +34,40 @@ impl Arguments {
         for (type_name, values) in &mut self.columns {
             let [_name, found] = [text(input)?, text(input)?];
             *type_name = String::from_utf8(found)?;
-            values.clear();
-            match width(type_name)? {
-                Some(width) => copy(input, rows.saturating_mul(width as u64), values)?,
-                None => (0..rows).try_for_each(|_| {
-                    let len = varint(input)?;
-                    write_varint(len, values);
-                    copy(input, len, values)
-                })?,
-            }
+            read_values(type_name, rows, input, values)?;
         }
         Ok(true)
     }
 
-    /// The values of the column `index`, which must be of the type `expected`.
-    pub(crate) fn column(&self, index: usize, expected: &str) -> Result<&[u8]> {
-        match self.columns.get(index) {
-            Some((found, values)) if found == expected || expected == "DateTime" && found.starts_with("DateTime(") => {
-                Ok(values)
-            }
-            _ => bail!("argument {} is no {expected}: `clickwit install` makes the functions anew", index + 1),
-        }
+    /// Reads one row that has these types.
+    pub(crate) fn read_row_binary<'a>(
+        &mut self,
+        types: impl Iterator<Item = &'a str>,
+        input: &mut impl BufRead,
+    ) -> Result<()> {
+        (self.rows, self.columns) = (1, types.map(|type_name| (type_name.to_owned(), Vec::new())).collect());
+        self.columns.iter_mut().try_for_each(|(type_name, values)| read_values(type_name, 1, input, values))
     }
+}
 
-    pub(crate) fn column_count(&self) -> usize {
-        self.columns.len()
+fn read_values(type_name: &str, mut rows: u64, input: &mut impl BufRead, values: &mut Vec<u8>) -> Result<()> {
+    values.clear();
+    if let Some(width) = width(type_name)? {
+        return copy(input, rows.saturating_mul(width as u64), values);
     }
+    while rows > 0 {
+        // In a lookup's block, one column is empty in all rows but the first.
+        let empty = input.fill_buf()?.iter().take(rows as usize).take_while(|&&len| len == 0).count() as u64;
+        let len = if empty > 0 { empty } else { varint(input)? };
+        if empty == 0 {
+            // The longest String is a snapshot's name, in which JSON may spell a byte of the query as six.
+            check_query_len(len as usize / (MAX_INPUT / MAX_QUERY))?;
+            write_varint(len, values);
+        }
+        copy(input, len, values)?;
+        rows -= empty.max(1);
+    }
+    Ok(())
 }
 
 /// The bytes of one value of a type, unless they vary.
@@ -139,14 +148,15 @@ mod tests {
 
     #[test]
     fn a_block_is_read_whole_or_not_at_all() {
-        let mut block = Arguments::default();
-        assert!(block.read(&mut &BLOCK[..]).unwrap());
-        assert_eq!((block.rows, block.column(1, "String").unwrap()), (2, &b"\0\x02hi"[..]));
-        assert!(block.column(0, "UInt64").unwrap_err().to_string().contains("argument 1 is no UInt64"));
-        assert!((1..BLOCK.len()).all(|len| block.read(&mut &BLOCK[..len]).is_err()));
+        let mut block = Block::default();
+        assert!(block.read_native(&mut &BLOCK[..]).unwrap());
+        assert_eq!((block.rows, &block.columns[1]), (2, &("String".to_owned(), b"\0\x02hi".to_vec())));
+        assert!((1..BLOCK.len()).all(|len| block.read_native(&mut &BLOCK[..len]).is_err()));
         for input in crate::fuzz::mutations(&[BLOCK]) {
-            if block.read(&mut &input[..]).is_ok_and(|is_block| is_block) {
-                assert!(block.column(0, "UInt32").ok().is_none_or(|values| values.len() == 4 * block.rows));
+            if block.read_native(&mut &input[..]).is_ok_and(|is_block| is_block) {
+                assert!(
+                    block.columns.iter().all(|(found, values)| found != "UInt32" || values.len() == 4 * block.rows)
+                );
             }
         }
     }

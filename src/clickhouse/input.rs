@@ -50,11 +50,6 @@ pub(crate) fn chunk_header(input: &mut impl BufRead) -> Result<Option<u64>> {
     rows.context("the request has no chunk header: the function's XML needs `send_chunk_header`").map(Some)
 }
 
-/// A row of a function's chunk, which has all four fields.
-pub(crate) fn function_row(input: &mut impl Read) -> Result<Row> {
-    Ok(Row { query: query(input)?, shard: word(input)?, window: Window::new(word(input)?, word(input)?)? })
-}
-
 pub(crate) fn native(mut input: &[u8]) -> Result<Row> {
     let mut row = None;
     while !input.is_empty() {
@@ -186,7 +181,7 @@ fn string<'a>(input: &mut &'a [u8]) -> Result<&'a [u8]> {
     take(input, len as usize)
 }
 
-pub(crate) fn word(input: &mut impl Read) -> Result<u32> {
+fn word(input: &mut impl Read) -> Result<u32> {
     input.read_u32::<LE>().map_err(cut_off)
 }
 
@@ -272,11 +267,8 @@ mod tests {
         let dictionary = b"\x01\x01\x01q\x16LowCardinality(String)\x01\0\0\0\0\0\0\0\0\x06\0\0\0\0\0\0\
             \x02\0\0\0\0\0\0\0\0\x02hi\x01\0\0\0\0\0\0\0\x01";
         assert_eq!(native(dictionary).unwrap(), row(0, 0, 0));
-        let chunk = [b"1\n", ROW_BINARY].concat();
-        for input in crate::fuzz::mutations(&[ROW_BINARY, NATIVE, dictionary, &chunk]) {
-            let mut chunk = &input[..];
-            let function = chunk_header(&mut chunk).and_then(|_| function_row(&mut chunk));
-            for Row { query, window, .. } in [row_binary(&input), native(&input), function].into_iter().flatten() {
+        for input in crate::fuzz::mutations(&[ROW_BINARY, NATIVE, dictionary]) {
+            for Row { query, window, .. } in [row_binary(&input), native(&input)].into_iter().flatten() {
                 assert!(query.len() < input.len() && (window.until == 0 || window.since <= window.until));
             }
         }

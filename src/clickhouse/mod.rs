@@ -1,19 +1,17 @@
-//! Speaking to ClickHouse: its requests, the three forms of answer, and the SQL that calls us.
+//! Speaking to ClickHouse: its requests, the formats of an answer, and a client for its HTTP interface.
 //!
 //! Under default settings ClickHouse ignores an executable's exit code, and takes whatever ends on a row's or a
 //! block's boundary for a whole answer. So no writer here rests on such a boundary before the answer is whole.
 
+pub(crate) mod array;
 pub(crate) mod blocks;
-pub(crate) mod function;
 pub(crate) mod input;
 pub(crate) mod native;
 mod pipe;
-mod plain;
 pub(crate) mod row_binary;
 pub(crate) mod server;
 pub(crate) mod signals;
 pub(crate) mod sql;
 pub(crate) mod table;
-pub(crate) mod xml;
 
 pub(crate) use self::pipe::{Pipe, await_input, widen_input};

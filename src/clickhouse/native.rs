@@ -54,8 +54,8 @@ impl<'a> Writer<'a> {
         self.last_block = Instant::now();
         let mut bytes = Vec::new();
         write_varint(rows.count, &mut bytes);
-        bytes.extend(column("id", &self.shape.id_type.sql_type()));
-        if self.shape.ranked {
+        bytes.extend(column("id", &self.shape.id_type().sql_type()));
+        if self.shape.is_ranked() {
             let (mut ranks, mut scores) = (column("rank", "UInt32"), column("score", "Float32"));
             for row in self.shape.split(&rows.bytes) {
                 let (id, rest) = row.split_at(row.len() - 8);
@@ -75,7 +75,7 @@ impl<'a> Writer<'a> {
     }
 
     fn go_on(&mut self, rows: &Rows) -> Outcome {
-        self.block(rows, &[column_count(self.shape.ranked)])
+        self.block(rows, &[column_count(self.shape.is_ranked())])
     }
 }
 

@@ -80,7 +80,7 @@ impl Pipe {
     /// Writes `rows`, without a copy if they lie in a file.
     pub(super) fn send(&mut self, rows: &Rows) -> Outcome {
         let len = rows.bytes.len();
-        let Some((file, start)) = rows.origin.as_ref().filter(|_| len > ATOMIC) else { return self.write(&rows.bytes) };
+        let Some((file, start)) = rows.file.as_ref().filter(|_| len > ATOMIC) else { return self.write(&rows.bytes) };
         self.transfer(len, |out, done| {
             match nix::sys::sendfile::sendfile(out, file, Some(&mut (*start as i64 + done as i64)), len - done) {
                 // Terminals and files opened for appending take no `sendfile`.

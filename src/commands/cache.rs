@@ -10,10 +10,10 @@ use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
 use crate::bridge::{Bridges, Selection};
-use crate::cache::{Cache, Part};
+use crate::cache::{Cache, Holds};
 use crate::config::Config;
 use crate::log;
-use crate::request::RequestKind;
+use crate::request::Collect;
 
 /// Show or empty this host's cache of answers
 #[derive(clap::Args)]
@@ -151,26 +151,24 @@ fn stats(config: &Config) -> Result<Vec<Cell>> {
 fn list(config: &Config, source: Option<&str>) -> Result<Vec<Vec<Cell>>> {
     let rows = cache(config).stored()?.into_iter().filter_map(|stored| {
         let entry = stored.read().ok().filter(|entry| source.is_none_or(|source| entry.key().source == source))?;
-        let (key, question) = (entry.key(), &entry.key().question);
-        let (kind, shard) = match key.part {
-            Part::Search => ("search", 0),
-            Part::Searcher(shard) => ("search", shard),
-            Part::Union(shard) => ("union", shard),
-            Part::Relayed(shard) => ("relayed", shard),
-            Part::Ticket | Part::RelayedTicket => ("ticket", 0),
-            Part::Snapshot(_) => ("snapshot", 0),
-            Part::RelayedSnapshot(_, shard) => ("snapshot", shard),
+        let (key, search) = (entry.key(), &entry.key().search);
+        let (Holds::Search { searcher: shard } | Holds::Shard(shard)) = key.holds;
+        let kind = match key.holds {
+            _ if stored.is_snapshot(&entry) => "snapshot",
+            _ if matches!(key.collect, Collect::Summary { .. }) => "summary",
+            Holds::Search { .. } => "search",
+            Holds::Shard(_) => "shard",
         };
         Some(vec![
             Cell::plain("source", &*key.source),
-            Cell::plain("query", &*question.query),
-            Cell::bound("since", question.window.start()),
-            Cell::bound("until", question.window.end()),
-            Cell::plain("top", if let RequestKind::Top(top) = question.kind { Some(top) } else { None }),
-            Cell::plain("scored", question.kind.is_ranked()),
+            Cell::plain("query", &*search.query),
+            Cell::bound("since", search.window.start()),
+            Cell::bound("until", search.window.end()),
+            Cell::plain("top", if let Collect::Top(top) = key.collect { Some(top) } else { None }),
+            Cell::plain("scored", matches!(key.collect.of_engine(), Collect::Scores | Collect::Top(_))),
             Cell::plain("kind", kind),
             Cell::plain("shard", shard),
-            Cell::plain("ids", entry.ids()),
+            Cell::plain("ids", if kind == "summary" { entry.meta().whole.ids } else { entry.ids() }),
             Cell::bytes("size", stored.size),
             Cell::age("age_seconds", entry.stamp().checked),
             Cell::age("unused_seconds", stored.last_use),

@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use super::search::QueryArgs;
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
-use crate::engine::{Cell, Cover, CoverRequest, Search};
+use crate::engine::{Cell, Cover};
 use crate::query::{self, Tree};
+use crate::request::{Collect, Search};
 
 /// Show how a query is understood, which words it looks for and what the engine is sent
 ///
@@ -42,7 +43,7 @@ pub(super) fn run(Args { asked, cover_limit }: Args, config: &Path) -> Result<()
         settings.is_reachable(),
         "the source has no `url` or `path` on this host: to see the tokens and what is sent, run this on a bridge"
     );
-    let search = Search { query: &text, fields: &[], window: asked.window.window()?, step: None };
+    let search = Search::new(&text, asked.window.window()?);
     let explanation = settings.connect(Deadline::after(source.timeout))?.explain(&search)?;
     if !explanation.tokens.is_empty() {
         writeln!(out, "Tokens:")?;
@@ -59,16 +60,15 @@ pub(super) fn run(Args { asked, cover_limit }: Args, config: &Path) -> Result<()
 /// a search does.
 fn write_cover(out: &mut impl Write, source: &Source, search: &Search, limit: usize) -> Result<()> {
     let cover = &source.cover;
-    let (fields, time) = (cover.fields(), cover.time.as_ref().map(|time| time.in_engine()));
     'levels: for level in cover.levels() {
         let values = &cover.values[..level];
         let columns =
             values.iter().map(|(column, _)| &column[..]).chain(cover.time.iter().map(|time| &time.column[..]));
         writeln!(out, "Cover by {}:", columns.collect::<Vec<_>>().join(", "))?;
-        let (request, mut cells) = (CoverRequest { fields: &fields[..level], time: time.as_ref(), limit }, Vec::new());
+        let (request, mut cells) = (cover.request(level, limit), Vec::new());
         for settings in source.searchers() {
             let engine = settings.connect(Deadline::after(source.timeout))?;
-            if let Err(cause) = engine.check_cover(&request) {
+            if let Err(cause) = engine.can_collect(&Collect::Cover(request.clone())) {
                 writeln!(out, "  warning: {cause:#}")?;
             }
             let cause = match engine.cover(search, &request)? {
@@ -87,7 +87,8 @@ fn write_cover(out: &mut impl Write, source: &Source, search: &Search, limit: us
         }
         let at = |second: &i64| Timestamp::from_second(*second).map_or(second.to_string(), |time| time.to_string());
         for Cell { values, seconds } in cells {
-            let values = fields.iter().zip(&values).map(|(field, value)| field.id_type.decode(value).to_string());
+            let values =
+                request.fields.iter().zip(&values).map(|(field, value)| field.id_type.decode(value).to_string());
             let times = seconds.map(|seconds| format!("{} to {}", at(seconds.start()), at(seconds.end())));
             let line = values.map(|value| format!("{value:?}")).chain(times);
             writeln!(out, "  {}", line.collect::<Vec<_>>().join(", "))?;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::time::WindowArgs;
 use crate::answer::{Call, Host, Outcome, Output, Stop};
 use crate::deadline::Deadline;
-use crate::request::{Question, RequestKind};
+use crate::request::{Collect, Search};
 use crate::rows::{Rows, Shape};
 
 /// Print the ids that match a query, one to a line, as ClickHouse's TabSeparated does
@@ -51,13 +51,8 @@ impl QueryArgs {
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let config = super::enter(config)?;
     let source = config.source(&args.asked.source)?;
-    let question = Question {
-        query: args.asked.text(),
-        fields: Vec::new(),
-        window: args.asked.window.window()?,
-        kind: RequestKind::from_top(args.top),
-    };
-    let request = source.request(question, args.shard, args.max_age);
+    let search = Search::new(args.asked.text(), args.asked.window.window()?);
+    let request = source.request(search, Collect::top_or_ids(args.top), args.shard, args.max_age);
     let deadline = Deadline::after(source.timeout);
     let call = Call::new(Host::new(&config), source.into(), request, deadline)?;
     let mut lines = Lines { out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()), shape: call.shape() };
@@ -78,7 +73,7 @@ impl Output for Lines {
     fn rows(&mut self, rows: &Rows) -> Outcome {
         for row in self.shape.split(&rows.bytes) {
             let (id, ranking) = self.shape.fields(row);
-            let id = self.shape.id_type.decode(id).to_string();
+            let id = self.shape.id_type().decode(id).to_string();
             let id = id.replace('\\', r"\\").replace('\t', r"\t").replace('\n', r"\n").replace('\r', r"\r");
             match ranking {
                 Some((rank, score)) => writeln!(self.out, "{id}\t{rank}\t{score}"),

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::clickhouse::{sql, xml};
 use crate::config::Config;
+use crate::udf::{sql, xml};
 
 /// Print a source's SQL functions, or the XML of the executable functions that they call
 #[derive(clap::Args)]

@@ -11,12 +11,12 @@ use indicatif::ProgressBar;
 
 use super::time::WindowArgs;
 use crate::answer::{Call, Host, Stop};
-use crate::cache::{Cache, Part};
+use crate::cache::{Cache, Holds, Key, Stored};
 use crate::config::Source;
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
 use crate::parallel;
-use crate::request::{Delivery, Question, Request, RequestKind};
+use crate::request::{Collect, Request, Search};
 
 /// Refresh cached answers before they expire; queries go on using the old ones meanwhile
 #[derive(Debug, clap::Args)]
@@ -49,17 +49,8 @@ pub(super) struct Args {
     parallel: u16,
 }
 
-/// How much of a question's answer is brought up to date.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Reach {
-    Searches,
-    /// Also the entry that the table function reads for this shard.
-    Shard(u32),
-    /// Also the ticket that the SQL functions read.
-    Ticket,
-}
-
-type Job = (Question, Reach);
+/// A search, what to collect, and for which shard.
+type Job = (Search, Collect, u32);
 
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     // Before root becomes the cache's owner, who may not be able to read the list.
@@ -75,29 +66,31 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         return Ok(());
     };
 
-    let (window, kind) = (args.window.window()?, RequestKind::from_top(args.top));
-    // A cover is one more request to the engine, which the first query should not have to wait for either.
-    let has_cover = !source.cover.columns.is_empty() && kind == RequestKind::Ids;
-    let reach = args.shard.map_or(if has_cover { Reach::Ticket } else { Reach::Searches }, Reach::Shard);
+    let collect = match (args.top, args.shard) {
+        // A summary is small, and making one runs the search, on this host or on its bridge.
+        (None, None) => Collect::Summary { scored: false },
+        (top, _) => Collect::top_or_ids(top),
+    };
+    let (window, shard) = (args.window.window()?, args.shard.unwrap_or(0));
     let given = args.queries.into_iter().chain(listed);
-    let mut jobs: Vec<Job> = given.map(|query| (Question { query, fields: Vec::new(), window, kind }, reach)).collect();
+    let mut jobs: Vec<Job> = given.map(|query| (Search::new(query, window), collect.clone(), shard)).collect();
     jobs.extend(args.recent.map(|count| recent(&host.cache, &source.name, count)).transpose()?.unwrap_or_default());
     let mut seen = HashSet::new();
-    jobs.retain(|job| seen.insert(job.clone()));
+    jobs.retain(|job| seen.insert(format!("{job:?}")));
 
     // It draws only on a terminal.
     let (progress, total) = (ProgressBar::new(jobs.len() as u64), jobs.len());
     progress.tick();
-    let failures = parallel::map(args.parallel.into(), jobs, |(question, reach)| {
-        let mut request = source.request(question, 0, args.max_age);
+    let failures = parallel::map(args.parallel.into(), jobs, |(search, collect, shard)| {
+        let mut request = source.request(search, collect, shard, args.max_age);
         request.warming = true;
         request.freshness.stale = Duration::ZERO;
         if args.max_age.is_none() {
             request.freshness.ttl /= 2;
         }
-        let failure = warm(&host, &source, request.clone(), reach).err().map(|error| log::describe(&error));
+        let failure = warm(&host, &source, request.clone()).err().map(|error| log::describe(&error));
         if let Some(message) = &failure {
-            progress.suspend(|| eprintln!("clickwit: {:?}: {message}", format!("{:.200}", request.question.query)));
+            progress.suspend(|| eprintln!("clickwit: {:?}: {message}", format!("{:.200}", request.search.query)));
             Record::new(Level::Error, message.clone()).about(&source.name, Some(request.subject())).write();
         }
         progress.inc(1);
@@ -109,14 +102,8 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     Ok(())
 }
 
-fn warm(host: &Arc<Host>, source: &Arc<Source>, mut request: Request, reach: Reach) -> Result<()> {
-    match reach {
-        Reach::Searches => {}
-        Reach::Shard(shard) => request.shard = shard,
-        Reach::Ticket => request.delivery = Delivery::Ticket,
-    }
-    let call = Call::new(host.clone(), source.clone(), request, Deadline::after(source.timeout))?;
-    if reach == Reach::Searches { call.warm_searches() } else { call.warm() }.map_err(Stop::into_error)
+fn warm(host: &Arc<Host>, source: &Arc<Source>, request: Request) -> Result<()> {
+    Call::new(host.clone(), source.clone(), request, Deadline::after(source.timeout))?.warm().map_err(Stop::into_error)
 }
 
 /// A `#` begins no comment, since it may begin a query.
@@ -130,19 +117,18 @@ fn read_list(path: &Path) -> Result<Vec<String>> {
         let location = || format!("{}, line {number}", path.display());
         let line = line.with_context(location)?;
         ensure!(!line.contains('\0'), "{}: it has a NUL byte; save the file as UTF-8", location());
-        let parts = line.split('\r').map(|query| query.trim_start_matches('\u{feff}').trim());
-        queries.extend(parts.filter(|query| !query.is_empty()).map(String::from));
+        let pieces = line.split('\r').map(|query| query.trim_start_matches('\u{feff}').trim());
+        queries.extend(pieces.filter(|query| !query.is_empty()).map(String::from));
     }
     Ok(queries)
 }
 
 fn recent(cache: &Cache, source: &str, count: usize) -> Result<Vec<Job>> {
-    let keys = cache.stored()?.into_iter().filter_map(|stored| Some(stored.read().ok()?.key().clone()));
-    let jobs = keys.filter(|key| key.source == source).filter_map(|key| match key.part {
-        Part::Search => Some((key.question, Reach::Searches)),
-        Part::Searcher(shard) | Part::Union(shard) | Part::Relayed(shard) => Some((key.question, Reach::Shard(shard))),
-        Part::Ticket | Part::RelayedTicket => Some((key.question, Reach::Ticket)),
-        Part::Snapshot(_) | Part::RelayedSnapshot(..) => None,
-    });
-    Ok(jobs.take(count).collect())
+    let job = |stored: Stored| {
+        let entry = stored.read().ok().filter(|entry| entry.key().source == source && !stored.is_snapshot(entry))?;
+        let Key { search, collect, holds, .. } = entry.key().clone();
+        let (Holds::Search { searcher: shard } | Holds::Shard(shard)) = holds;
+        Some((search, collect, shard))
+    };
+    Ok(cache.stored()?.into_iter().filter_map(job).take(count).collect())
 }

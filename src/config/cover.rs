@@ -7,8 +7,8 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{CoverTime, Field};
-use crate::id::IdType;
+use crate::id::{Field, IdType};
+use crate::request::{CoverRequest, CoverTime};
 
 pub(crate) const MAX_COVER_COLUMNS: usize = 4;
 const HOUR: i64 = 3600;
@@ -129,8 +129,15 @@ impl CoverSettings {
         Ok(())
     }
 
-    pub(crate) fn fields(&self) -> Vec<Field> {
-        self.values.iter().map(|(_, field)| field.clone()).collect()
+    /// What an engine is asked for: at most `limit` cells that tell the first `level` of the `values` apart.
+    pub(crate) fn request(&self, level: usize, limit: usize) -> CoverRequest {
+        let fields = self.values[..level].iter().map(|(_, field)| field.clone()).collect();
+        CoverRequest { fields, time: self.time.as_ref().map(TimeColumn::in_engine), limit }
+    }
+
+    /// The [keys](TimeColumn::keys) of a cell that spans `seconds`. Without a time column, every cell has the key 0.
+    pub(crate) fn time_keys(&self, seconds: Option<&RangeInclusive<i64>>) -> Option<RangeInclusive<i64>> {
+        self.time.as_ref().map_or(Some(0..=0), |time| time.keys(seconds?))
     }
 
     /// How many of the leading `values` a cover may tell apart. Where their combinations are too many, the next

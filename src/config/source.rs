@@ -8,8 +8,7 @@ use super::file::SourceTable;
 use super::{Config, CoverSettings, Follow};
 use crate::engine::{self, EngineName};
 use crate::id::IdType;
-use crate::request::{self, Delivery, Freshness, MAX_TOP, Question, Request, RequestKind};
-use crate::rows::Shape;
+use crate::request::{self, Collect, Freshness, MAX_TOP, Request, Search};
 use crate::sharding::Placement;
 use crate::window::Window;
 
@@ -72,6 +71,11 @@ impl Source {
         self.engine.id.id_type
     }
 
+    /// The type of the value that the table is sharded by, unless that is the id.
+    pub(crate) fn key_type(&self) -> Option<IdType> {
+        self.engine.sharding_field.as_ref().map(|field| field.id_type)
+    }
+
     pub(crate) fn layout(&self) -> Layout<'_> {
         match &self.placement {
             _ if self.engine.is_per_shard() => Layout::PerShard,
@@ -100,27 +104,14 @@ impl Source {
         if self.placement.is_some() { self.weights.len() } else { 1 }
     }
 
-    /// The shape of rows that hold only an id.
-    pub(crate) fn id_shape(&self) -> Shape {
-        Shape { id_type: self.id_type(), ranked: false }
-    }
-
-    /// The shape of the rows that answer `request`. A ticket travels as one String.
-    pub(crate) fn shape(&self, request: &Request) -> Shape {
-        match request.delivery {
-            Delivery::Ticket => Shape { id_type: IdType::String, ranked: false },
-            _ => Shape { id_type: self.id_type(), ranked: request.question.kind.is_ranked() },
-        }
-    }
-
-    /// A request for rows that may be as old as this source allows, or as `max_age` if that is less.
-    pub(crate) fn request(&self, question: Question, shard: u32, max_age: Option<Duration>) -> Request {
-        Request::new(question, shard, Freshness { ttl: self.ttl, stale: self.stale, max_age })
+    /// A request whose answer may be as old as this source allows, or as `max_age` if that is less.
+    pub(crate) fn request(&self, search: Search, collect: Collect, shard: u32, max_age: Option<Duration>) -> Request {
+        Request::new(search, collect, shard, Freshness { ttl: self.ttl, stale: self.stale, max_age })
     }
 
     /// Refuses a request that this source cannot answer, and spells its query as the cache's key does.
     pub(crate) fn checked(&self, mut request: Request) -> Result<Request> {
-        let Question { query, window, kind, .. } = &mut request.question;
+        let Search { query, window, .. } = &mut request.search;
         request::check_query_len(query.len())?;
         Window::new(window.since, window.until)?;
         let (shard, shards) = (request.shard, self.weights.len());
@@ -128,12 +119,11 @@ impl Source {
             shards == 0 || shard as usize <= shards,
             "shard {shard} asked, but the source's `shard_weights` has {shards} shards"
         );
-        if let RequestKind::Top(top) = *kind {
+        if let Collect::Top(top) = request.collect {
             ensure!((1..=MAX_TOP).contains(&top), "the number of best matches must be from 1 to {MAX_TOP}, not {top}");
-            ensure!(request.delivery == Delivery::Rows, "the best matches can be asked for only as rows");
         }
         ensure!(
-            !kind.is_ranked() || !self.engine.is_per_shard(),
+            !request.collect.of_engine().shape(self.id_type()).is_ranked() || !self.engine.is_per_shard(),
             "a source with `{{shard}}` cannot rank: scores from different indexes cannot be compared"
         );
         *query = crate::query::canonical(self.engine.syntax, query)?;

@@ -2,11 +2,25 @@
 
 use anyhow::{Context, Result};
 
-use super::{Field, Settings};
+use super::{CoverRequest, Field, Settings};
 use crate::id::{IdType, Value};
 
-/// Takes batches from any thread. An error, such as too many ids, ends the search.
-pub(crate) type Sink<'a> = dyn Fn(&Batch) -> Result<()> + Sync + 'a;
+/// Where an engine sends its ids, and what should come with them.
+pub(crate) struct Sink<'a> {
+    /// It may be called from any thread. An error, such as too many ids, ends the search.
+    pub(crate) take: &'a (dyn Fn(&Batch) -> Result<()> + Sync),
+    /// If this is set, so are both bounds of the search's window, and each id must come with a time. That may be any
+    /// second of the window that lies in the same slice of `window.cut(step)` as its document.
+    pub(crate) step: Option<u32>,
+    /// A cover that will be asked for next. An engine that can find it in the same pass does so.
+    pub(crate) cover: Option<&'a CoverRequest>,
+}
+
+impl<'a> Sink<'a> {
+    pub(crate) fn new(take: &'a (dyn Fn(&Batch) -> Result<()> + Sync)) -> Self {
+        Self { take, step: None, cover: None }
+    }
+}
 
 /// Columns of matches. Flush it after each page, and whenever it [is full](Self::is_full).
 pub(crate) struct Batch<'a> {
@@ -17,7 +31,7 @@ pub(crate) struct Batch<'a> {
     pub(crate) keyed: Vec<bool>,
     /// ...and the encoded values of those that do.
     pub(crate) keys: Vec<u8>,
-    /// With `Search::step`: each id's time, in Unix seconds.
+    /// With `Sink::step`: each id's time, in Unix seconds.
     pub(crate) times: Vec<i64>,
 }
 
@@ -27,7 +41,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Adds one id. A document with several ids, keys or times is pushed once for each combination.
-    /// `time` is given exactly when the search has a `step`.
+    /// `time` is given exactly when the sink has a `step`.
     pub(crate) fn push(&mut self, id: Value, key: Option<Value>, time: Option<i64>) -> Result<()> {
         self.settings.encode_id(id, &mut self.ids)?;
         if self.settings.sharding_field.is_some() {
@@ -62,7 +76,7 @@ impl<'a> Batch<'a> {
     /// Hands the batch to `sink` and empties it.
     pub(crate) fn flush(&mut self, sink: &Sink) -> Result<()> {
         if !self.ids.is_empty() {
-            sink(self)?;
+            (sink.take)(self)?;
         }
         self.ids.clear();
         self.keyed.clear();

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use serde::de::{self, Deserialize, Deserializer};
 
-use super::{Batch, Ranking, Search, Settings};
+use super::{Batch, Ranking, Settings};
 use crate::id::{IdType, MAX_COLUMNS, Value};
 use crate::window::Window;
 
@@ -131,14 +131,12 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// Moves each combination of id, key and time into `batch`.
+    /// Moves each combination of id and key into `batch`. With a `timed` window, also with each of its times in that.
     #[inline]
-    pub(super) fn drain_into(&mut self, batch: &mut Batch, search: &Search) -> Result<()> {
-        if search.step.is_none() {
-            return self.drain_at(batch, None);
-        }
+    pub(super) fn drain_into(&mut self, batch: &mut Batch, timed: Option<Window>) -> Result<()> {
+        let Some(window) = timed else { return self.drain_at(batch, None) };
         let mut times = std::mem::take(&mut self.times);
-        times.retain(|&time| search.window.contains(time));
+        times.retain(|&time| window.contains(time));
         ensure!(
             !times.is_empty() || self.ids.is_empty(),
             "the engine sent a match whose `time_field` is missing or outside the window that was asked for"

@@ -1,4 +1,4 @@
-//! Search engines: each turns a search into batches of ids and a proof that they are all.
+//! Search engines: each runs a search, and collects from its matches what the request asks for.
 //!
 //! An engine reads a sharding field if it is asked to, but never decides which shard an id belongs to.
 
@@ -15,31 +15,35 @@ pub(crate) mod tantivy;
 
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 
 pub(crate) use self::batch::{Batch, Sink};
-pub(crate) use self::cover::{Cell, Cover, CoverRequest, CoverTime};
-pub(crate) use self::ranking::Ranking;
+pub(crate) use self::cover::{Cell, Cover};
+pub(crate) use self::ranking::Hit;
+use self::ranking::Ranking;
 pub(crate) use self::settings::*;
 pub(crate) use self::tantivy::{Builder, has_index};
 use crate::deadline::Deadline;
+pub(crate) use crate::id::Field;
 use crate::id::IdType;
 use crate::query::Explanation;
+use crate::request::{Collect, CoverRequest, Search};
 use crate::window::Window;
 
 pub(crate) trait Engine: Sync {
-    /// Gives `sink` the id of every match, in any order, repeats allowed (so a retry may start over).
-    /// `Ok` is the proof that none is missing. A match without an id is skipped; one with several gives each.
-    fn search(&self, search: &Search, sink: &Sink) -> Result<()>;
+    /// Runs `search`. Ids go to `sink`, and anything else is returned. `Ok` is the proof that no match is missing.
+    ///
+    /// Ids may come in any order and more than once, so a retry may start over. A match without an id is skipped, and
+    /// one with several gives each.
+    fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected>;
 
-    /// Like [`search`](Self::search). An engine that can find the [cover](Self::cover) on the way gives that too.
-    fn search_with_cover(&self, search: &Search, sink: &Sink, _request: &CoverRequest) -> Result<Option<Cover>> {
-        self.search(search, sink).map(|()| None)
+    /// Fails with the cause if this engine, with the mapping that its index has, cannot collect that exactly.
+    fn can_collect(&self, collect: &Collect) -> Result<()> {
+        match collect {
+            Collect::Ids | Collect::Scores | Collect::Top(_) => Ok(()),
+            _ => Err(unsupported(collect)),
+        }
     }
-
-    /// Gives `ranking` the matches, best first, until it wants no more or none is left. Where scores tie at the
-    /// cut, the choice must be the same each time: the least ids, if the engine can sort by them.
-    fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()>;
 
     /// For each window, a number that stays the same only while every answer within that window does.
     /// `None` if this engine cannot tell. One listing serves all windows, and is not retried.
@@ -53,16 +57,6 @@ pub(crate) trait Engine: Sync {
         Ok(None)
     }
 
-    /// Cells that hold every match, in each combination of its values. `Search::step` makes no difference.
-    fn cover(&self, _search: &Search, _request: &CoverRequest) -> Result<Cover> {
-        Ok(Cover::Unproved(cover::NO_COVER.into()))
-    }
-
-    /// Fails with the cause, unless the engine's mapping keeps the values of all fields of `request` exactly.
-    fn check_cover(&self, _request: &CoverRequest) -> Result<()> {
-        Err(anyhow::anyhow!(cover::NO_COVER))
-    }
-
     /// How the query's terms are cut into tokens, and what the engine would be sent. It runs no search.
     fn explain(&self, search: &Search) -> Result<Explanation>;
 
@@ -71,16 +65,41 @@ pub(crate) trait Engine: Sync {
     fn describe(&self) -> Result<Description>;
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Search<'a> {
-    /// The user's text. Nothing in it may lift the source's `filter` or the window.
-    pub(crate) query: &'a str,
-    /// The fields that bare terms search; the index's own if empty. An engine that cannot do so refuses.
-    pub(crate) fields: &'a [String],
-    pub(crate) window: Window,
-    /// If set, both bounds of `window` are too, and each id must come with a time: any second of the window
-    /// that lies in the same slice of `window.cut(step)` as its document.
-    pub(crate) step: Option<u32>,
+/// What a search has found, by the [shape](crate::rows::Shape) of its answer.
+pub(crate) enum Collected {
+    /// Every id has gone to the sink. The cover is there if the sink asked for one and it was found on the way.
+    Ids(Option<Cover>),
+    /// Best first.
+    Ranked(Vec<Hit>),
+    /// A small table in JSON, which only the engine and the request's output need to understand.
+    Table(Vec<u8>),
+}
+
+impl Collected {
+    fn table(table: &impl serde::Serialize) -> Result<Self> {
+        Ok(Self::Table(serde_json::to_vec(table)?))
+    }
+}
+
+fn unsupported(collect: &Collect) -> anyhow::Error {
+    match collect {
+        Collect::Cover(_) => anyhow!("this engine cannot tell where its matches lie in the table"),
+        _ => anyhow!("this engine cannot collect {collect:?}"),
+    }
+}
+
+/// Short ways to run a search, for callers that do not go through the cache.
+impl dyn Engine + '_ {
+    pub(crate) fn ids(&self, search: &Search, take: &(dyn Fn(&Batch) -> Result<()> + Sync)) -> Result<()> {
+        self.run(search, &Collect::Ids, &Sink::new(take)).map(drop)
+    }
+
+    pub(crate) fn cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
+        match self.run(search, &Collect::Cover(request.clone()), &Sink::new(&|_| Ok(())))? {
+            Collected::Table(table) => Ok(serde_json::from_slice(&table)?),
+            _ => bail!("the engine did not answer with a cover"),
+        }
+    }
 }
 
 #[derive(Debug)]

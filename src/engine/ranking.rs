@@ -5,8 +5,9 @@ use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 
-use super::Settings;
+use super::{Collect, Collected, Settings};
 use crate::id::Value;
+use crate::request::MAX_SCORED;
 
 pub(crate) struct Hit {
     pub(crate) id: Vec<u8>,
@@ -22,8 +23,17 @@ pub(crate) struct Ranking<'a> {
 }
 
 impl<'a> Ranking<'a> {
-    pub(crate) fn new(settings: &'a Settings, limit: u32) -> Self {
-        Self { settings, limit: limit as usize, best: HashMap::new() }
+    /// Collects a top or all scores. `rank` gives it the matches, best first, until it wants no more or none is left.
+    /// Where scores tie at the cut, the choice must be the same each time: the least ids, if the engine can sort by them.
+    pub(super) fn collect(
+        settings: &'a Settings,
+        collect: &Collect,
+        rank: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Collected> {
+        // One match more than can be scored shows that there are too many.
+        let limit = if let Collect::Top(count) = *collect { count } else { MAX_SCORED + 1 };
+        let mut ranking = Self { settings, limit: limit as usize, best: HashMap::new() };
+        rank(&mut ranking).map(|()| Collected::Ranked(ranking.finish()))
     }
 
     /// How many more distinct ids it needs. Pushing more than that is harmless.
@@ -49,7 +59,7 @@ impl<'a> Ranking<'a> {
     }
 
     /// The hits by falling score, ties by rising id.
-    pub(crate) fn finish(self) -> Vec<Hit> {
+    fn finish(self) -> Vec<Hit> {
         let id_type = self.settings.id.id_type;
         let mut hits: Vec<Hit> = self.best.into_iter().map(|(id, (key, score))| Hit { id, key, score }).collect();
         hits.sort_unstable_by(|a, b| {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::http::Access;
-use crate::id::IdType;
+use crate::id::Field;
 use crate::query::{Analysis, Syntax};
 use crate::window::Window;
 
@@ -33,15 +33,6 @@ impl fmt::Display for EngineName {
     }
 }
 
-/// A field of the documents, and the ClickHouse type of its values.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Field {
-    pub(crate) name: String,
-    #[serde(rename = "type")]
-    pub(crate) id_type: IdType,
-}
-
 /// The settings that every engine has, and those of the source's own engine.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -56,7 +47,7 @@ pub(crate) struct Settings {
     pub(crate) analysis: std::collections::BTreeMap<String, Analysis>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) enum Backend {
     Quickwit(Endpoint),
     Elasticsearch(ElasticsearchSettings),
@@ -65,7 +56,7 @@ pub(crate) enum Backend {
 }
 
 /// An index on a search server.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct Endpoint {
     /// Absent on a host that only asks bridges.
     pub(crate) url: Option<String>,
@@ -73,7 +64,7 @@ pub(crate) struct Endpoint {
     pub(crate) access: Access,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct ElasticsearchSettings {
     pub(crate) endpoint: Endpoint,
     /// A query that is a JSON object is Query DSL.
@@ -82,7 +73,7 @@ pub(crate) struct ElasticsearchSettings {
     pub(crate) global_scores: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct RedisearchSettings {
     pub(crate) endpoint: Endpoint,
     /// With `id_field = "__key"`, what to remove from a key to leave the id.
@@ -91,7 +82,7 @@ pub(crate) struct RedisearchSettings {
     pub(crate) allow_prefix_queries: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct TantivySettings {
     /// The index's folder. Absent on a host that only asks bridges.
     pub(crate) path: Option<PathBuf>,

@@ -15,9 +15,10 @@ use super::target::HASH;
 use crate::config::Source;
 use crate::deadline::Deadline;
 use crate::engine::tantivy::Kind;
-use crate::engine::{Backend, Field, Search, Settings};
+use crate::engine::{Backend, Field, Settings};
 use crate::id::IdType;
 use crate::query::Syntax;
+use crate::request::Search;
 use crate::window::Window;
 
 /// The size of a request that adds documents. Quickwit takes at most 10 MiB.
@@ -120,8 +121,8 @@ pub(super) fn hashes(source: &Source, queries: impl IntoIterator<Item = String>)
     }
     let hashes = Mutex::new(Vec::new());
     for query in queries {
-        let search = Search { query: &query, fields: &[], window: Window::default(), step: None };
-        settings.connect(Deadline::after(source.timeout))?.search(&search, &|batch| {
+        let search = Search::new(query, Window::default());
+        settings.connect(Deadline::after(source.timeout))?.ids(&search, &|batch| {
             hashes.lock().unwrap().extend(batch.ids.as_chunks().0.iter().copied().map(u64::from_le_bytes));
             Ok(())
         })?;

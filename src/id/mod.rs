@@ -18,6 +18,15 @@ pub(crate) const MAX_TEXT: usize = 2048;
 /// The most columns that an id or a sharding field may have.
 pub(crate) const MAX_COLUMNS: usize = 8;
 
+/// A field of the documents, and the ClickHouse type of its values.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Field {
+    pub(crate) name: String,
+    #[serde(rename = "type")]
+    pub(crate) id_type: IdType,
+}
+
 /// The ClickHouse type of an id or of a sharding field. It is parsed from the type's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IdType {

@@ -1,4 +1,4 @@
-"""One use of `search_events`: a ticket and its lookups, each of which may meet the call's fault."""
+"""One use of `search_events`: a summary and its lookups, each of which may meet the call's fault."""
 
 from __future__ import annotations
 
@@ -40,8 +40,10 @@ def judge(
         raise Wrong(f"{call} on {machine.root.name} ended its `{name}` with {process.returncode} and {stderr!r}")
 
     try:
-        ticket = lookup.read_ticket(step("ticket", lookup.ticket_request(call.query, call.since, call.until)), "UInt64")
-        found: list[Id] = lookup.matching(step, ticket, ROWS, "UInt64", call.shard)
+        summary = lookup.read_summary(
+            step("summary", lookup.summary_request(call.query, call.since, call.until)), "UInt64"
+        )
+        found: list[Id] = lookup.matching(step, summary, ROWS, "UInt64", call.shard)
     except Ended as ended:
         return str(ended)
     except CutOff:

@@ -13,9 +13,10 @@ use crate::clickhouse::sql::{identifier, literal};
 use crate::clickhouse::table::{Table, folds_rows};
 use crate::config::{CoverSettings, Source};
 use crate::deadline::Deadline;
-use crate::engine::{Cell, Cover, CoverRequest, Search};
+use crate::engine::{Cell, Cover};
 use crate::id::{IdType, Value};
 use crate::query::Syntax;
+use crate::request::{Collect, Search};
 use crate::window::Window;
 
 const SAMPLE: usize = 12;
@@ -49,15 +50,14 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
 
 /// Fails unless `cover` holds each sampled row that the engine has. Gives the number of those rows.
 pub(crate) fn test_on_rows(server: &Server, source: &Source, table: &Table, cover: &CoverSettings) -> Result<usize> {
-    let (fields, time) = (cover.fields(), cover.time.as_ref().map(|time| time.in_engine()));
-    let request = CoverRequest { fields: &fields, time: time.as_ref(), limit: 64 };
+    let request = cover.request(cover.values.len(), 64);
     let (rows, deadline, mut tested) = (sample(server, source, table, cover)?, Deadline::after(TIMEOUT), 0);
     for mut settings in source.searchers() {
         (settings.syntax, settings.filter) = (Syntax::Native, None);
         let engine = settings.connect(deadline)?;
-        engine.check_cover(&request)?;
+        engine.can_collect(&Collect::Cover(request.clone()))?;
         for row in &rows {
-            let search = Search { query: &row.query, fields: &[], window: Window::default(), step: None };
+            let search = Search::new(&row.query, Window::default());
             // A failure means that the id cannot be searched for, which says nothing about the cover.
             let cells = match engine.cover(&search, &request) {
                 Ok(Cover::Cells(cells)) if !cells.is_empty() => cells,

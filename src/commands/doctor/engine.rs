@@ -7,11 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::lag;
 use super::report::Report;
-use crate::bridge::{Bridges, Extent, Reply};
+use crate::bridge::{Bridges, Reply};
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
-use crate::engine::Search;
-use crate::request::Question;
+use crate::request::{Collect, Search};
 use crate::window::Window;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -84,16 +83,16 @@ pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query
 fn finds_any(bridges: Option<&Bridges>, source: &Source, query: &str) -> Result<bool> {
     let (window, deadline) = (Window::default(), Deadline::after(source.timeout));
     if let Some(bridges) = bridges {
-        let request = source.request(Question { query: query.into(), ..Question::default() }, 0, Some(Duration::ZERO));
+        let request = source.request(Search::new(query, window), Collect::Ids, 0, Some(Duration::ZERO));
         // Only the whole answer shows that no searcher failed.
-        return match bridges.ask(source, &request, Extent::All, deadline, &mut |_| Ok(()))? {
+        return match bridges.ask(source, &request, false, deadline, &mut |_| Ok(()))? {
             Reply::Whole(end) => Ok(end.sent.ids > 0),
             Reply::NoBridge(why) => bail!("no bridge answers ({why})"),
         };
     }
-    let (search, found) = (Search { query, fields: &[], window, step: None }, AtomicBool::new(false));
+    let (search, found) = (Search::new(query, window), AtomicBool::new(false));
     for settings in source.searchers() {
-        settings.connect(deadline)?.search(&search, &|_| {
+        settings.connect(deadline)?.ids(&search, &|_| {
             found.store(true, Relaxed);
             Ok(())
         })?;

@@ -13,7 +13,7 @@ use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::{Column, Table, is_date_time};
 use crate::config::Source;
 use crate::deadline::Deadline;
-use crate::engine::Search;
+use crate::request::Search;
 use crate::window::Window;
 
 /// A larger table is compared only in its latest rows, since every id of them is read from the engine.
@@ -98,9 +98,9 @@ fn period(window: Window) -> Result<String> {
 /// Counts the ids that the engine has for `window`. An engine may repeat ids, so the count can be too high, but not too
 /// low.
 fn documents(source: &Source, window: Window) -> Result<u64> {
-    let (count, search) = (AtomicU64::new(0), Search { query: "*", fields: &[], window, step: None });
+    let (count, search) = (AtomicU64::new(0), Search::new("*", window));
     for settings in source.searchers() {
-        settings.connect(Deadline::after(source.timeout))?.search(&search, &|batch| {
+        settings.connect(Deadline::after(source.timeout))?.ids(&search, &|batch| {
             count.fetch_add(source.id_type().split(&batch.ids).count() as u64, Relaxed);
             Ok(())
         })?;

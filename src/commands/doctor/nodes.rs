@@ -5,8 +5,9 @@ use anyhow::{Result, ensure};
 use super::lag;
 use super::report::Report;
 use crate::clickhouse::server::Server;
-use crate::clickhouse::sql::{self, literal};
+use crate::clickhouse::sql::literal;
 use crate::config::{Config, Source};
+use crate::udf::{Executable, sql};
 
 /// A node that is down must fail a check, whatever the user's profile says.
 pub(super) const STRICT: &str = "SETTINGS skip_unavailable_shards = 0";
@@ -72,10 +73,10 @@ impl Nodes<'_> {
     }
 
     fn xml(&self, source: &Source, nodes: &[String]) -> Result<String> {
-        let name = sql::executable_function("ids", source);
+        let name = Executable::Ids.name(source);
         self.function(&name, nodes)?;
         // An XML file that an older release wrote may lack this one.
-        self.function(&sql::executable_function("ticket", source), nodes)?;
+        self.function(&Executable::Summary.name(source), nodes)?;
         Ok(format!("{name} is loaded on {}", nodes.join(", ")))
     }
 
@@ -102,7 +103,7 @@ impl Nodes<'_> {
         // An empty window is answered without a search.
         let window = if query.is_some() { sql::ALL_TIME } else { "toDateTime(1), toDateTime(1)" };
         let text = format!("materialize({})", literal(query.unwrap_or_default()));
-        let (function, shard) = (sql::executable_function("ids", source), source.weights.len());
+        let (function, shard) = (Executable::Ids.name(source), source.weights.len());
         let ids = format!("{function}({text}, toUInt32({shard}), {window})");
         let wanted = format!("Array({})", source.id_type().sql_type());
         // ClickHouse knows the type without running the program, so the result's length is asked for too.

@@ -5,16 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::nodes::Nodes;
 use super::report::Report;
 use crate::bridge::Bridges;
-use crate::clickhouse::sql::{self, literal};
+use crate::clickhouse::sql::literal;
 use crate::config::{Config, Layout, Source};
 use crate::deadline::Deadline;
-use crate::engine::{Ranking, Search};
+use crate::engine::{Collected, Sink};
 use crate::id::Value;
+use crate::request::{Collect, Search};
+use crate::udf::{Executable, sql};
 use crate::window::Window;
 
 /// The sample is the best matches of this search, since a ranking is the only answer whose size a caller can limit.
@@ -51,10 +53,12 @@ pub(super) fn check(report: &Report, nodes: &Nodes, config: &Config, source: &So
 
 /// Some ids in hexadecimal, each with its shard, counted from 1. An id without a shard goes to all of them.
 fn sample(source: &Source, size: u32) -> Result<Vec<(String, Option<u32>)>> {
-    let mut ranking = Ranking::new(&source.engine, size);
-    let search = Search { query: EVERYTHING, fields: &[], window: Window::default(), step: None };
-    source.engine.connect(Deadline::after(source.timeout))?.rank(&search, &mut ranking)?;
-    let placed = ranking.finish().into_iter().map(|hit| {
+    let search = Search::new(EVERYTHING, Window::default());
+    let engine = source.engine.connect(Deadline::after(source.timeout))?;
+    let Collected::Ranked(hits) = engine.run(&search, &Collect::Top(size), &Sink::new(&|_| Ok(())))? else {
+        bail!("the engine did not answer with a ranking")
+    };
+    let placed = hits.into_iter().map(|hit| {
         let mut shards = Vec::new();
         match source.layout() {
             Layout::ById(placement) => placement.place(&hit.id, &mut shards),
@@ -69,7 +73,7 @@ fn sample(source: &Source, size: u32) -> Result<Vec<(String, Option<u32>)>> {
 /// Fails if a node places an id of `sample` in another way. Gives the fewest ids that were compared on any node.
 fn compare(nodes: &Nodes, source: &Source, sample: &[(String, Option<u32>)], size: u32) -> Result<usize> {
     let ask = |shard: u32| -> Result<Answers> {
-        let (function, query) = (sql::executable_function("top", source), literal(EVERYTHING));
+        let (function, query) = (Executable::Top.name(source), literal(EVERYTHING));
         let hits = format!("{function}(materialize({query}), toUInt32({shard}), {}, toUInt32({size}))", sql::ALL_TIME);
         let ids = format!("arrayStringConcat(arrayMap(hit -> lower(hex(formatRow('RowBinary', hit.1))), {hits}), ' ')");
         let answers = nodes.ask(&ids, "system.one")?.into_iter();

@@ -5,9 +5,10 @@ use anyhow::Result;
 use super::nodes::STRICT;
 use super::report::Report;
 use crate::clickhouse::server::Server;
-use crate::clickhouse::sql::{self, identifier, literal};
+use crate::clickhouse::sql::{identifier, literal};
 use crate::clickhouse::table::Table;
 use crate::config::{Layout, Source};
+use crate::udf::{Executable, sql};
 
 pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table, query: Option<&str>) {
     super::cover::check(report, server, source, table);
@@ -48,7 +49,7 @@ impl Trial<'_> {
     fn is_among(&self, shard: &str) -> String {
         let Self { source, query, .. } = self;
         let columns: Vec<_> = source.id_type().names(&source.id_column).map(identifier).collect();
-        let ids = format!("{}({query}, {shard}, {})", sql::executable_function("ids", source), sql::ALL_TIME);
+        let ids = format!("{}({query}, {shard}, {})", Executable::Ids.name(source), sql::ALL_TIME);
         format!("{} IN (SELECT arrayJoin({ids}))", sql::value(source.id_type(), &columns))
     }
 
@@ -71,8 +72,8 @@ impl Trial<'_> {
 
     fn check_cover(&self) -> Result<String> {
         let columns: Vec<_> = self.source.cover.columns.iter().map(|listed| identifier(&listed.column)).collect();
-        let ticket = sql::ticket_call(self.source, &self.query, None, false);
-        let covered = sql::cover_condition(self.source, &columns, &ticket);
+        let summary = sql::summary_call(self.source, &self.query, None, false);
+        let covered = crate::filter::cover_condition(self.source, &columns, &summary);
         let lost = self.count(&format!("NOT ifNull({covered}, 0)"))?;
         anyhow::ensure!(
             lost == 0,

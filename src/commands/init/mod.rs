@@ -15,10 +15,10 @@ use self::file::Addition;
 use self::id::Id;
 use super::doctor;
 use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
-use crate::clickhouse::sql;
 use crate::clickhouse::table::{Table, folds_rows};
 use crate::engine::{self, EngineName};
 use crate::follow::{HASH_ID, can_index};
+use crate::udf::sql;
 
 /// The keys for which `init` has a guess that `--set` may overrule.
 const GUESSED: [&str; 4] = ["syntax", "ttl", "max_lag", "time_field"];

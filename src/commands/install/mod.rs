@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use self::files::{Files, XML_MARK};
 use super::owner::{Account, SERVICE_USER};
 use crate::clickhouse::server::{ErrorCode, Login, Server};
-use crate::clickhouse::sql::{self, PROGRAM, identifier};
-use crate::clickhouse::xml;
+use crate::clickhouse::sql::{identifier, literal, on_cluster};
 use crate::config::{self, Config, Source};
+use crate::udf::sql::{self, PROGRAM};
+use crate::udf::{Executable, xml};
 
 /// The name of a source's XML file has these around it, to match ClickHouse's stock pattern `*_function.*ml`.
 const XML_NAME: (&str, &str) = ("clickwit_", "_function.xml");
@@ -85,7 +86,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
 fn execute(server: &Server, statement: &str, cluster: Option<&str>) -> Result<()> {
     match server.execute(statement) {
         Err(error) if cluster.is_some() && ErrorCode::of(&error) == Some(ErrorCode::INCORRECT_QUERY) => {
-            server.execute(&statement.replacen(&sql::on_cluster(cluster), "", 1))
+            server.execute(&statement.replacen(&on_cluster(cluster), "", 1))
         }
         ran => ran,
     }
@@ -93,7 +94,7 @@ fn execute(server: &Server, statement: &str, cluster: Option<&str>) -> Result<()
 
 /// Warns if `server` lacks the XML file. That is not an error, since `install` may not have run on its host yet.
 fn warn_if_unseen(server: &Server, source: &Source) -> Result<()> {
-    let name = sql::literal(&sql::executable_function("ticket", source));
+    let name = literal(&Executable::Summary.name(source));
     if server.one::<u64>(&format!("SELECT count() FROM system.functions WHERE name = {name}"))? == 0 {
         eprintln!(
             "{} has not loaded the XML file that defines the functions: run `clickwit install` on its host, with its \
@@ -165,7 +166,7 @@ fn undo(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
     }
     known.retain(|name| args.sources.is_empty() || args.sources.iter().any(|given| given == name));
 
-    let on_cluster = sql::on_cluster(args.cluster.as_deref());
+    let on_cluster = on_cluster(args.cluster.as_deref());
     let mut statements = Vec::new();
     for name in &known {
         let names = sql::public_names(name).into_iter().chain(sql::inner_names(name)).map(|name| identifier(&name));

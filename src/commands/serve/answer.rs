@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::Body;
-use axum::extract::Path;
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use hyper::header::CONTENT_TYPE;
@@ -15,18 +14,18 @@ use super::Connection;
 use super::job::Job;
 use super::routes::{Message, Rejection};
 use crate::answer::{Answer, Outcome, Output, Stop};
+use crate::bridge::Ask;
 use crate::bridge::frame::{BEAT, Codec, End, Frame};
-use crate::bridge::{Ask, Extent, Version};
-use crate::cache::{Size, Stamp};
+
+use crate::cache::{Meta, Size, Stamp};
 use crate::log;
 use crate::rows::{Rows, Shape};
 
 pub(super) async fn answer(
     Extension(connection): Extension<Arc<Connection>>,
-    Path(version): Path<Version>,
     Message(ask): Message<Ask>,
 ) -> Result<impl IntoResponse, Rejection> {
-    let Ask { source, mut request, extent, timeout } = ask;
+    let Ask { source, mut request, first_row_only, timeout } = ask;
     let source = connection.agreed(&source)?;
     // Of the caller's bounds and the bridge's, the tighter holds.
     request.freshness.ttl = request.freshness.ttl.min(source.ttl);
@@ -37,13 +36,9 @@ pub(super) async fn answer(
     let (frames, queue) = unbounded_channel();
     tokio::task::spawn_blocking(move || {
         let outcome = job.run(|call| {
-            let (sent, whole, stamp) = (Size::default(), Size::default(), Stamp::now());
-            let mut out = Frames { frames: &frames, shape: call.shape(), extent, sent, whole, stamp };
-            if extent == Extent::Nothing {
-                call.warm_searches().and_then(|()| out.end())
-            } else {
-                call.respond(&mut out).map(drop)
-            }
+            let (sent, meta, stamp) = (Size::default(), Meta::default(), Stamp::now());
+            call.respond(&mut Frames { frames: &frames, shape: call.shape(), first_row_only, sent, meta, stamp })
+                .map(drop)
         });
         let last = match outcome {
             Ok(()) | Err(Stop::ReaderLeft) => return,
@@ -52,7 +47,7 @@ pub(super) async fn answer(
         };
         let _ = frames.send(last);
     });
-    let frames = stream::unfold((queue, Codec::new(version)), async |(mut queue, mut codec)| {
+    let frames = stream::unfold((queue, Codec::default()), async |(mut queue, mut codec)| {
         let frame = tokio::time::timeout(BEAT, queue.recv()).await.unwrap_or(Some(Frame::Beat))?;
         Some((stream::iter(codec.encode(frame)), (queue, codec)))
     });
@@ -63,9 +58,9 @@ pub(super) async fn answer(
 struct Frames<'a> {
     frames: &'a UnboundedSender<Frame>,
     shape: Shape,
-    extent: Extent,
+    first_row_only: bool,
     sent: Size,
-    whole: Size,
+    meta: Meta,
     stamp: Stamp,
 }
 
@@ -85,13 +80,13 @@ impl Output for Frames<'_> {
     }
 
     fn whole(&mut self, answer: &Answer) -> Outcome {
-        (self.whole, self.stamp) = (answer.summary.whole, answer.stamp);
+        (self.meta, self.stamp) = (answer.meta, answer.stamp);
         Ok(())
     }
 
     fn rows(&mut self, rows: &Rows) -> Outcome {
-        let limit = match (self.extent, self.shape.width()) {
-            (Extent::First, _) => 1,
+        let limit = match (self.first_row_only, self.shape.width()) {
+            (true, _) => 1,
             (_, Some(width)) => (256 << 10) / width,
             // So many of the longest Strings still fit in a frame.
             (_, None) => 8192,
@@ -99,7 +94,7 @@ impl Output for Frames<'_> {
         for rows in rows.chunks(self.shape, limit) {
             self.sent = self.sent + Size { ids: rows.count, bytes: rows.bytes.len() as u64 };
             self.send(Frame::Rows(rows.bytes))?;
-            if self.extent == Extent::First {
+            if self.first_row_only {
                 self.end()?;
                 return Err(Stop::ReaderLeft);
             }
@@ -108,6 +103,6 @@ impl Output for Frames<'_> {
     }
 
     fn end(&mut self) -> Outcome {
-        self.send(Frame::End(End::new(self.sent, self.whole, self.stamp)))
+        self.send(Frame::End(End::new(self.sent, self.meta, self.stamp)))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::extract::{FromRequest, Path, Request};
+use axum::extract::{FromRequest, Request};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -19,7 +19,7 @@ use subtle::ConstantTimeEq;
 
 use super::{Connection, answer, metrics, stream};
 use crate::answer::{GRACE, Stop};
-use crate::bridge::{Selection, Terms, UPGRADE, Version};
+use crate::bridge::{MISMATCH, Selection, SharedSettings, VERSION};
 use crate::commands::doctor;
 use crate::config::{Config, Source};
 use crate::log::{self, Level, Record};
@@ -43,9 +43,10 @@ pub(super) fn router() -> Router {
             get(async |client: Client| ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], client.bridge.metrics.text())),
         )
         .route("/api/v1/{index}/search/stream", get(stream::stream))
-        .route("/clickwit/{version}/answer", post(answer::answer))
-        .route("/clickwit/{version}/check", post(check))
-        .route("/clickwit/{version}/clear", post(clear))
+        .route(&format!("/clickwit/{VERSION}/answer"), post(answer::answer))
+        .route(&format!("/clickwit/{VERSION}/check"), post(check))
+        .route(&format!("/clickwit/{VERSION}/clear"), post(clear))
+        .route("/clickwit/{version}/{route}", post(async || Rejection::bad(MISMATCH)))
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
         .layer(from_fn(gate))
@@ -71,17 +72,13 @@ async fn gate(client: Client, request: Request, next: Next) -> Response {
     response
 }
 
-async fn check(client: Client, _: Path<Version>, Message(terms): Message<Terms>) -> Result<Json<String>, Rejection> {
-    let source = client.agreed(&terms)?;
+async fn check(client: Client, Message(settings): Message<SharedSettings>) -> Result<Json<String>, Rejection> {
+    let source = client.agreed(&settings)?;
     client.allow(CHECK_TIMEOUT + GRACE);
     Ok(Json(blocking(move || doctor::describe_engine_within(&source, CHECK_TIMEOUT)).await??))
 }
 
-async fn clear(
-    client: Client,
-    _: Path<Version>,
-    Message(selection): Message<Selection>,
-) -> Result<Json<usize>, Rejection> {
+async fn clear(client: Client, Message(selection): Message<Selection>) -> Result<Json<usize>, Rejection> {
     let (Selection { source, query }, cache) = (selection, client.bridge.host.cache.clone());
     client.allow(CHECK_TIMEOUT);
     Ok(Json(blocking(move || cache.clear(source.as_deref(), query.as_deref())).await??))
@@ -97,10 +94,9 @@ impl<T: DeserializeOwned> FromRequest<()> for Message<T> {
         let too_long = format!("the request is cut off, or longer than {} MiB", MAX_BODY >> 20);
         let body = axum::body::to_bytes(request.into_body(), MAX_BODY).await;
         let body = body.map_err(|_| Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, too_long))?;
-        serde_json::from_slice(&body).map(Self).map_err(|error| match error.is_data() {
-            true => Rejection::bad(format!("not a clickwit request, or {UPGRADE} ({error})")),
-            false => Rejection::bad(format!("not a clickwit request: {error}")),
-        })
+        serde_json::from_slice(&body)
+            .map(Self)
+            .map_err(|error| Rejection::bad(format!("not a clickwit request: {error}")))
     }
 }
 
@@ -169,9 +165,9 @@ impl Connection {
         Config::load(&self.bridge.config_path)
     }
 
-    pub(super) fn agreed(&self, terms: &Terms) -> Result<Source, Rejection> {
-        let source = self.config()?.source(&terms.name).map_err(Rejection::bad)?;
-        terms.check(&source).map_err(|error| Rejection::new(StatusCode::CONFLICT, error))?;
-        Ok(source)
+    pub(super) fn agreed(&self, settings: &SharedSettings) -> Result<Source, Rejection> {
+        let source = self.config()?.source(&settings.name);
+        let agreed = source.and_then(|source| settings.check(&source).map(|()| source));
+        agreed.map_err(|error| Rejection::new(StatusCode::CONFLICT, error))
     }
 }

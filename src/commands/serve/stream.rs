@@ -22,7 +22,7 @@ use super::routes::{Rejection, blocking};
 use crate::answer::{Outcome, Output};
 use crate::config::{Config, Source};
 use crate::id::{IdType, Value};
-use crate::request::{Question, RequestKind};
+use crate::request::{Collect, Search};
 use crate::rows::{Rows, Shape};
 use crate::window::Window;
 
@@ -71,14 +71,13 @@ pub(super) async fn stream(
     let source = find(&connection.config()?, &index, &parameters.fast_field)?;
     let window = Window { since: parameters.start_timestamp, until: parameters.end_timestamp.map_or(0, u32::from) };
     let fields = parameters.search_field.split(',').map(str::trim).filter(|field| !field.is_empty());
-    let question =
-        Question { query: parameters.query, fields: fields.map(Into::into).collect(), window, kind: RequestKind::Ids };
-    let request = source.request(question, parameters.shard, None);
+    let search = Search { query: parameters.query, fields: fields.map(Into::into).collect(), window };
+    let request = source.request(search, Collect::Ids, parameters.shard, None);
     source.checked(request.clone()).map_err(Rejection::bad)?;
-    let (format, shape, timeout) = (parameters.output_format, source.id_shape(), source.timeout);
+    let (format, shape, timeout) = (parameters.output_format, Shape::Ids(source.id_type()), source.timeout);
     let content_type = if matches!(format, Format::Csv) { "text/csv" } else { "application/octet-stream" };
     let body = |pieces: Vec<Rows>| {
-        let pieces = pieces.into_iter().map(move |rows| Ok::<_, Infallible>(format.render(shape.id_type, &rows)));
+        let pieces = pieces.into_iter().map(move |rows| Ok::<_, Infallible>(format.render(shape.id_type(), &rows)));
         ([(CONTENT_TYPE, content_type)], Body::from_stream(futures_util::stream::iter(pieces)))
     };
     if method == Method::HEAD {
@@ -90,7 +89,7 @@ pub(super) async fn stream(
         let mut out = Pieces { shape, pieces: Vec::new() };
         job.run(|call| call.respond(&mut out)).map_err(Rejection::of_search)?;
         // Rendering twice costs less than holding all of it.
-        let len: usize = out.pieces.iter().map(|rows| format.render(shape.id_type, rows).len()).sum();
+        let len: usize = out.pieces.iter().map(|rows| format.render(shape.id_type(), rows).len()).sum();
         Ok::<_, Rejection>((out, len))
     })
     .await??;

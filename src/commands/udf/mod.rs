@@ -2,7 +2,7 @@
 //!
 //! Whoever writes the SQL picks the arguments, so none of them names a path or an address.
 
-mod pooled;
+mod functions;
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,11 +15,12 @@ use clap::Parser;
 
 use crate::answer::{Call, Host, Outcome, Output, Stop};
 use crate::clickhouse::input::{self, MAX_INPUT, Row};
-use crate::clickhouse::{Pipe, function, native, row_binary, signals, xml};
+use crate::clickhouse::{Pipe, native, row_binary, signals};
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
-use crate::request::{MAX_QUERY, Question, Request, RequestKind};
+use crate::request::{Collect, MAX_QUERY, Request, Search};
+use crate::udf::Executable;
 
 /// Gives ClickHouse the ids that match a search.
 ///
@@ -44,12 +45,9 @@ pub(super) struct Args {
     /// With --function: take K from a fifth field of each request
     #[arg(long, requires = "function", conflicts_with = "top")]
     ranked: bool,
-    /// With --function: refuse a request whose fifth field is not the fingerprint of the source's placement
-    #[arg(long, requires = "function", conflicts_with = "ranked")]
-    guarded: bool,
     /// Answer blocks in Native, as one of the functions that `search_NAME` and `score_NAME` call
     #[arg(long, value_enum, conflicts_with_all = ["function", "top", "format"])]
-    step: Option<pooled::Step>,
+    step: Option<Executable>,
     /// Refuse to answer unless this is the hash of the function's result type
     #[arg(long, value_name = "HASH")]
     returns: Option<u32>,
@@ -60,9 +58,9 @@ impl Args {
         !self.function && self.step.is_none()
     }
 
-    fn check_returns(&self, source: &Source, type_name: &str) -> Result<()> {
+    fn check_returns(&self, source: &Source, function: Executable) -> Result<()> {
         ensure!(
-            self.returns.is_none_or(|declared| declared == xml::type_hash(type_name)),
+            self.returns.is_none_or(|declared| declared == function.return_hash(source)),
             "the functions were made for another `id_type` or `cover` than this host's source `{}` has: `clickwit install` makes \
              them anew",
             source.name
@@ -80,7 +78,7 @@ enum Format {
 }
 
 pub fn main() -> ExitCode {
-    let mut udf = Udf { args: Args::default(), pipe: Pipe::open(), request: None };
+    let mut udf = Udf { args: Args::default(), pipe: Pipe::open(), subject: None };
     match catch_unwind(AssertUnwindSafe(|| udf.run())).unwrap_or_else(|_| Err(anyhow!("a panic").into())) {
         // Older servers close the pipe under a LIMIT, and then want an exit code of 0.
         Ok(()) | Err(Stop::ReaderLeft) => ExitCode::SUCCESS,
@@ -91,8 +89,8 @@ pub fn main() -> ExitCode {
 struct Udf {
     args: Args,
     pipe: Pipe,
-    /// The one being answered, for the log.
-    request: Option<Request>,
+    /// The query and the shard of the request that is being answered, for the log.
+    subject: Option<(String, u32)>,
 }
 
 impl Udf {
@@ -110,7 +108,10 @@ impl Udf {
             return self.answer_blocks(step);
         }
         if self.args.function {
-            return self.answer_chunks();
+            if self.args.format != Format::RowBinary {
+                return Err(anyhow!("`--function` speaks only RowBinary").into());
+            }
+            return self.answer_arrays(if self.args.ranked { Executable::Top } else { Executable::Ids });
         }
         let parse = match self.args.format {
             Format::RowBinary => input::row_binary,
@@ -120,24 +121,7 @@ impl Udf {
         if input.len() >= MAX_INPUT {
             return Err(anyhow!("the request is too long: the limit of a query is {} KiB", MAX_QUERY >> 10).into());
         }
-        self.answer(parse(&input)?, self.args.top, None)
-    }
-
-    fn answer_chunks(&mut self) -> Outcome {
-        if self.args.format != Format::RowBinary {
-            return Err(anyhow!("`--function` speaks only RowBinary").into());
-        }
-        let mut stdin = std::io::stdin().lock();
-        while let Some(rows) = input::chunk_header(&mut stdin)? {
-            for _ in 0..rows {
-                let row = input::function_row(&mut stdin)?;
-                let top = if self.args.ranked { Some(input::word(&mut stdin)?) } else { self.args.top };
-                let fingerprint = self.args.guarded.then(|| input::word(&mut stdin)).transpose()?;
-                self.answer(row, top, fingerprint)?;
-                self.request = None;
-            }
-        }
-        Ok(())
+        self.answer_table_function(parse(&input)?)
     }
 
     /// The configuration is read for each request, so that a pooled process follows its changes.
@@ -150,31 +134,22 @@ impl Udf {
     fn begin(
         &mut self,
         config: &Config,
-        source: Arc<Source>,
+        source: &Arc<Source>,
         request: Request,
         deadline: Deadline,
     ) -> Result<Arc<Call>> {
         self.pipe.limit(deadline, config.limits.reader_timeout);
-        Call::new(Host::new(config), source, self.request.insert(request).clone(), deadline)
+        self.subject = Some((request.search.query.clone(), request.shard));
+        Call::new(Host::new(config), source.clone(), request, deadline)
     }
 
-    fn answer(&mut self, Row { query, shard, window }: Row, top: Option<u32>, fingerprint: Option<u32>) -> Outcome {
+    fn answer_table_function(&mut self, Row { query, shard, window }: Row) -> Outcome {
         let (config, source) = self.settings()?;
-        self.args.check_returns(&source, &xml::array_type(&source, top.is_some()))?;
-        if fingerprint.is_some_and(|theirs| theirs != source.identity().fingerprint) {
-            return Err(Stop::Failed(anyhow!(
-                "the SQL functions were made for another key, weights or id type than this host's source `{}` has: \
-                 `clickwit doctor` shows which is right, and `clickwit install` makes them anew",
-                source.name
-            )));
-        }
-        let question = Question { query, fields: Vec::new(), window, kind: RequestKind::from_top(top) };
-        let request = source.request(question, shard, self.args.max_age);
-        let deadline = Deadline::after(source.timeout);
-        let call = self.begin(&config, source, request, deadline)?;
+        let request =
+            source.request(Search::new(query, window), Collect::top_or_ids(self.args.top), shard, self.args.max_age);
+        let call = self.begin(&config, &source, request, Deadline::after(source.timeout))?;
         let pipe = &mut self.pipe;
         match self.args.format {
-            _ if self.args.function => call.respond(&mut function::Writer(pipe)),
             Format::RowBinary => call.respond(&mut row_binary::Writer::new(pipe, call.shape())),
             Format::Native => {
                 let mut writer = native::Writer::new(pipe, call.shape());
@@ -195,7 +170,7 @@ impl Udf {
             log::open(&Config::log_file_of_faulty(&Config::default_path()));
         }
         Record::new(Level::Error, message.clone())
-            .about(&self.args.source, self.request.as_ref().map(Request::subject))
+            .about(&self.args.source, self.subject.as_ref().map(|(query, shard)| (&query[..], *shard)))
             .write();
         let message = format!("clickwit: {message}");
         // If either fails, nobody is left to tell.

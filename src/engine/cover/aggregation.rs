@@ -63,7 +63,7 @@ impl Aggregation<'_> {
     fn groups(&self, cover: &mut CoverBuilder, width: Option<u64>) -> Result<Option<Vec<Group>>> {
         let (request, mut groups) = (cover.request, Vec::new());
         let mut aggs = json!({});
-        if let Some((time, clock)) = request.time.zip(self.clock) {
+        if let Some((time, clock)) = request.time.as_ref().zip(self.clock) {
             aggs = json!({"time": {"stats": {"field": time.name}}});
             if let Some(width) = width {
                 let (kind, key, interval) = match clock.is_date {

@@ -9,29 +9,13 @@ mod tests;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
+
 pub(super) use self::aggregation::{Aggregation, Clock};
-use super::Field;
 use crate::id::Value;
+pub(super) use crate::request::CoverRequest;
 
-/// The cause that an engine without covers gives.
-pub(super) const NO_COVER: &str = "this engine cannot tell where its matches lie in the table";
-
-pub(crate) struct CoverRequest<'a> {
-    /// Each has one column, and none is a time.
-    pub(crate) fields: &'a [Field],
-    pub(crate) time: Option<&'a CoverTime>,
-    /// The most cells. At least 1.
-    pub(crate) limit: usize,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct CoverTime {
-    pub(crate) name: String,
-    /// The unit of the field, where the engine holds it as a plain integer. At least 1.
-    pub(crate) ticks_per_second: i64,
-}
-
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cell {
     /// The encoded value of each field.
     pub(crate) values: Vec<Vec<u8>>,
@@ -39,7 +23,7 @@ pub(crate) struct Cell {
     pub(crate) seconds: Option<RangeInclusive<i64>>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Cover {
     Cells(Vec<Cell>),
     /// The matches have more combinations of the fields' values than the limit.
@@ -53,7 +37,7 @@ pub(super) type Span = (i64, i64);
 
 /// Collects what an engine finds, and makes a cover of it.
 pub(super) struct CoverBuilder<'a> {
-    pub(super) request: &'a CoverRequest<'a>,
+    pub(super) request: &'a CoverRequest,
     spans: BTreeMap<Vec<Vec<u8>>, Vec<Span>>,
     /// Set once there can be no cells.
     failure: Option<Cover>,
@@ -86,7 +70,12 @@ impl<'a> CoverBuilder<'a> {
 
     /// Fails because some match has no value in one of the fields.
     pub(super) fn fail_for_missing_values(&mut self) {
-        let names = self.request.fields.iter().map(|field| &field.name).chain(self.request.time.map(|time| &time.name));
+        let names = self
+            .request
+            .fields
+            .iter()
+            .map(|field| &field.name)
+            .chain(self.request.time.as_ref().map(|time| &time.name));
         let names = names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" or ");
         self.fail(Cover::Unproved(format!("the engine lacks a value of {names} in some matches")));
     }
@@ -114,7 +103,7 @@ impl<'a> CoverBuilder<'a> {
         let mut cells = Vec::new();
         for (values, mut spans) in self.spans {
             join(&mut spans, |gap| gap < widest || gap == widest && ties.next().is_some());
-            let seconds = spans.into_iter().map(|(first, last)| self.request.time.map(|_| first..=last));
+            let seconds = spans.into_iter().map(|(first, last)| self.request.time.as_ref().map(|_| first..=last));
             cells.extend(seconds.map(|seconds| Cell { values: values.clone(), seconds }));
         }
         Cover::Cells(cells)

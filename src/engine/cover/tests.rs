@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
-use crate::id::IdType;
+use crate::id::{Field, IdType};
+use crate::request::CoverTime;
 
 fn cover(matches: &[(u8, i64)], limit: usize) -> Cover {
-    let fields = [Field { name: "kind".into(), id_type: IdType::UInt8 }];
+    let fields = vec![Field { name: "kind".into(), id_type: IdType::UInt8 }];
     let time = CoverTime { name: "ts".into(), ticks_per_second: 1 };
-    let request = CoverRequest { fields: &fields, time: Some(&time), limit };
+    let request = CoverRequest { fields, time: Some(time), limit };
     let mut cover = CoverBuilder::new(&request);
     matches.iter().for_each(|&(kind, second)| cover.add(&[Value::Int(kind.into())], (second, second)));
     cover.finish()

@@ -27,7 +27,7 @@ impl Elasticsearch<'_> {
     /// The inner error is the cause why a field's doc values may differ from its column.
     fn cover_fields<'r>(&self, request: &'r CoverRequest) -> Result<Result<Fields<'r>>> {
         // A time is looked up as a Date, which a date field and an integer field both fit.
-        let time = request.time.map(|time| (&time.name[..], IdType::Date));
+        let time = request.time.as_ref().map(|time| (&time.name[..], IdType::Date));
         let wanted: Vec<_> = request.fields.iter().map(|field| (&field.name[..], field.id_type)).chain(time).collect();
         let found = self.capabilities(wanted.iter().map(|&(name, _)| name), true)?;
         let columns = wanted.iter().map(|&(name, id_type)| {
@@ -67,6 +67,7 @@ impl Elasticsearch<'_> {
         let is_date = columns.last().is_some_and(|last| last.form == Form::Date);
         let clock = request
             .time
+            .as_ref()
             .map(|time| Clock { is_date, ticks_per_second: if is_date { 1000 } else { time.ticks_per_second } });
         Ok(checked.map(|()| Fields { columns, targets, clock }))
     }

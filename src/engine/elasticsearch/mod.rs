@@ -22,7 +22,9 @@ use serde_json::{Value as Json, json};
 use self::gaps::{Depth, Gaps};
 use self::mapping::{Capabilities, Mapping};
 use self::reply::Reply;
-use super::{Batch, Cover, CoverRequest, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink};
+use super::{
+    Batch, Collect, Collected, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink, unsupported,
+};
 use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
 use crate::query::Explanation;
@@ -44,7 +46,8 @@ pub(super) struct Elasticsearch<'a> {
 
 /// A search as Query DSL, with the fields that it reads.
 struct Prepared<'a> {
-    search: &'a Search<'a>,
+    /// The search's window, if each id must come with its time.
+    timed: Option<Window>,
     mapping: Mapping<'a>,
     /// Matches only documents that have an id, so the server's count of matches can be compared with those read.
     query: Json,
@@ -126,31 +129,30 @@ impl<'a> Elasticsearch<'a> {
         search: &Search,
         timeless: &Json,
         time: Option<&'a str>,
+        reads_time: bool,
         depth: Depth,
     ) -> Result<Mapping<'a>> {
         // Both begin with a request, and a small search takes about as long as its round trips.
         let (mapping, gaps) = std::thread::scope(|scope| {
             let gaps = scope.spawn(|| Gaps::new(self, timeless, search.window));
-            let mapping = self.mapping(&mapping::fields(self.settings, time), search.step.is_some());
+            let mapping = self.mapping(&mapping::fields(self.settings, time), reads_time);
             (mapping, gaps.join().expect("a request does not panic"))
         });
         let mapping = mapping?;
         gaps?.check(&mapping, depth).map(|()| mapping)
     }
 
-    fn prepare(&self, search: &'a Search<'a>) -> Result<Prepared<'a>> {
+    fn prepare(&self, search: &Search, reads_time: bool) -> Result<Prepared<'a>> {
         let (timeless, time) = (self.timeless(search)?, self.settings.time_field_for(search.window)?);
         let query = query::within(timeless.clone(), self.settings, search.window)?;
-        let mapping = self.checked_mapping(search, &timeless, time, Depth::EveryMatch)?;
+        let mapping = self.checked_mapping(search, &timeless, time, reads_time, Depth::EveryMatch)?;
         let ids = mapping.ids().filter(|column| column.is_doc_value());
         let query = ids.fold(query, |query, column| query::narrow(&query, query::exists(column.name)));
-        Ok(Prepared { search, mapping, query })
+        Ok(Prepared { timed: reads_time.then_some(search.window), mapping, query })
     }
-}
 
-impl Engine for Elasticsearch<'_> {
-    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
-        let prepared = self.prepare(search)?;
+    fn send_ids(&self, search: &Search, sink: &Sink) -> Result<()> {
+        let prepared = self.prepare(search, sink.step.is_some())?;
         let request = prepared.hits_request(FIRST_PAGE, json!(["_doc"]));
         let body = self.fetch(|| self.search_request(&request).query(&prepared.hits_filter(false)))?;
         let first = Reply::<()>::whole(&body)?;
@@ -162,7 +164,7 @@ impl Engine for Elasticsearch<'_> {
     }
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
-        let prepared = self.prepare(search)?;
+        let prepared = self.prepare(search, false)?;
         let by_id: Option<Vec<Json>> = prepared.mapping.ids().map(|column| column.sort()).collect();
         // Where the server cannot sort by the id, `ranking` is given all hits that tie with the last, and chooses.
         let breaks_ties = by_id.is_some();
@@ -201,12 +203,22 @@ impl Engine for Elasticsearch<'_> {
         }
         self.scroll(&request, &options, &prepared.hits_filter(true), take)
     }
+}
 
-    fn cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
-        self.find_cover(search, request)
+impl Engine for Elasticsearch<'_> {
+    fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
+        match collect {
+            Collect::Ids => self.send_ids(search, sink).map(|()| Collected::Ids(None)),
+            Collect::Scores | Collect::Top(_) => {
+                Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
+            }
+            Collect::Cover(request) => Collected::table(&self.find_cover(search, request)?),
+            _ => Err(unsupported(collect)),
+        }
     }
 
-    fn check_cover(&self, request: &CoverRequest) -> Result<()> {
+    fn can_collect(&self, collect: &Collect) -> Result<()> {
+        let Collect::Cover(request) = collect else { return Ok(()) };
         self.check_cover_fields(request)
     }
 
@@ -219,11 +231,12 @@ impl Engine for Elasticsearch<'_> {
     }
 
     fn describe(&self) -> Result<Description> {
-        let everything = Search { query: "*", fields: &[], window: Window::default(), step: None };
+        let everything = Search::new("*", Window::default());
         let mapping = self.checked_mapping(
             &everything,
             &self.timeless(&everything)?,
             self.settings.time_field.as_deref(),
+            false,
             Depth::Sample,
         )?;
         let version = match self.release() {

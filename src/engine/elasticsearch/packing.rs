@@ -85,7 +85,13 @@ impl Elasticsearch<'_> {
         sink: &Sink,
     ) -> Result<bool> {
         // A server that runs no scripts says so here, before it has opened or counted anything.
-        self.pack_part(prepared, aggregation, &json!({"ids": {"values": ["clickwit"]}}), None, &|_| Ok(()))?;
+        self.pack_part(
+            prepared,
+            aggregation,
+            &json!({"ids": {"values": ["clickwit"]}}),
+            None,
+            &Sink::new(&|_| Ok(())),
+        )?;
         let Some(point) = Context::point_in_time(self)? else { return Ok(false) };
         let histogram = json!({"histogram": {"field": "_seq_no", "interval": BUCKET, "min_doc_count": 1}});
         let body = self.aggregate(&prepared.query, json!({"spread": histogram}), Some(&point))?;
@@ -125,9 +131,9 @@ impl Elasticsearch<'_> {
                     let signed = form == Form::Signed && self.settings.id.id_type == IdType::Int64;
                     batch.extend_words(&words, signed, None, None).map(|()| count)?
                 }
-                _ => unpack(text, &prepared.mapping.columns, |document| {
-                    document.drain_into(&mut batch, prepared.search)
-                })?,
+                _ => {
+                    unpack(text, &prepared.mapping.columns, |document| document.drain_into(&mut batch, prepared.timed))?
+                }
             };
         }
         let total = reply.total()?;

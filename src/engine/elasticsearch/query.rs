@@ -13,7 +13,7 @@ impl Elasticsearch<'_> {
     /// The user's query and the source's filter, without the window.
     pub(super) fn timeless(&self, search: &Search) -> Result<Json> {
         let (syntax, filter) = (self.settings.syntax, self.settings.filter.as_deref());
-        if syntax == Syntax::Native && is_dsl(search.query) {
+        if syntax == Syntax::Native && is_dsl(&search.query) {
             ensure!(self.own.allow_dsl, "the query is JSON, and Query DSL needs `allow_dsl = true` in the source");
             ensure!(search.fields.is_empty(), "a Query DSL query names its own fields");
         }
@@ -23,12 +23,12 @@ impl Elasticsearch<'_> {
             .transpose()
             .context("the source's `filter`")?
             .flatten();
-        let asked_tree = query::read(syntax, search.query)?;
+        let asked_tree = query::read(syntax, &search.query)?;
         let trees: Vec<&Tree> = asked_tree.iter().chain(&filter_tree).collect();
         let fields = (!trees.is_empty()).then(|| Fields::fetch(self, &trees)).transpose()?;
         let asked = match fields.as_ref().zip(asked_tree.as_ref()) {
-            Some((fields, tree)) => dsl(fields.translate(tree, search.fields).context("bad query")?),
-            None => self.native(search.query, search.fields)?,
+            Some((fields, tree)) => dsl(fields.translate(tree, &search.fields).context("bad query")?),
+            None => self.native(&search.query, &search.fields)?,
         };
         let filter = filter.map(|text| match fields.as_ref().zip(filter_tree.as_ref()) {
             Some((fields, tree)) => fields.translate_filter(tree).map(dsl),
@@ -50,8 +50,8 @@ impl Elasticsearch<'_> {
     }
 
     pub(super) fn explanation(&self, search: &Search) -> Result<Explanation> {
-        let tokens = match query::read(self.settings.syntax, search.query)? {
-            Some(tree) => Fields::fetch(self, &[&tree])?.tokens_of_terms(&tree, search.fields)?,
+        let tokens = match query::read(self.settings.syntax, &search.query)? {
+            Some(tree) => Fields::fetch(self, &[&tree])?.tokens_of_terms(&tree, &search.fields)?,
             None => Vec::new(),
         };
         Ok(Explanation { tokens, sent: format!("{:#}", within(self.timeless(search)?, self.settings, search.window)?) })

@@ -53,7 +53,7 @@ impl Prepared<'_> {
         let mut document = Document::default();
         for hit in hits {
             hit.read(&self.mapping, &mut document)?;
-            document.drain_into(batch, self.search)?;
+            document.drain_into(batch, self.timed)?;
         }
         batch.flush(sink)
     }

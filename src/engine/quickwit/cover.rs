@@ -29,7 +29,7 @@ impl Index {
             Ok(column)
         };
         request.fields.iter().try_for_each(|field| find(&field.name, field.id_type).map(drop))?;
-        let Some(time) = request.time else { return Ok(None) };
+        let Some(time) = &request.time else { return Ok(None) };
         let is_date = find(&time.name, IdType::Date)?.field_type == FieldType::Time;
         Ok(Some(Clock { is_date, ticks_per_second: if is_date { 1_000_000_000 } else { time.ticks_per_second } }))
     }
@@ -40,7 +40,7 @@ impl Quickwit<'_> {
         let mut cover = CoverBuilder::new(request);
         for index in self.client.retry(|| self.indexes())? {
             let scope = Scope::new(self.settings, &index, search)?;
-            let time = request.time.and_then(|time| index.times(Some(&time.name)).ok());
+            let time = request.time.as_ref().and_then(|time| index.times(Some(&time.name)).ok());
             let ask = |aggs| {
                 let body = match self.aggregate(&scope, aggs) {
                     Err(error) if error.downcast_ref().is_some_and(is_over_limit) => return Ok(None),

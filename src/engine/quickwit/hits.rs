@@ -12,7 +12,7 @@ use super::mapping::{Column, FieldType};
 use super::reply::{Hit, Reply, parse};
 use super::scope::{Scope, exists};
 use crate::engine::document::{Document, Role, Scalar};
-use crate::engine::{Batch, Ranking, Search, Sink};
+use crate::engine::{Batch, Ranking, Sink};
 
 /// The most hits in a reply.
 const PAGE: usize = 10_000;
@@ -43,7 +43,7 @@ fn document<'a>(hit: &Hit<'a>, columns: &[Wanted]) -> Result<Document<'a>> {
 }
 
 fn source_includes(columns: &[Wanted], scope: &Scope) -> String {
-    let time = scope.time.filter(|_| scope.search.step.is_some());
+    let time = scope.time.filter(|_| scope.step.is_some());
     let columns = columns.iter().map(|&(_, column)| column).chain(time).chain([scope.id]);
     Vec::from_iter(columns.map(|column| column.path.join(".")).collect::<BTreeSet<_>>()).join(",")
 }
@@ -64,7 +64,7 @@ impl Quickwit<'_> {
     /// A scroll keeps the splits that it began with, so it is whole once it has given as many hits as it first counted.
     pub(super) fn scroll(&self, scope: &Scope, sink: &Sink) -> Result<()> {
         let columns = self.stored_columns(scope, true)?;
-        let time = scope.time.filter(|_| scope.search.step.is_some());
+        let time = scope.time.filter(|_| scope.step.is_some());
         if time.is_some_and(|time| !time.is_stored_as_rfc3339) {
             return scope.slices().iter().try_for_each(|slice| self.scroll(slice, sink));
         }
@@ -72,7 +72,7 @@ impl Quickwit<'_> {
         let first = json!({ "query": scope.query(), "size": PAGE, "track_total_hits": true });
         let mut body = self.elastic(&scope.index.name, &parameters, &first)?;
         // One slice of a larger search has no step of its own, but its ids still need a time.
-        let search = Search { step: scope.search.step.or(scope.second.map(|_| 1)), ..scope.search };
+        let timed = (scope.step.is_some() || scope.second.is_some()).then_some(scope.window);
         let (mut batch, mut seen, mut total) = (Batch::new(self.settings), 0, None);
         loop {
             let Reply::<()> { hits, scroll_id, .. } = Reply::read(&body)?;
@@ -83,7 +83,7 @@ impl Quickwit<'_> {
                     _ => scope.second,
                 };
                 second.map_or(Ok(()), |second| document.add(Role::Time, Scalar::Int(second.into())))?;
-                document.drain_into(&mut batch, &search)?;
+                document.drain_into(&mut batch, timed)?;
             }
             batch.flush(sink)?;
             seen += hits.hits.len() as u64;

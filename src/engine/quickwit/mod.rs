@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use self::mapping::{Column, FieldType, Index};
 use self::scope::Scope;
 use super::document::Role;
-use super::{Cover, CoverRequest, Description, Endpoint, Engine, Ranking, Search, Settings, Sink};
+use super::{Collect, Collected, Description, Endpoint, Engine, Ranking, Search, Settings, Sink, unsupported};
 use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
 use crate::id::IdType;
@@ -114,7 +114,7 @@ impl<'a> Quickwit<'a> {
         if has_tuple || !stream::serves(scope) {
             return self.terms(scope, &self.survey(scope)?, sink);
         }
-        if scope.search.step.is_none() {
+        if scope.step.is_none() {
             return self.stream_in_parts(scope, sink);
         }
         // A stream gives no times, so each slice needs a request of its own. That pays only if slices have many ids.
@@ -138,14 +138,12 @@ impl<'a> Quickwit<'a> {
             None => Err(error),
         }
     }
-}
 
-impl Engine for Quickwit<'_> {
-    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
+    fn send_ids(&self, search: &Search, sink: &Sink) -> Result<()> {
         let indexes = self.client.retry(|| self.indexes())?;
         let mut scopes = Vec::new();
         for index in &indexes {
-            let scope = Scope::new(self.settings, index, search)?;
+            let scope = Scope { step: sink.step, ..Scope::new(self.settings, index, search)? };
             match scope.time {
                 // Histograms compute with doubles, which would move a slice's last nanoseconds into the next.
                 Some(time) if time.has_nanoseconds => scopes.extend(scope.slices()),
@@ -167,6 +165,19 @@ impl Engine for Quickwit<'_> {
         );
         self.best_hits(&scopes[0], ranking)
     }
+}
+
+impl Engine for Quickwit<'_> {
+    fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
+        match collect {
+            Collect::Ids => self.send_ids(search, sink).map(|()| Collected::Ids(None)),
+            Collect::Scores | Collect::Top(_) => {
+                Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
+            }
+            Collect::Cover(request) => Collected::table(&self.find_cover(search, request)?),
+            _ => Err(unsupported(collect)),
+        }
+    }
 
     fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
         let each = parallel::map(PARALLEL, self.indexes()?, |index| self.split_sums(&index, windows))?;
@@ -174,11 +185,8 @@ impl Engine for Quickwit<'_> {
         Ok(Some((0..windows.len()).map(total).collect()))
     }
 
-    fn cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
-        self.find_cover(search, request)
-    }
-
-    fn check_cover(&self, request: &CoverRequest) -> Result<()> {
+    fn can_collect(&self, collect: &Collect) -> Result<()> {
+        let Collect::Cover(request) = collect else { return Ok(()) };
         self.client.retry(|| self.indexes())?.iter().try_for_each(|index| index.check_cover(request).map(drop))
     }
 

@@ -12,11 +12,16 @@ use super::portable::{Clause, NO_PHRASE_PREFIX};
 use super::stream;
 use crate::engine::{Search, Settings};
 use crate::query::{self, Explanation, Syntax, Translator};
+use crate::window::Window;
 
 #[derive(Clone)]
 pub(super) struct Scope<'a> {
     pub(super) index: &'a Index,
-    pub(super) search: Search<'a>,
+    pub(super) search: &'a Search,
+    /// The search's window, or one slice of it.
+    pub(super) window: Window,
+    /// The length of the slices whose ids must be told apart, as in [`Sink::step`](crate::engine::Sink::step).
+    pub(super) step: Option<u32>,
     /// The user's query.
     pub(super) asked: Arc<Clause>,
     /// Whether the user wrote the query in Quickwit's own syntax.
@@ -36,14 +41,14 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub(super) fn new(settings: &'a Settings, index: &'a Index, search: &Search<'a>) -> Result<Self> {
+    pub(super) fn new(settings: &'a Settings, index: &'a Index, search: &'a Search) -> Result<Self> {
         let key = settings.sharding_field.as_ref().map(|field| index.ids_of_type(field, "sharding_field"));
         let time = (!search.window.is_unbounded()).then(|| index.times(settings.time_field.as_deref()));
-        let tree = query::read(settings.syntax, search.query)?;
+        let tree = query::read(settings.syntax, &search.query)?;
         let fields = Fields::of(index)?;
         let asked = match &tree {
-            Some(tree) => fields.clause(fields.translate(tree, search.fields).context("bad query")?),
-            None => native(&fields, search.query, search.fields)?,
+            Some(tree) => fields.clause(fields.translate(tree, &search.fields).context("bad query")?),
+            None => native(&fields, &search.query, &search.fields)?,
         };
         let filter = settings.filter.as_deref().map(|text| match query::read(settings.syntax, text)? {
             Some(tree) => Ok(fields.clause(fields.translate_filter(&tree)?)),
@@ -51,7 +56,9 @@ impl<'a> Scope<'a> {
         });
         Ok(Self {
             index,
-            search: *search,
+            search,
+            window: search.window,
+            step: None,
             asked: asked.into(),
             is_native: tree.is_none(),
             filter: filter.transpose().context("the source's `filter`")?.map(Arc::new),
@@ -70,9 +77,9 @@ impl<'a> Scope<'a> {
 
     /// The same documents, in scopes that need not tell times apart.
     pub(super) fn slices(&self) -> Vec<Self> {
-        let Some(step) = self.search.step else { return vec![self.clone()] };
-        let searches = self.search.window.cut(step).map(|window| Search { window, step: None, ..self.search });
-        searches.map(|search| Self { search, second: Some(search.window.since.into()), ..self.clone() }).collect()
+        let Some(step) = self.step else { return vec![self.clone()] };
+        let slice = |window: Window| Self { window, step: None, second: Some(window.since.into()), ..self.clone() };
+        self.window.cut(step).map(slice).collect()
     }
 
     /// Whether the window is on the index's own timestamp field.
@@ -87,7 +94,7 @@ impl<'a> Scope<'a> {
 
     /// The query for the `_elastic` API. Each text is parsed by itself, so none can reach another.
     pub(super) fn query(&self) -> Value {
-        let window = self.search.window;
+        let window = self.window;
         let bounds = [window.start(), window.end()].map(|bound| bound.map(|second| rfc3339(second.into())));
         let filters = [
             self.filter.as_ref().map(|filter| filter.dsl.clone()),
@@ -99,8 +106,9 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn explanation(&self, syntax: Syntax) -> Result<Explanation> {
-        let tree = query::read(syntax, self.search.query)?;
-        let tokens = tree.map(|tree| Fields::of(self.index)?.tokens_of_terms(&tree, self.search.fields)).transpose()?;
+        let tree = query::read(syntax, &self.search.query)?;
+        let tokens =
+            tree.map(|tree| Fields::of(self.index)?.tokens_of_terms(&tree, &self.search.fields)).transpose()?;
         let sent = if stream::serves(self) { stream::query(self) } else { format!("{:#}", self.query()) };
         Ok(Explanation { tokens: tokens.unwrap_or_default(), sent })
     }

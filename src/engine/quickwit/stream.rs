@@ -45,7 +45,7 @@ fn filter_text<'a>(scope: &'a Scope) -> Option<&'a str> {
 
 /// What must hold besides the query, and cannot be said in a parameter.
 fn conditions(scope: &Scope) -> Vec<String> {
-    let window = scope.search.window;
+    let window = scope.window;
     let [since, until] = [window.start(), window.end()].map(|bound| bound.map_or("*".into(), |at| rfc3339(at.into())));
     let conditions = [
         filter_text(scope).map(str::to_owned),
@@ -66,7 +66,7 @@ pub(super) fn query(scope: &Scope) -> String {
 }
 
 fn parameters(scope: &Scope) -> Vec<(&'static str, String)> {
-    let search = &scope.search;
+    let search = scope.search;
     let bound = |bound: Option<u32>| bound.filter(|_| scope.tests_timestamp()).map(|second| second.to_string());
     let parameters = [
         ("query", Some(query(scope))),
@@ -74,8 +74,8 @@ fn parameters(scope: &Scope) -> Vec<(&'static str, String)> {
         ("output_format", Some("click_house_row_binary".to_owned())),
         ("partition_by_field", scope.key.map(|key| key.name.clone())),
         ("search_field", (!search.fields.is_empty()).then(|| search.fields.join(","))),
-        ("start_timestamp", bound(search.window.start())),
-        ("end_timestamp", bound(search.window.end())),
+        ("start_timestamp", bound(scope.window.start())),
+        ("end_timestamp", bound(scope.window.end())),
     ];
     parameters.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }

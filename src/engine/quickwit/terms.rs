@@ -196,9 +196,8 @@ impl Quickwit<'_> {
     }
 
     fn page(&self, scope: &Scope, sink: &Sink) -> Result<Page> {
-        let by_time = scope.time.filter(|_| scope.search.step.is_some());
-        let mut levels =
-            Vec::from_iter(by_time.map(|column| Level { role: Role::Time, column, step: scope.search.step }));
+        let by_time = scope.time.filter(|_| scope.step.is_some());
+        let mut levels = Vec::from_iter(by_time.map(|column| Level { role: Role::Time, column, step: scope.step }));
         let (ids, keys): (Vec<_>, Vec<_>) = self.columns(scope)?.into_iter().partition(|(role, ..)| role.is_id());
         levels.extend(keys.into_iter().chain(ids).map(|(role, _, column)| Level {
             role,
@@ -233,7 +232,7 @@ impl Quickwit<'_> {
                 match (level.role, level.step, key) {
                     (role, None, key) => document.add(role, key.clone())?,
                     (Role::Time, _, Scalar::Int(millis)) => {
-                        time = Some((*millis as i64 / 1000).max(scope.search.window.since.into()));
+                        time = Some((*millis as i64 / 1000).max(scope.window.since.into()));
                     }
                     (role, _, Scalar::Int(millis)) => document.add(role, Scalar::Int(millis / 1000))?,
                     _ => bail!("Quickwit's histogram has a key that is no time"),

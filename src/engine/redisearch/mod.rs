@@ -14,7 +14,9 @@ use self::connection::Connection;
 use self::page::Row;
 use self::schema::{Column, KEY, Schema};
 use super::document::{Document, Role};
-use super::{Batch, Description, Engine, Ranking, RedisearchSettings, Search, Settings, Sink};
+use super::{
+    Batch, Collect, Collected, Description, Engine, Ranking, RedisearchSettings, Search, Settings, Sink, unsupported,
+};
 use crate::deadline::Deadline;
 use crate::http;
 use crate::id::IdType;
@@ -41,30 +43,29 @@ impl<'a> Redisearch<'a> {
     }
 
     /// Runs `work` on a new connection, and again if that breaks.
-    fn run(&self, search: &Search, mut work: impl FnMut(Attempt) -> Result<()>) -> Result<()> {
-        http::retry(self.deadline, connection::recovery, || self.begin(search)?.map_or(Ok(()), &mut work))
+    fn attempt(&self, search: &Search, timed: bool, mut work: impl FnMut(Attempt) -> Result<()>) -> Result<()> {
+        http::retry(self.deadline, connection::recovery, || self.begin(search, timed)?.map_or(Ok(()), &mut work))
     }
 
-    /// `None` if nothing can match.
-    fn begin(&self, search: &Search) -> Result<Option<Attempt<'_>>> {
+    /// `None` if nothing can match. If `timed`, each id comes with its time.
+    fn begin(&self, search: &Search, timed: bool) -> Result<Option<Attempt<'_>>> {
         let (connection, schema) = self.open()?;
         let time = self.settings.time_field_for(search.window)?;
         let time = time.map(|name| schema.time(name)).transpose()?;
         let mut columns = schema.columns(self.settings, self.own, connection.release)?;
-        let reads_time = search.step.is_some() || connection.release.is_first_generation();
+        let reads_time = timed || connection.release.is_first_generation();
         columns.extend(time.filter(|_| reads_time).map(|time| schema.column(Role::Time, time)));
         let time = time.map(|time| time.name.clone());
         let mut attempt = Attempt { engine: self, connection, schema, query: String::new(), columns };
         Ok(attempt.compose(search, time.as_deref())?.map(|query| Attempt { query, ..attempt }))
     }
-}
 
-impl Engine for Redisearch<'_> {
-    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
-        self.run(search, |mut attempt| {
+    fn send_ids(&self, search: &Search, sink: &Sink) -> Result<()> {
+        let timed = sink.step.map(|_| search.window);
+        self.attempt(search, timed.is_some(), |mut attempt| {
             let mut batch = Batch::new(self.settings);
             let mut deliver = |columns: &[Column], rows: &[Row]| {
-                each(columns, rows, search.window, |document, _| document.drain_into(&mut batch, search))?;
+                each(columns, rows, search.window, |document, _| document.drain_into(&mut batch, timed))?;
                 batch.flush(sink)
             };
             if attempt.connection.release.is_first_generation()
@@ -90,7 +91,7 @@ impl Engine for Redisearch<'_> {
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
         // The server breaks ties by the order in which it took the documents, which is the same each time.
-        self.run(search, |mut attempt| {
+        self.attempt(search, false, |mut attempt| {
             attempt.sorted(ranking.wanted(), |columns, rows| {
                 each(columns, rows, search.window, |document, row| {
                     document.rank_in(ranking, row.score.context("a match came without a score")? as f32)
@@ -99,9 +100,21 @@ impl Engine for Redisearch<'_> {
             })
         })
     }
+}
+
+impl Engine for Redisearch<'_> {
+    fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
+        match collect {
+            Collect::Ids => self.send_ids(search, sink).map(|()| Collected::Ids(None)),
+            Collect::Scores | Collect::Top(_) => {
+                Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
+            }
+            _ => Err(unsupported(collect)),
+        }
+    }
 
     fn explain(&self, search: &Search) -> Result<Explanation> {
-        self.begin(search)?.map_or_else(|| Ok(query::nothing()), |mut attempt| attempt.explanation(search))
+        self.begin(search, false)?.map_or_else(|| Ok(query::nothing()), |mut attempt| attempt.explanation(search))
     }
 
     fn describe(&self) -> Result<Description> {

@@ -27,15 +27,15 @@ impl<'a> Attempt<'a> {
             parts.push(Translation::Query(format!("@{}:[{since} {until}]", escape(time))));
         }
         let is_alone = search.fields.is_empty() && parts.iter().all(|part| matches!(part, Translation::Everything));
-        parts.push(match query::read(settings.syntax, search.query)? {
+        parts.push(match query::read(settings.syntax, &search.query)? {
             Some(tree) => {
-                self.printer().translate(&with_negated_terms(&tree, false), search.fields).context("bad query")?
+                self.printer().translate(&with_negated_terms(&tree, false), &search.fields).context("bad query")?
             }
-            None => match self.native(search.query, search.fields)? {
+            None => match self.native(&search.query, &search.fields)? {
                 _ if is_alone => return Ok(Some(search.query.to_owned())),
                 // The server must parse the text by itself first. `a) | (b` would leave its parentheses, and only the
                 // server knows which of them a dialect takes as quoted.
-                translation if self.has_terms(search.query)? => translation,
+                translation if self.has_terms(&search.query)? => translation,
                 _ => Translation::Nothing,
             },
         });
@@ -71,8 +71,8 @@ impl<'a> Attempt<'a> {
     }
 
     pub(super) fn explanation(&mut self, search: &Search) -> Result<Explanation> {
-        let tree = query::read(self.engine.settings.syntax, search.query)?;
-        let tokens = tree.map(|tree| self.printer().tokens_of_terms(&tree, search.fields)).transpose()?;
+        let tree = query::read(self.engine.settings.syntax, &search.query)?;
+        let tokens = tree.map(|tree| self.printer().tokens_of_terms(&tree, &search.fields)).transpose()?;
         Ok(Explanation { tokens: tokens.unwrap_or_default(), sent: self.query.clone() })
     }
 

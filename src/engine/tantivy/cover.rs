@@ -37,7 +37,7 @@ impl Snapshot<'_> {
                 _ => kind == Kind::Keyword,
             })
         });
-        let time = request.time.map(|time| {
+        let time = request.time.as_ref().map(|time| {
             let column = find(&time.name, &|kind| matches!(kind, Kind::Time | Kind::Signed | Kind::Unsigned))?;
             anyhow::Ok((column, if column.kind == Kind::Time { MICROS } else { time.ticks_per_second }))
         });
@@ -47,7 +47,7 @@ impl Snapshot<'_> {
 
 /// The making of one cover.
 pub(super) struct Covering<'a> {
-    request: &'a CoverRequest<'a>,
+    request: &'a CoverRequest,
     /// An error if the index cannot give this cover.
     columns: Result<(Vec<Column<'a>>, Time<'a>)>,
     is_index_empty: bool,

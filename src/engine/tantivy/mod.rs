@@ -39,7 +39,10 @@ use self::cover::Covering;
 use self::file::{Packed, REBUILD};
 pub(crate) use self::live::{LiveIndex, Taken};
 use self::segment::{Segment, Words};
-use super::{Batch, Cover, CoverRequest, Description, Engine, Field, Ranking, Search, Settings, Sink};
+use super::{
+    Batch, Collect, Collected, Cover, CoverRequest, Description, Engine, Field, Ranking, Search, Settings, Sink,
+    unsupported,
+};
 use crate::deadline::Deadline;
 use crate::id::IdType;
 use crate::parallel;
@@ -153,7 +156,7 @@ impl Tantivy<'_> {
     /// asked for.
     fn scan(&self, search: &Search, sink: Option<&Sink>, request: Option<&CoverRequest>) -> Result<Option<Cover>> {
         let index = Snapshot::open(self.settings)?;
-        let time = index.time(search.window)?.filter(|_| search.step.is_some() && sink.is_some());
+        let time = index.time(search.window)?.filter(|_| sink.is_some_and(|sink| sink.step.is_some()));
         let covering = request.map(|request| Covering::new(&index, request));
         let scoring = EnableScoring::disabled_from_searcher(&index.searcher);
         let segments = index.each_segment(search, scoring, |reader, segment, mut documents| {
@@ -190,16 +193,6 @@ impl Tantivy<'_> {
         })?;
         covering.map(|covering| covering.finish(segments.iter().flatten())).transpose()
     }
-}
-
-impl Engine for Tantivy<'_> {
-    fn search(&self, search: &Search, sink: &Sink) -> Result<()> {
-        self.scan(search, Some(sink), None).map(drop)
-    }
-
-    fn search_with_cover(&self, search: &Search, sink: &Sink, request: &CoverRequest) -> Result<Option<Cover>> {
-        self.scan(search, Some(sink), Some(request))
-    }
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
         let (index, wanted) = (Snapshot::open(self.settings)?, ranking.wanted());
@@ -224,17 +217,29 @@ impl Engine for Tantivy<'_> {
             segment.drain(&mut matches, |id, key, score| ranking.push(id, key, score))
         })
     }
+}
+
+impl Engine for Tantivy<'_> {
+    fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
+        match collect {
+            Collect::Ids => self.scan(search, Some(sink), sink.cover).map(Collected::Ids),
+            Collect::Scores | Collect::Top(_) => {
+                Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
+            }
+            Collect::Cover(request) => {
+                Collected::table(&self.scan(search, None, Some(request))?.expect("a cover was asked for"))
+            }
+            _ => Err(unsupported(collect)),
+        }
+    }
 
     fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
         let build = Packed::open(folder(self.settings)?)?.contents.build;
         Ok(Some(vec![XxHash3_64::oneshot_with_seed(QUERY_REVISION, &build.to_le_bytes()); windows.len()]))
     }
 
-    fn cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
-        Ok(self.scan(search, None, Some(request))?.expect("a cover was asked for"))
-    }
-
-    fn check_cover(&self, request: &CoverRequest) -> Result<()> {
+    fn can_collect(&self, collect: &Collect) -> Result<()> {
+        let Collect::Cover(request) = collect else { return Ok(()) };
         Snapshot::open(self.settings)?.cover_columns(request).map(drop)
     }
 

@@ -16,10 +16,10 @@ use crate::query::{self, Explanation, Leaf, Syntax, Translation, Translator, Tre
 
 /// The user's query. Terms without a field search the fields of `search`, or every text column if it has none.
 pub(super) fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
-    let text = search.query;
+    let text = &search.query;
     let query = || match query::read(syntax, text)? {
-        Some(tree) => columns.translate(&tree, search.fields),
-        None => match columns.translate(&native(text)?, search.fields)? {
+        Some(tree) => columns.translate(&tree, &search.fields),
+        None => match columns.translate(&native(text)?, &search.fields)? {
             Translation::Wordless => bail!("`{text:.200}` has no word to search for; `*` matches every document"),
             translation => Ok(translation),
         },
@@ -33,7 +33,7 @@ pub(super) fn filter(syntax: Syntax, text: &str, columns: &Columns) -> Result<Bo
 
 /// `whole` is the query with the filter.
 pub(super) fn explain(syntax: Syntax, search: &Search, columns: &Columns, whole: &dyn Query) -> Result<Explanation> {
-    let tokens = columns.tokens_of_terms(&tree(syntax, search.query)?, search.fields)?;
+    let tokens = columns.tokens_of_terms(&tree(syntax, &search.query)?, &search.fields)?;
     // Indentation shows the nesting well enough, so lines of brackets alone are left out.
     let shown = format!("{whole:#?}").replace("    ", " ");
     let lines = shown.lines().filter(|line| line.contains(char::is_alphanumeric) && line.trim() != "Steady(");

@@ -29,8 +29,8 @@ fn sample() -> Fixture {
     indexed("id_type = 'UInt64'\ntime_field = 'ts'", ROWS)
 }
 
-fn search(query: &str) -> Search<'_> {
-    Search { query, fields: &[], window: Window::default(), step: None }
+fn search(query: &str) -> Search {
+    Search::new(query, Window::default())
 }
 
 impl Fixture {
@@ -46,8 +46,12 @@ impl Fixture {
 
     /// The matches, sorted, each as `id`, then `/key` and `@time` where it has them.
     fn find(&self, search: Search) -> Result<String> {
+        self.find_in_slices(search, None)
+    }
+
+    fn find_in_slices(&self, search: Search, step: Option<u32>) -> Result<String> {
         let (found, id_type) = (Mutex::new(Vec::new()), self.settings.id.id_type);
-        self.engine().search(&search, &|batch| {
+        let take = |batch: &Batch| {
             let mut keys = IdType::Int32.split(&batch.keys);
             for (row, id) in id_type.split(&batch.ids).enumerate() {
                 let key = batch.keyed.get(row).filter(|&&keyed| keyed).and_then(|_| keys.next());
@@ -57,7 +61,8 @@ impl Fixture {
                 found.lock().unwrap().push(format!("{}{key}{time}", id_type.decode(id)));
             }
             Ok(())
-        })?;
+        };
+        self.engine().run(&search, &Collect::Ids, &Sink { step, ..Sink::new(&take) })?;
         let mut found = found.into_inner().unwrap();
         found.sort_by_key(|text| (text.len(), text.clone()));
         Ok(found.join(" ").replace(MAX, "max"))
@@ -68,9 +73,9 @@ impl Fixture {
     }
 
     fn top(&self, query: &str, count: u32) -> Vec<String> {
-        let mut ranking = Ranking::new(&self.settings, count);
-        self.engine().rank(&search(query), &mut ranking).unwrap();
-        ranking.finish().iter().map(|hit| self.settings.id.id_type.decode(&hit.id).to_string()).collect()
+        let collected = self.engine().run(&search(query), &Collect::Top(count), &Sink::new(&|_| Ok(())));
+        let Collected::Ranked(hits) = collected.unwrap() else { panic!("a top is ranked") };
+        hits.iter().map(|hit| self.settings.id.id_type.decode(&hit.id).to_string()).collect()
     }
 }
 
@@ -156,8 +161,8 @@ fn filter_fields_and_window_narrow_a_search() {
     let mut index = sample();
     let hour = |since: u32, until: u32| Window { since: NEW_YEAR + since * 3600, until: NEW_YEAR + until * 3600 };
     assert_eq!(index.find(Search { window: hour(0, 1), ..search("*") }).unwrap(), "1 2");
-    assert_eq!(index.find(Search { window: hour(1, 3), step: Some(3600), ..search("*") }).unwrap(), "3@3600 max@9000");
-    assert_eq!(index.find(Search { fields: &["text".into()], ..search("error") }).unwrap(), "");
+    assert_eq!(index.find_in_slices(Search::new("*", hour(1, 3)), Some(3600)).unwrap(), "3@3600 max@9000");
+    assert_eq!(index.find(Search { fields: vec!["text".into()], ..search("error") }).unwrap(), "");
     index.settings.filter = Some("user:8".into());
     assert_eq!(index.find(search("full OR *")).unwrap(), "2");
     assert!(index.refusal("x) OR (*").contains("cannot read"));

@@ -1,0 +1,129 @@
+//! The executable functions. A process answers the calls of one of them, for as long as ClickHouse keeps it.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::anyhow;
+
+use super::Udf;
+use crate::answer::{Host, Outcome, Summary};
+use crate::cache::PinNames;
+use crate::clickhouse::blocks::Reply;
+use crate::clickhouse::{self, array, input};
+use crate::deadline::Deadline;
+use crate::filter;
+use crate::filter::lookup::{Probe, SnapshotName, Snapshots};
+use crate::request::Collect;
+use crate::udf::sql::WINDOW_FAULTS;
+use crate::udf::{Argument, Arguments, Executable};
+
+/// A process that has had no request for this long closes its snapshots, which may have been evicted since.
+const IDLE: Duration = Duration::from_secs(10);
+
+impl Udf {
+    pub(super) fn answer_arrays(&mut self, function: Executable) -> Outcome {
+        let (mut stdin, mut arguments) = (std::io::stdin().lock(), Arguments::new(function));
+        while let Some(rows) = input::chunk_header(&mut stdin)? {
+            for _ in 0..rows {
+                arguments.read_row(&mut stdin)?;
+                let top = if self.args.ranked { Some(arguments.number(Argument::Top)) } else { self.args.top };
+                let (config, source) = self.settings()?;
+                self.args.check_returns(&source, if top.is_some() { Executable::Top } else { Executable::Ids })?;
+                let (search, shard) = (arguments.search()?, arguments.number(Argument::Shard));
+                let request = source.request(search, Collect::top_or_ids(top), shard, self.args.max_age);
+                let call = self.begin(&config, &source, request, Deadline::after(source.timeout))?;
+                call.respond(&mut array::Writer(&mut self.pipe))?;
+                self.subject = None;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn answer_blocks(&mut self, function: Executable) -> Outcome {
+        if function != Executable::Summary {
+            clickhouse::widen_input();
+        }
+        let mut input = BufReader::new(File::from(std::io::stdin().as_fd().try_clone_to_owned()?));
+        let empty = || (Arguments::new(function), Snapshots::new(), Vec::new());
+        let (mut arguments, mut snapshots, mut results) = empty();
+        loop {
+            if input.buffer().is_empty() && !clickhouse::await_input(IDLE)? {
+                (arguments, snapshots, results) = empty();
+            }
+            if !arguments.read_block(&mut input)? {
+                return Ok(());
+            }
+            match function {
+                _ if arguments.rows() == 0 => {}
+                Executable::Summary => self.summarize(&arguments)?,
+                _ => self.look_up(function, &arguments, &mut snapshots, &mut results)?,
+            }
+            self.subject = None;
+        }
+    }
+
+    fn summarize(&mut self, arguments: &Arguments) -> Outcome {
+        let (config, source) = self.settings()?;
+        self.args.check_returns(&source, Executable::Summary)?;
+        arguments.check(&source)?;
+        if arguments.rows() > 1 {
+            return Err(anyhow!("the search and its time window must be constants, not columns").into());
+        }
+        if let Some(fault) =
+            arguments.number(Argument::Fault).checked_sub(1).and_then(|at| WINDOW_FAULTS.get(at as usize))
+        {
+            return Err(anyhow!(*fault).into());
+        }
+        let collect = Collect::Summary { scored: arguments.number(Argument::Scored) != 0 };
+        let request = source.request(arguments.search()?, collect, 0, self.args.max_age);
+        let deadline = match Duration::from_secs(arguments.number(Argument::TimeLimit).into()) {
+            limit if !limit.is_zero() && limit < source.timeout => {
+                Deadline::set_by("the query's `max_execution_time`", limit)
+            }
+            _ => Deadline::after(source.timeout),
+        };
+        let call = self.begin(&config, &source, request, deadline)?;
+        let return_type = Executable::Summary.return_type(&source);
+        let mut reply = Reply::new(&mut self.pipe, &return_type);
+
+        // In a stored view, ClickHouse asks once for each field of the summary that the function uses. Fields of different
+        // summaries would not fit together, so a query is held to the first one that it was given.
+        let (query_id, search) = (arguments.text(Argument::QueryId)?, call.request().search.clone());
+        // An id that a client chose is often used again, but one that ClickHouse made is a UUID.
+        let shared = query_id.split('@').next().filter(|id| id.parse::<uuid::Uuid>().is_ok());
+        let (summary, answer) = match call.respond_pinned(&PinNames { unique: query_id, shared }, &mut reply)? {
+            Some(answer) => (Summary::read(&answer)?, Some((answer.meta.digest, answer.stamp.checked))),
+            // Without a cache to hold it in, the summary must be the same whatever the answer is.
+            None => (Summary::default(), None),
+        };
+        let snapshot = SnapshotName { search, answer, query_id: answer.is_none().then(|| query_id.to_owned()) };
+        reply.send(1, &filter::encode_summary(&source, &summary, &snapshot)?)
+    }
+
+    fn look_up(
+        &mut self,
+        function: Executable,
+        arguments: &Arguments,
+        snapshots: &mut Snapshots,
+        results: &mut Vec<f32>,
+    ) -> Outcome {
+        let settings = || self.settings().map(|(config, source)| (Host::new(&config), source));
+        let snapshot = snapshots.open(arguments.bytes(Argument::Snapshot), settings)?;
+        let source = snapshot.source.clone();
+        arguments.check(&source)?;
+        let [ids, keys] = [Argument::Id, Argument::Key].map(|argument| arguments.values(argument));
+        let (count, shard) = (arguments.rows(), arguments.number(Argument::RowShard) as u8);
+        let probe = Probe { count, ids, keys: if keys.is_empty() { ids } else { keys }, shard };
+        self.subject = Some((snapshot.name.search.query.clone(), shard.into()));
+        self.pipe.limit(Deadline::after(source.timeout), source.timeout);
+        let return_type = function.return_type(&source);
+        let mut reply = Reply::new(&mut self.pipe, &return_type);
+        snapshot.look_up(&Collect::scores_or_ids(function == Executable::Score), &probe, results, &mut reply)?;
+        match function {
+            Executable::Score => reply.send(count, bytemuck::cast_slice(results)),
+            _ => reply.send(count, &Vec::from_iter(results.iter().map(|&result| result as u8))),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! A few matches: the summary lists their ids, and the condition is a plain `IN`.
+
+use anyhow::Result;
+use byteorder::{LE, WriteBytesExt};
+
+use super::lookup::SnapshotName;
+use super::{Filter, Operands, field};
+use crate::answer::Summary;
+use crate::config::Source;
+
+pub(super) struct List;
+
+impl Filter for List {
+    fn fields(&self, source: &Source) -> Vec<String> {
+        vec!["listed UInt8".into(), format!("ids Array({})", source.id_type().sql_type())]
+    }
+
+    fn encode(&self, source: &Source, summary: &Summary, _: &SnapshotName, out: &mut Vec<u8>) -> Result<()> {
+        out.push(summary.is_listed().into());
+        let ids = summary.listed_ids()?;
+        out.write_u64::<LE>(source.id_type().split(&ids).count() as u64)?;
+        out.extend(ids);
+        Ok(())
+    }
+
+    fn conditions(&self, _: &Source, row: &Operands) -> Vec<String> {
+        vec![format!("(NOT {} OR {} IN {})", field(row.summary, "listed"), row.id, field(row.summary, "ids"))]
+    }
+}

@@ -1,0 +1,79 @@
+//! The arguments of one call of an executable function, read by its signature.
+
+use std::io::BufRead;
+
+use anyhow::{Context, Result, ensure};
+use byteorder::{ByteOrder, LE};
+
+use super::signature::{Argument, Executable};
+use crate::clickhouse::blocks::Block;
+use crate::config::Source;
+use crate::id::{IdType, text_of};
+use crate::request::Search;
+use crate::window::Window;
+
+pub(crate) struct Arguments {
+    function: Executable,
+    block: Block,
+}
+
+impl Arguments {
+    pub(crate) fn new(function: Executable) -> Self {
+        Self { function, block: Block::default() }
+    }
+
+    /// Reads the next block in Native. `false` at the end of the input.
+    pub(crate) fn read_block(&mut self, input: &mut impl BufRead) -> Result<bool> {
+        self.block.read_native(input)
+    }
+
+    /// Reads the next row in RowBinary, which does not say what types it has.
+    pub(crate) fn read_row(&mut self, input: &mut impl BufRead) -> Result<()> {
+        self.block.read_row_binary(self.function.arguments().iter().filter_map(|argument| argument.fixed_type()), input)
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.block.rows
+    }
+
+    /// Fails unless they have the types that the function has for `source`.
+    pub(crate) fn check(&self, source: &Source) -> Result<()> {
+        let expected = self.function.typed_arguments(source);
+        let is_alike = |((_, expected), (found, _)): (&(Argument, String), &(String, Vec<u8>))| {
+            found == expected || expected == "DateTime" && found.starts_with("DateTime(")
+        };
+        ensure!(
+            expected.len() == self.block.columns.len() && expected.iter().zip(&self.block.columns).all(is_alike),
+            "the functions were made for another `id_type` or sharding key than this host's source `{}` has: `clickwit \
+             install` makes them anew",
+            source.name
+        );
+        Ok(())
+    }
+
+    /// Each row's value in RowBinary, end to end. It is empty if the call lacks this argument.
+    pub(crate) fn values(&self, argument: Argument) -> &[u8] {
+        let position = self.function.arguments().iter().position(|&known| known == argument);
+        position.and_then(|position| self.block.columns.get(position)).map_or(&[], |(_, values)| values)
+    }
+
+    /// The first row's value of a String.
+    pub(crate) fn bytes(&self, argument: Argument) -> &[u8] {
+        IdType::String.split(self.values(argument)).next().map_or(&[], text_of)
+    }
+
+    pub(crate) fn text(&self, argument: Argument) -> Result<&str> {
+        str::from_utf8(self.bytes(argument)).ok().with_context(|| format!("the {} is not valid UTF-8", argument.name()))
+    }
+
+    /// The first row's value of a UInt8, a UInt32 or a DateTime, once the types have been [checked](Self::check).
+    pub(crate) fn number(&self, argument: Argument) -> u32 {
+        let values = self.values(argument);
+        LE::read_uint(values, values.len() / self.rows()) as u32
+    }
+
+    pub(crate) fn search(&self) -> Result<Search> {
+        let window = Window::new(self.number(Argument::Since), self.number(Argument::Until))?;
+        Ok(Search::new(self.text(Argument::Query)?, window))
+    }
+}

@@ -1,0 +1,12 @@
+//! The functions that ClickHouse is given for a source.
+//!
+//! Users call the [SQL functions](sql). Those call executable functions, whose [signatures](signature) are one table. The
+//! [XML](xml) that declares them to ClickHouse, and the decoding of their [arguments](Arguments), are made from that table.
+
+mod arguments;
+mod signature;
+pub(crate) mod sql;
+pub(crate) mod xml;
+
+pub(crate) use self::arguments::Arguments;
+pub(crate) use self::signature::{Argument, Executable};

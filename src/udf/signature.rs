@@ -1,0 +1,114 @@
+//! The executable functions: what each takes and gives.
+
+use crate::config::Source;
+use crate::filter;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Executable {
+    /// Give a shard's ids
+    #[value(skip)]
+    Ids,
+    /// Give a shard's share of the best matches
+    #[value(skip)]
+    Top,
+    /// Describe the answer to a search
+    Summary,
+    /// Tell whether each row is a match
+    Has,
+    /// Give each row's score
+    Score,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Argument {
+    Query,
+    Shard,
+    Since,
+    Until,
+    Top,
+    /// The number of one of the [faults that a window can have](super::sql::WINDOW_FAULTS), or 0.
+    Fault,
+    Scored,
+    /// The query's id, `@`, and a time.
+    QueryId,
+    /// In seconds, or 0.
+    TimeLimit,
+    /// The name of a snapshot in the first row of a block, and empty in the others.
+    Snapshot,
+    /// The low byte of the number of the shard that has the rows.
+    RowShard,
+    Id,
+    /// The value that the table is sharded by. It comes last, and only if that is not the id.
+    Key,
+}
+
+impl Executable {
+    pub(super) const ALL: [Self; 5] = [Self::Ids, Self::Top, Self::Summary, Self::Has, Self::Score];
+
+    pub(super) fn arguments(self) -> &'static [Argument] {
+        use Argument::*;
+        match self {
+            Self::Ids => &[Query, Shard, Since, Until],
+            Self::Top => &[Query, Shard, Since, Until, Top],
+            Self::Summary => &[Query, Since, Until, Fault, Scored, QueryId, TimeLimit],
+            Self::Has | Self::Score => &[Snapshot, RowShard, Id, Key],
+        }
+    }
+
+    /// The arguments that it has for `source`, each with its type.
+    pub(super) fn typed_arguments(self, source: &Source) -> Vec<(Argument, String)> {
+        let typed = |&argument: &Argument| {
+            let of_source = if argument == Argument::Id { Some(source.id_type()) } else { source.key_type() };
+            Some((argument, argument.fixed_type().map(str::to_owned).or(of_source.map(|id_type| id_type.sql_type()))?))
+        };
+        self.arguments().iter().filter_map(typed).collect()
+    }
+
+    pub(crate) fn return_type(self, source: &Source) -> String {
+        let id = source.id_type().sql_type();
+        match self {
+            Self::Ids => format!("Array({id})"),
+            Self::Top => format!("Array(Tuple(id {id}, rank UInt32, score Float32))"),
+            Self::Summary => filter::summary_type(source),
+            Self::Has => "UInt8".into(),
+            Self::Score => "Float32".into(),
+        }
+    }
+
+    /// A hash of the result's type. The program refuses to answer in another type than the XML declares, since
+    /// ClickHouse would misread the answer, or wait for the rest of it.
+    pub(crate) fn return_hash(self, source: &Source) -> u32 {
+        twox_hash::XxHash32::oneshot(0, self.return_type(source).as_bytes())
+    }
+
+    /// Users may call these themselves. They speak RowBinary, and the others Native.
+    pub(crate) fn gives_array(self) -> bool {
+        matches!(self, Self::Ids | Self::Top)
+    }
+
+    /// The word that stands for it in its name and in the program's options.
+    pub(super) fn role(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub(crate) fn name(self, source: &Source) -> String {
+        crate::clickhouse::sql::executable_function(&self.role(), &source.name)
+    }
+}
+
+impl Argument {
+    /// Its type, unless that depends on the source.
+    pub(super) fn fixed_type(self) -> Option<&'static str> {
+        match self {
+            Self::Query | Self::QueryId | Self::Snapshot => Some("String"),
+            Self::Shard | Self::Top | Self::TimeLimit => Some("UInt32"),
+            Self::Since | Self::Until => Some("DateTime"),
+            Self::Fault | Self::Scored | Self::RowShard => Some("UInt8"),
+            Self::Id | Self::Key => None,
+        }
+    }
+
+    pub(super) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
