@@ -1,6 +1,7 @@
 """Id types, ids of several columns and sharding keys, judged by a real ClickHouse cluster."""
 
 import json
+import re
 
 import pytest
 
@@ -136,6 +137,10 @@ def test_a_search_finds_the_rows_of_its_ids(site, ids, key):
     # This one has ClickHouse work out each row's shard, by the key as clickwit spells it.
     report = site.hosts[0].run("clickwit", "doctor", name, "--clickhouse", f"http://127.0.0.1:{site.http[0]}").stdout
     assert f"{ROWS} sampled rows lie where the source says".encode() in report, report
+    # The index holds every column as text. For a plain integer that is a fault, after which no ids are sampled.
+    is_integer = ids in (["u8"], ["i16"], ["u64"])
+    finding = r"FAULT engine: .* as text" if is_integer else r"every node places [1-9]\d* sampled ids as this source"
+    assert re.search(finding, report.decode()), report.decode()
     structure = site.hosts[0].cli("sql", name).split("Native, ")[1].split(",\n")[0]
     for layout in ("Native", "RowBinary"):
         call = f"executable('clickwit-udf {name} --format {layout}', {layout}, {structure}, (SELECT 'fox', toUInt32(0)"
