@@ -21,6 +21,7 @@ mod parallel;
 mod query;
 mod request;
 mod rows;
+mod schema;
 mod secret;
 mod sharding;
 mod udf;

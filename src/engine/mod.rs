@@ -4,7 +4,6 @@
 
 mod batch;
 mod cover;
-pub(crate) mod currency;
 mod document;
 pub(crate) mod elasticsearch;
 pub(crate) mod quickwit;
@@ -12,8 +11,10 @@ mod ranking;
 pub(crate) mod redisearch;
 mod settings;
 pub(crate) mod tantivy;
+pub(crate) mod watermark;
+pub(crate) mod writer;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow, bail};
 
@@ -23,11 +24,13 @@ pub(crate) use self::ranking::Hit;
 use self::ranking::Ranking;
 pub(crate) use self::settings::*;
 pub(crate) use self::tantivy::{Builder, has_index};
+use self::writer::Writer;
 use crate::deadline::Deadline;
 pub(crate) use crate::id::Field;
 use crate::id::IdType;
 use crate::query::Explanation;
 use crate::request::{Collect, CoverRequest, Search};
+use crate::schema::Schema;
 use crate::window::Window;
 
 pub(crate) trait Engine: Sync {
@@ -120,6 +123,18 @@ impl Settings {
             Backend::Elasticsearch(own) => Box::new(elasticsearch::Elasticsearch::new(self, own, deadline)?),
             Backend::Redisearch(own) => Box::new(redisearch::Redisearch::new(self, own, deadline)),
             Backend::Tantivy(_) => Box::new(tantivy::Tantivy { settings: self, deadline }),
+        })
+    }
+
+    /// Opens the index for writing, and creates it if there is none. `timeout` counts for each request to a server.
+    pub(crate) fn writer(&self, schema: &Schema, timeout: Duration) -> Result<Box<dyn Writer + '_>> {
+        Ok(match &self.backend {
+            Backend::Quickwit(endpoint) => Box::new(quickwit::QuickwitWriter::open(self, endpoint, schema, timeout)?),
+            Backend::Elasticsearch(own) => {
+                Box::new(elasticsearch::ElasticsearchWriter::open(self, &own.endpoint, schema, timeout)?)
+            }
+            Backend::Tantivy(_) => Box::new(tantivy::TantivyWriter::open(self, schema)?),
+            Backend::Redisearch(_) => bail!("clickwit cannot write to an index of {}", self.name()),
         })
     }
 }

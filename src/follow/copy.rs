@@ -8,8 +8,9 @@ use indicatif::ProgressBar;
 use super::fields::{Block, Fields};
 use super::metrics::Metrics;
 use super::node::Node;
-use super::rows::{CUT, Decoder, Row};
-use super::target::{ANY, HASH, Numbers, Origin, Selection, Target};
+use super::rows::{CUT, Decoder};
+use crate::engine::writer::{ANY, Location, Numbers, Selection, Writer};
+use crate::schema::{HASH, Row};
 
 /// So many hashes are held in memory at a time. More rows than that are compared in several scans.
 const SLICE: u64 = 4 << 20;
@@ -19,7 +20,7 @@ const MAX_LISTED: usize = 5000;
 pub(super) struct Copier<'a> {
     pub(super) node: &'a Node<'a>,
     pub(super) fields: &'a Fields,
-    pub(super) target: &'a mut dyn Target,
+    pub(super) writer: &'a mut dyn Writer,
     pub(super) metrics: &'a Metrics,
     pub(super) bar: &'a ProgressBar,
 }
@@ -28,7 +29,7 @@ pub(super) struct Copier<'a> {
 pub(super) struct Rows<'a> {
     /// What follows FROM in a query for them.
     pub(super) from: String,
-    pub(super) origin: Origin,
+    pub(super) location: Location,
     pub(super) block: Block<'a>,
 }
 
@@ -58,8 +59,8 @@ impl Copier<'_> {
         let mut all = Comparison { read: 0, stale: Vec::new() };
         for slice in slices(count) {
             let (least, most) = slice.into_inner();
-            let (partition, hashes) = (rows.origin.partition, Numbers::between(least..=most));
-            let mut held = self.target.hashes(&Selection::Partition { partition, blocks: blocks.clone(), hashes })?;
+            let (partition, hashes) = (rows.location.partition, Numbers::between(least..=most));
+            let mut held = self.writer.hashes(&Selection::Partition { partition, blocks: blocks.clone(), hashes })?;
             let in_slice = format!("{HASH} BETWEEN {least} AND {most}");
             if held.is_empty() {
                 all.read += self.copy(rows, &in_slice, |_| true)?;
@@ -122,7 +123,7 @@ impl Copier<'_> {
             decoder.feed(piece, |row| {
                 read += 1;
                 if wanted(row) && row.has_id() {
-                    self.target.add(rows.origin, row)?;
+                    self.writer.add(rows.location, row)?;
                     self.metrics.added.inc();
                     self.metrics.shortened.inc_by(row.is_shortened.into());
                 }

@@ -2,18 +2,13 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::hash_id;
-use super::target::{BLOCK, HASH};
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
 use crate::config::{Follow, Source};
-use crate::engine::tantivy::Kind;
 use crate::id::IdType;
 use crate::id::spelling::arguments_of;
 use crate::query::Analysis;
-
-/// The column that `init` adds to a table without an id.
-pub(crate) const HASH_ID: &str = "clickwit_id";
+use crate::schema::{BLOCK, Column, HASH, Kind};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Field {
@@ -45,8 +40,6 @@ pub(super) enum Shape {
 pub(super) struct Fields {
     /// The id comes first.
     pub(super) all: Vec<Field>,
-    /// Whether the id is a hash of every other column that is copied, as [`hash_id::hash_of`] writes it.
-    pub(super) has_hash_id: bool,
 }
 
 /// What the documents of some rows carry as their block.
@@ -115,8 +108,19 @@ impl Fields {
         if let Some(name) = engine.analysis.keys().find(|&name| fields.iter().all(|field| field.column != *name)) {
             bail!("`analysis` names `{name}`, which is not in `follow.text` or `follow.filters`");
         }
-        let has_hash_id = hash_id::is_hash_of(table, &source.id_column, &fields[1..]);
-        Ok(Self { all: fields, has_hash_id })
+        Ok(Self { all: fields })
+    }
+
+    /// What an engine needs to know of each field.
+    pub(super) fn columns(&self) -> Vec<Column> {
+        let column = |field: &Field| Column {
+            name: field.name.clone(),
+            kind: field.kind,
+            analysis: field.analysis,
+            identifies: field.identifies,
+            has_one_value: field.shape == Shape::One,
+        };
+        self.all.iter().map(column).collect()
     }
 
     /// A query for the rows of `from`, with the columns that [`Self::sent`] names.
@@ -142,11 +146,6 @@ impl Fields {
 }
 
 impl Field {
-    /// Whether no row has more than one value.
-    pub(super) fn is_single(&self) -> bool {
-        self.shape == Shape::One || self.identifies
-    }
-
     fn identifying(table: &Table, column: &str, id_type: IdType) -> Result<Self> {
         let kind = if id_type.is_time() { Kind::Time } else { Kind::of(id_type.stored_as()) };
         let mut field = Self { identifies: true, ..Self::of(column, table.declared_type(column)?, Some(kind))? };

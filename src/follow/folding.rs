@@ -13,8 +13,8 @@ use super::fields::{Block, short_hash};
 use super::parts::{self, Part};
 use super::pass::Pass;
 use super::progress::WHOLE_TABLE;
-use super::target::{ANY, Numbers, Origin};
 use crate::clickhouse::sql::literal;
+use crate::engine::writer::{ANY, Location, Numbers};
 
 /// With more new rows than this, the whole table is compared.
 const MAX_KEYS: u64 = 500_000;
@@ -45,7 +45,7 @@ impl Pass<'_> {
             !key.is_empty() && !key.contains(" DESC") && !self.facts.engine_full.contains("allow_nullable_key");
         let mut rows = Rows {
             from: format!("{table} FINAL"),
-            origin: Origin::new(self.progress.shard, WHOLE_TABLE),
+            location: Location::new(self.progress.shard, WHOLE_TABLE),
             block: if has_key { Block::OfKey(key) } else { Block::Number(0) },
         };
         let is_due = self.progress.note.is_unverified && self.progress.next_verification <= Instant::now();
@@ -77,7 +77,7 @@ impl Pass<'_> {
             rows.from += &format!(" WHERE ({key}) IN (SELECT {key} FROM {new})");
         }
         self.expect(count);
-        self.progress.save(self.copier.target)?;
+        self.progress.save(self.copier.writer)?;
         let found = self.copier.compare(&rows, &blocks, count)?;
         let now = self.list()?;
         let is_still_there = |(part, _): &(Part, _)| now.iter().any(|other| other.name == part.name);

@@ -1,27 +1,22 @@
 //! Keeping an index in step with a ClickHouse table.
 //!
 //! A round lists each shard's parts, copies what is new, compares what has changed, and only then removes the
-//! documents that have no row. Last it records the time at which it began: the index has every row inserted before.
+//! documents that have no row. Last it records the watermark: the time at which it began, before which the index now
+//! has every row.
 
 mod copy;
-mod elasticsearch;
-mod embedded;
 mod fields;
 mod folding;
 mod hash_id;
 mod lateness;
-mod lease;
 mod metrics;
 mod node;
-mod outside;
 mod parts;
 mod pass;
 mod plain;
 mod progress;
-mod quickwit;
 mod replica;
 mod rows;
-mod target;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -31,25 +26,22 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 
 use self::copy::Copier;
-use self::elasticsearch::Elasticsearch;
-use self::embedded::Embedded;
 use self::fields::Fields;
-pub(crate) use self::fields::{HASH_ID, can_index};
+pub(crate) use self::fields::can_index;
 pub(crate) use self::hash_id::hash_of;
 pub(crate) use self::lateness::{Lateness, Standing};
 pub(crate) use self::metrics::Metrics;
 use self::node::Node;
 use self::pass::Pass;
 use self::progress::Progress;
-use self::quickwit::Quickwit;
 use self::replica::Replicas;
-use self::target::{Stop, Target};
 use crate::clickhouse::server::Server;
 use crate::clickhouse::table::Table;
 use crate::config::{Follow, Source};
 use crate::engine::Backend;
-use crate::engine::currency::Currency;
-use crate::engine::tantivy::Taken;
+use crate::engine::watermark::Watermark;
+use crate::engine::writer::{Fatal, Writer};
+use crate::schema::Schema;
 
 /// How often in one round a shard's parts may be listed again because one was merged away before it was read.
 const MAX_PASSES: usize = 1000;
@@ -78,7 +70,8 @@ pub(crate) struct Round {
 /// An open index, and how far each claimed shard has been followed.
 struct Session<'a> {
     fields: Fields,
-    target: Box<dyn Target + 'a>,
+    schema: Schema,
+    writer: Box<dyn Writer + 'a>,
     shards: BTreeMap<u32, Progress>,
 }
 
@@ -124,15 +117,21 @@ impl<'a> Follower<'a> {
         let first = tables.next().context("no ClickHouse server is given")?;
         let table = first.or_else(|error| tables.find(Result::is_ok).unwrap_or(Err(error)))?;
         let fields = Fields::new(self.source, follow, &table)?;
+        let has_hash_id = hash_id::is_hash_of(&table, &self.source.id_column, &fields.all[1..]);
+        let schema = Schema { columns: fields.columns(), has_hash_id };
         let nodes = Node::all(self.servers, &table)?;
         let count = table.weights.len() as u32;
         if let Some(shard) = self.shards.iter().find(|&&shard| shard > count) {
-            bail!(Stop(format!("`--shard {shard}`: the table has {count} shards")));
+            bail!(Fatal(format!("`--shard {shard}`: the table has {count} shards")));
         }
-        let mut session = match self.session.take().filter(|session| session.fields == fields) {
-            Some(session) => session,
-            None => Session { target: self.open(&fields)?, fields, shards: BTreeMap::new() },
-        };
+        let mut session =
+            match self.session.take().filter(|session| session.fields == fields && session.schema == schema) {
+                Some(session) => session,
+                None => {
+                    let writer = self.source.engine.writer(&schema, self.source.timeout)?;
+                    Session { fields, schema, writer, shards: BTreeMap::new() }
+                }
+            };
         self.has_begun = true;
 
         let mut replica_delay = (Duration::ZERO, 0);
@@ -141,39 +140,33 @@ impl<'a> Follower<'a> {
             let behind = Duration::from_secs(behind.with_context(|| format!("shard {shard}"))?);
             replica_delay = replica_delay.max((behind, shard));
         }
-        let Session { target, shards, .. } = &mut session;
+        let Session { writer, shards, .. } = &mut session;
         if shards.values().any(Progress::has_removals) {
-            // What is saved must not count on a document that is about to go.
-            target.save(&shards.values().map(Progress::text).collect(), None)?;
-            shards.values_mut().try_for_each(|progress| progress.tidy(&mut **target))?;
+            // The notes are saved first, so that a crash during the removals makes the next start compare those parts again.
+            writer.save(&shards.values().map(Progress::text).collect(), None)?;
+            for progress in shards.values_mut() {
+                self.metrics.removed.inc_by(progress.tidy(&mut **writer)?);
+            }
         }
         let until = began - replica_delay.0;
-        target.save(&shards.values().map(Progress::text).collect(), Some(Currency { until, shards: count }))?;
+        writer.save(&shards.values().map(Progress::text).collect(), Some(Watermark { until, shards: count }))?;
         self.metrics.complete(until);
         self.session = Some(session);
         Ok(Round { watermark: until, replica_delay })
     }
 
-    /// Whether a round's error may pass. Before the index has been opened, it is likely one of the set-up.
+    /// Whether to try again after a round's error. One that comes before the index has ever been opened is likely a
+    /// mistake in the set-up, which no retry mends.
     pub(crate) fn may_recover(&self, error: &anyhow::Error) -> bool {
-        self.has_begun && !error.is::<Stop>() && !error.is::<Taken>()
+        self.has_begun && !error.is::<Fatal>()
     }
 
     /// Closes the index between two rounds, and records that, so that whoever opens it next has nothing to check.
     pub(crate) fn close(&mut self) -> Result<()> {
-        let Some(Session { mut target, mut shards, .. }) = self.session.take() else { return Ok(()) };
+        let Some(Session { mut writer, mut shards, .. }) = self.session.take() else { return Ok(()) };
         shards.values_mut().for_each(|progress| progress.note.is_open = false);
-        target.save(&shards.values().map(Progress::text).collect(), None)?;
-        target.close()
-    }
-
-    fn open(&self, fields: &Fields) -> Result<Box<dyn Target + 'a>> {
-        let (source, metrics) = (self.source, self.metrics);
-        Ok(match &source.engine.backend {
-            Backend::Elasticsearch(own) => Box::new(Elasticsearch::open(source, &own.endpoint, fields, metrics)?),
-            Backend::Quickwit(endpoint) => Box::new(Quickwit::open(source, endpoint, fields)?),
-            _ => Box::new(Embedded::open(&source.engine, fields, metrics)?),
-        })
+        writer.save(&shards.values().map(Progress::text).collect(), None)?;
+        writer.close()
     }
 
     /// Claims this follower's shards, and gives those of them that the table's `count` shards include.
@@ -186,7 +179,7 @@ impl<'a> Follower<'a> {
             }
             let progress = match session.shards.entry(shard) {
                 Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(Progress::claim(shard, &mut *session.target)?),
+                Entry::Vacant(entry) => entry.insert(Progress::claim(shard, &mut *session.writer)?),
             };
             // Whoever follows the first shard also empties those that have left the cluster.
             if shard == 1 {
@@ -199,7 +192,7 @@ impl<'a> Follower<'a> {
         Ok(session.shards.keys().copied().filter(|&shard| shard <= count).collect())
     }
 
-    /// Gives the seconds by which the replica that was read is behind the others.
+    /// Copies what has changed in one shard. Gives the seconds by which the replica that was read is behind the others.
     fn catch_up(
         &mut self,
         session: &mut Session,
@@ -214,10 +207,12 @@ impl<'a> Follower<'a> {
         let choice = self.replicas.choose(own, &progress.note.replica, table, fields)?;
         let (node, facts) = (choice.node, &choice.facts);
         progress.meet(&node.name, facts);
-        let copier = Copier { node, fields, target: &mut *session.target, metrics, bar };
+        let copier = Copier { node, fields, writer: &mut *session.writer, metrics, bar };
         let mut pass = Pass { copier, table, facts, progress };
         for _ in 0..MAX_PASSES {
-            if pass.run()? {
+            // A pass that does not get through has lost a part to a merge, and the next one lists the parts again.
+            let got_through = if facts.folds_rows() { pass.folding()? } else { pass.plain()? };
+            if got_through {
                 return Ok(choice.delay.unwrap_or(0));
             }
         }

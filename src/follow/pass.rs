@@ -30,11 +30,6 @@ pub(super) struct Census {
 }
 
 impl Pass<'_> {
-    /// Says whether it got through. A part that is merged away before it is read calls for another run.
-    pub(super) fn run(&mut self) -> Result<bool> {
-        if self.facts.folds_rows() { self.folding() } else { self.plain() }
-    }
-
     pub(super) fn list(&self) -> Result<Vec<Part>> {
         self.copier.node.parts(self.table, self.facts)
     }

@@ -6,8 +6,8 @@ use super::copy::Rows;
 use super::fields::Block;
 use super::parts::{self, Part};
 use super::pass::Pass;
-use super::target::Origin;
 use crate::clickhouse::sql::literal;
+use crate::engine::writer::Location;
 
 impl Pass<'_> {
     pub(super) fn plain(&mut self) -> Result<bool> {
@@ -22,7 +22,7 @@ impl Pass<'_> {
                 return Ok(false);
             }
             self.progress.known.insert(part.key(), part);
-            self.progress.save_if_due(self.copier.target)?;
+            self.progress.save_if_due(self.copier.writer)?;
         }
         Ok(true)
     }
@@ -31,7 +31,7 @@ impl Pass<'_> {
     fn take(&mut self, part: &Part, sources: &[Part]) -> Result<bool> {
         let rows = |condition: &str| Rows {
             from: format!("{} WHERE _part = {} AND {condition}", self.table.sql_name(), literal(&part.name)),
-            origin: Origin::new(self.progress.shard, &part.partition),
+            location: Location::new(self.progress.shard, &part.partition),
             block: Block::Number(part.first),
         };
         let is_tidy = self.progress.is_tidy(&part.partition);
@@ -57,7 +57,7 @@ impl Pass<'_> {
         let rows = rows("1");
         self.progress.disturb(&part.partition);
         self.progress.forget(sources);
-        self.progress.save(self.copier.target)?;
+        self.progress.save(self.copier.writer)?;
         let Some(found) = self.copier.compare(&rows, &part.blocks(), part.rows)? else { return Ok(false) };
         let is_whole = found.read == part.rows || self.explains_shortfall(part, found.read)?;
         if is_whole {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::node::Facts;
 use super::parts::{Known, Part};
-use super::target::{ANY, Numbers, Origin, Selection, Stop, Target};
+use crate::engine::writer::{ANY, Fatal, Location, Numbers, Saved, Selection, Writer};
 
 /// A long round is saved this often, so that a new start need not repeat it.
 const CHECKPOINT: Duration = Duration::from_secs(10);
@@ -16,9 +16,6 @@ const CHECKPOINT: Duration = Duration::from_secs(10);
 const MAX_REMOVED: usize = 50_000;
 /// A table that is read with FINAL counts as one partition, which has this id.
 pub(super) const WHOLE_TABLE: &str = "";
-
-/// The note for an index that may hold any documents.
-pub(super) const UNKNOWN: &str = r#"{"is_open": true}"#;
 
 /// The version of the notes that this release writes. A new field with a default needs no new version, unless a
 /// release that ignores the field would go wrong.
@@ -62,7 +59,7 @@ impl Note {
         let Version { version } = serde_json::from_str(text).context(unreadable)?;
         ensure!(
             version <= VERSION,
-            Stop(format!(
+            Fatal(format!(
                 "the index's notes on what has been copied have version {version}, but this release reads up to \
                  {VERSION}: upgrade clickwit, or remove the index so that the table is copied again"
             ))
@@ -87,14 +84,18 @@ pub(super) struct Progress {
 
 impl Progress {
     /// Takes the shard over, and records that before any document is written.
-    pub(super) fn claim(shard: u32, target: &mut dyn Target) -> Result<Self> {
-        let mut note = target.claim(shard)?.as_deref().map(Note::read).transpose()?.unwrap_or_default();
+    pub(super) fn claim(shard: u32, writer: &mut dyn Writer) -> Result<Self> {
+        let mut note = match writer.claim(shard)? {
+            Saved::Nothing => Note::default(),
+            Saved::Note(text) => Note::read(&text)?,
+            Saved::Unknown => Note { is_open: true, ..Note::default() },
+        };
         let known = note.parts.drain(..).map(|part| (part.key(), part)).collect();
         let untidy = (!std::mem::replace(&mut note.is_open, true)).then(BTreeSet::new);
         let (stale, now) = (BTreeMap::new(), Instant::now());
         let mut progress =
             Self { shard, note, known, untidy, stale, folds_rows: false, next_verification: now, saved: now };
-        progress.save(target)?;
+        progress.save(writer)?;
         Ok(progress)
     }
 
@@ -106,14 +107,14 @@ impl Progress {
         (self.shard, serde_json::to_string(&note).expect("a note is plain data"))
     }
 
-    pub(super) fn save(&mut self, target: &mut dyn Target) -> Result<()> {
-        target.save(&[self.text()].into(), None)?;
+    pub(super) fn save(&mut self, writer: &mut dyn Writer) -> Result<()> {
+        writer.save(&[self.text()].into(), None)?;
         self.saved = Instant::now();
         Ok(())
     }
 
-    pub(super) fn save_if_due(&mut self, target: &mut dyn Target) -> Result<()> {
-        if self.saved.elapsed() < CHECKPOINT { Ok(()) } else { self.save(target) }
+    pub(super) fn save_if_due(&mut self, writer: &mut dyn Writer) -> Result<()> {
+        if self.saved.elapsed() < CHECKPOINT { Ok(()) } else { self.save(writer) }
     }
 
     /// Another replica, a table made anew and a restarted server may each use a block number for other rows.
@@ -170,12 +171,14 @@ impl Progress {
         !self.stale.is_empty() || self.untidy.as_ref().is_none_or(|untidy| !untidy.is_empty())
     }
 
-    /// Removes each document that has no row. Every part of the shard must be known by now.
-    pub(super) fn tidy(&mut self, target: &mut dyn Target) -> Result<()> {
-        let (shard, tag) = (self.shard, |id: &str| Origin::new(self.shard, id).partition);
+    /// Removes each document that has no row, and says how many went. Every part of the shard must be known by now.
+    pub(super) fn tidy(&mut self, writer: &mut dyn Writer) -> Result<u64> {
+        let mut removed = 0;
+        let (shard, tag) = (self.shard, |id: &str| Location::new(self.shard, id).partition);
         for ((id, _), (blocks, hashes)) in &self.stale {
             for hashes in hashes.chunks(MAX_REMOVED).map(Numbers::listed) {
-                target.remove(Selection::Partition { partition: tag(id), blocks: blocks.clone(), hashes })?;
+                removed +=
+                    writer.remove(Selection::Partition { partition: tag(id), blocks: blocks.clone(), hashes })?;
             }
         }
         let mut used = BTreeMap::<&str, Vec<_>>::new();
@@ -190,17 +193,21 @@ impl Progress {
             Some(untidy) => untidy.iter().map(String::as_str).collect(),
             None => {
                 let kept = BTreeSet::from_iter(used.keys().map(|id| tag(id))).into_iter().collect();
-                target.remove(Selection::Shard { shard, kept })?;
+                removed += writer.remove(Selection::Shard { shard, kept })?;
                 used.keys().copied().collect()
             }
         };
         for id in untidy {
             let blocks = Numbers(used.remove(id).unwrap_or_default()).complement();
             if !blocks.0.is_empty() {
-                target.remove(Selection::Partition { partition: tag(id), blocks, hashes: Numbers::between(ANY) })?;
+                removed += writer.remove(Selection::Partition {
+                    partition: tag(id),
+                    blocks,
+                    hashes: Numbers::between(ANY),
+                })?;
             }
         }
         (self.stale, self.untidy) = (BTreeMap::new(), Some(BTreeSet::new()));
-        Ok(())
+        Ok(removed)
     }
 }

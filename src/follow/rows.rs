@@ -6,32 +6,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value as Json;
 
 use super::fields::{Field, Fields, Shape};
-use crate::engine::tantivy::{Kind, has_long_word};
 use crate::id::{MAX_TEXT, read_varint};
+use crate::schema::{Kind, Row, Value, has_long_word};
 
 /// Lucene takes no term above 32,766 bytes.
 const MAX_KEYWORD: usize = 32_000;
-
-#[derive(Debug, PartialEq)]
-pub(super) enum Value<'a> {
-    Unsigned(u64),
-    /// Also a time, in microseconds since 1970.
-    Signed(i64),
-    Float(f64),
-    Text(Cow<'a, str>),
-    /// A key of a map, and its value.
-    Pair(Cow<'a, str>, Cow<'a, str>),
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Row<'a> {
-    /// Each value with the place of its field, in the order of the fields.
-    pub(super) values: Vec<(usize, Value<'a>)>,
-    pub(super) block: u64,
-    pub(super) hash: u64,
-    /// Whether the index will hold only the start of some word or keyword.
-    pub(super) is_shortened: bool,
-}
 
 /// Takes a reply in pieces that may end inside a row.
 pub(super) struct Decoder<'a> {
@@ -52,7 +31,7 @@ impl<'a> Decoder<'a> {
             row.values.clear();
             row.is_shortened = false;
             for (place, field) in self.fields.all.iter().enumerate() {
-                row.read(place, field, &mut bytes).with_context(|| format!("the column `{}`", field.column))?;
+                read(&mut row, place, field, &mut bytes).with_context(|| format!("the column `{}`", field.column))?;
             }
             (row.block, row.hash) = (bytes.word().context(CUT)?, bytes.word().context(CUT)?);
             take(&row)?;
@@ -109,77 +88,70 @@ fn row_len(fields: &Fields, all: &[u8]) -> Option<usize> {
     bytes.word().and(bytes.word()).map(|_| all.len() - bytes.0.len())
 }
 
-impl<'a> Row<'a> {
-    /// A row whose id is NULL can match no search, and is not indexed.
-    pub(super) fn has_id(&self) -> bool {
-        matches!(self.values.first(), Some((0, _)))
-    }
-
-    fn read(&mut self, place: usize, field: &Field, bytes: &mut Bytes<'a>) -> Result<()> {
-        let text = |bytes: &mut Bytes<'a>| bytes.string().map(String::from_utf8_lossy).context(CUT);
-        for _ in 0..bytes.values(field).context(CUT)? {
-            match (field.kind, field.shape) {
-                (Kind::Unsigned, _) => self.values.push((place, Value::Unsigned(bytes.word().context(CUT)?))),
-                (Kind::Signed | Kind::Time, _) => {
-                    self.values.push((place, Value::Signed(bytes.word().context(CUT)? as i64)))
-                }
-                (Kind::Float, _) => {
-                    let value = f64::from_bits(bytes.word().context(CUT)?);
-                    // Not every engine takes an infinity, and NaN equals nothing. Adding zero turns -0 into 0.
-                    self.values.extend(
-                        (!value.is_nan()).then(|| (place, Value::Float(value.clamp(f64::MIN, f64::MAX) + 0.0))),
-                    );
-                }
-                (_, Shape::Pairs) => self.push(place, field, Some(text(bytes)?), text(bytes)?),
-                (_, Shape::Json) => self.flatten(place, field, "", serde_json::from_str(&text(bytes)?)?),
-                _ if field.identifies => {
-                    let id = str::from_utf8(bytes.string().context(CUT)?).context("a value is not UTF-8")?;
-                    ensure!(id.len() <= MAX_TEXT, "`{id:.40}...` is longer than the limit of {MAX_TEXT} bytes");
-                    self.values.push((place, Value::Text(id.into())));
-                }
-                _ => self.push(place, field, None, text(bytes)?),
+/// Adds the values of `field`, which `bytes` begin with, to `row`.
+fn read<'a>(row: &mut Row<'a>, place: usize, field: &Field, bytes: &mut Bytes<'a>) -> Result<()> {
+    let text = |bytes: &mut Bytes<'a>| bytes.string().map(String::from_utf8_lossy).context(CUT);
+    for _ in 0..bytes.values(field).context(CUT)? {
+        match (field.kind, field.shape) {
+            (Kind::Unsigned, _) => row.values.push((place, Value::Unsigned(bytes.word().context(CUT)?))),
+            (Kind::Signed | Kind::Time, _) => {
+                row.values.push((place, Value::Signed(bytes.word().context(CUT)? as i64)))
             }
-        }
-        Ok(())
-    }
-
-    /// Adds each plain value in `json` under its dotted path. An array's elements share the array's path.
-    fn flatten(&mut self, place: usize, field: &Field, path: &str, json: Json) {
-        match json {
-            Json::Null => {}
-            Json::Object(members) => members.into_iter().for_each(|(key, member)| match path {
-                "" => self.flatten(place, field, &key, member),
-                _ => self.flatten(place, field, &format!("{path}.{key}"), member),
-            }),
-            Json::Array(items) => items.into_iter().for_each(|item| self.flatten(place, field, path, item)),
-            Json::String(text) => self.push(place, field, Some(path.to_owned().into()), text.into()),
-            other => self.push(place, field, Some(path.to_owned().into()), other.to_string().into()),
+            (Kind::Float, _) => {
+                let value = f64::from_bits(bytes.word().context(CUT)?);
+                // Not every engine takes an infinity, and NaN equals nothing. Adding zero turns -0 into 0.
+                row.values
+                    .extend((!value.is_nan()).then(|| (place, Value::Float(value.clamp(f64::MIN, f64::MAX) + 0.0))));
+            }
+            (_, Shape::Pairs) => push(row, place, field, Some(text(bytes)?), text(bytes)?),
+            (_, Shape::Json) => flatten(row, place, field, "", serde_json::from_str(&text(bytes)?)?),
+            _ if field.identifies => {
+                let id = str::from_utf8(bytes.string().context(CUT)?).context("a value is not UTF-8")?;
+                ensure!(id.len() <= MAX_TEXT, "`{id:.40}...` is longer than the limit of {MAX_TEXT} bytes");
+                row.values.push((place, Value::Text(id.into())));
+            }
+            _ => push(row, place, field, None, text(bytes)?),
         }
     }
+    Ok(())
+}
 
-    fn push(&mut self, place: usize, field: &Field, key: Option<Cow<'a, str>>, text: Cow<'a, str>) {
-        let value = match key {
-            _ if field.kind == Kind::Text => {
-                self.is_shortened |= has_long_word(&text);
-                Value::Text(text)
-            }
-            Some(key) => {
-                let key = self.shorten(key, MAX_KEYWORD / 2);
-                let text = self.shorten(text, MAX_KEYWORD - key.len());
-                Value::Pair(key, text)
-            }
-            None => Value::Text(self.shorten(text, MAX_KEYWORD)),
-        };
-        self.values.push((place, value));
+/// Adds each plain value in `json` under its dotted path. An array's elements share the array's path.
+fn flatten<'a>(row: &mut Row<'a>, place: usize, field: &Field, path: &str, json: Json) {
+    match json {
+        Json::Null => {}
+        Json::Object(members) => members.into_iter().for_each(|(key, member)| match path {
+            "" => flatten(row, place, field, &key, member),
+            _ => flatten(row, place, field, &format!("{path}.{key}"), member),
+        }),
+        Json::Array(items) => items.into_iter().for_each(|item| flatten(row, place, field, path, item)),
+        Json::String(text) => push(row, place, field, Some(path.to_owned().into()), text.into()),
+        other => push(row, place, field, Some(path.to_owned().into()), other.to_string().into()),
     }
+}
 
-    fn shorten(&mut self, text: Cow<'a, str>, limit: usize) -> Cow<'a, str> {
-        if text.len() <= limit {
-            return text;
+fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Option<Cow<'a, str>>, text: Cow<'a, str>) {
+    let value = match key {
+        _ if field.kind == Kind::Text => {
+            row.is_shortened |= has_long_word(&text);
+            Value::Text(text)
         }
-        self.is_shortened = true;
-        text[..text.floor_char_boundary(limit)].to_owned().into()
+        Some(key) => {
+            let key = shorten(row, key, MAX_KEYWORD / 2);
+            let text = shorten(row, text, MAX_KEYWORD - key.len());
+            Value::Pair(key, text)
+        }
+        None => Value::Text(shorten(row, text, MAX_KEYWORD)),
+    };
+    row.values.push((place, value));
+}
+
+fn shorten<'a>(row: &mut Row<'a>, text: Cow<'a, str>, limit: usize) -> Cow<'a, str> {
+    if text.len() <= limit {
+        return text;
     }
+    row.is_shortened = true;
+    text[..text.floor_char_boundary(limit)].to_owned().into()
 }
 
 #[cfg(test)]
@@ -189,10 +161,7 @@ mod tests {
     #[test]
     fn a_reply_gives_the_same_rows_wherever_it_is_split() {
         let columns = [("id", "Nullable(Int8)"), ("tags", "Map(String, String)"), ("j", "JSON"), ("s", "String")];
-        let fields = Fields {
-            all: columns.map(|(name, declared)| Field::of(name, declared, None).unwrap()).into(),
-            has_hash_id: false,
-        };
+        let fields = Fields { all: columns.map(|(name, declared)| Field::of(name, declared, None).unwrap()).into() };
         let (id, tags) = (b"\x01\xfe\xff\xff\xff\xff\xff\xff\xff", b"\x01\x01k\x01v");
         let (json, text) = (b"\x0f{\"a\":{\"b\":[1]}}", b"\x02a\xff");
         let row = [&id[..], tags, json, text, &7u64.to_le_bytes(), &9u64.to_le_bytes()].concat();

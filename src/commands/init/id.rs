@@ -6,8 +6,9 @@ use super::Args;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
-use crate::follow::{HASH_ID, hash_of};
+use crate::follow::hash_of;
 use crate::id::IdType;
+use crate::schema::HASH_ID;
 
 const SAMPLE: u64 = 100_000;
 

@@ -17,7 +17,8 @@ use super::doctor;
 use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
 use crate::clickhouse::table::{Table, folds_rows};
 use crate::engine::{self, EngineName};
-use crate::follow::{HASH_ID, can_index};
+use crate::follow::can_index;
+use crate::schema::HASH_ID;
 use crate::udf::sql;
 
 /// The keys for which `init` has a guess that `--set` may overrule.

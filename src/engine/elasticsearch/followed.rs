@@ -8,12 +8,15 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{Elasticsearch, reply};
-use crate::engine::currency::{Currency, least_current};
+use crate::engine::watermark::{Watermark, earliest};
 
 /// The one field of a record's document.
-pub(crate) const RECORD: &str = "clickwit_record";
+pub(super) const RECORD: &str = "clickwit_record";
 
-pub(crate) fn record_id(shard: u32) -> String {
+/// The key under which a record holds its [`Watermark`].
+const WATERMARK: &str = "currency";
+
+pub(super) fn record_id(shard: u32) -> String {
     format!("clickwit-shard-{shard}")
 }
 
@@ -23,14 +26,14 @@ impl Elasticsearch<'_> {
         struct Reply {
             docs: Vec<Json>,
         }
-        least_current(|shards| {
+        earliest(|shards| {
             let ids = json!({"ids": Vec::from_iter(shards.map(record_id))});
             let request = || {
                 let request = self.client.request(Method::POST, &[&self.own.endpoint.index, "_mget"]);
-                request.query(&[("_source_includes", format!("{RECORD}.currency"))]).json(&ids)
+                request.query(&[("_source_includes", format!("{RECORD}.{WATERMARK}"))]).json(&ids)
             };
             let read = |document: Json| match &document["error"] {
-                Json::Null => Ok(Option::<Currency>::deserialize(&document["_source"][RECORD]["currency"])?),
+                Json::Null => Ok(Option::<Watermark>::deserialize(&document["_source"][RECORD][WATERMARK])?),
                 error if error["type"] == "index_not_found_exception" => Ok(None),
                 error => bail!("cannot read how current the index is: {:.600}", error.to_string()),
             };

@@ -4,7 +4,7 @@ mod context;
 mod cover;
 mod definition;
 mod expansion;
-pub(crate) mod followed;
+mod followed;
 mod gaps;
 mod mapping;
 mod packing;
@@ -12,6 +12,7 @@ mod portable;
 mod query;
 mod reply;
 mod scroll;
+mod writer;
 
 use anyhow::{Context, Result};
 use reqwest::Method;
@@ -22,6 +23,7 @@ use serde_json::{Value as Json, json};
 use self::gaps::{Depth, Gaps};
 use self::mapping::{Capabilities, Mapping};
 use self::reply::Reply;
+pub(super) use self::writer::ElasticsearchWriter;
 use super::{
     Batch, Collect, Collected, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink, unsupported,
 };

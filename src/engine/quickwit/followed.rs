@@ -8,32 +8,33 @@ use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::engine::currency::{Currency, least_current};
+use crate::engine::watermark::{Watermark, earliest};
 use crate::http::{Client, Refusal};
 use crate::parallel;
 
 /// Quickwit's own tokenizers drop a token of this many bytes or more.
-pub(crate) const MAX_TOKEN: usize = 255;
+pub(super) const MAX_TOKEN: usize = 255;
 /// Quickwit holds a time as 64 bits of nanoseconds. One that is further than this from 1970 wraps around.
-pub(crate) const MAX_SECONDS: i64 = i64::MAX / 1_000_000_000 - 1;
+pub(super) const MAX_SECONDS: i64 = i64::MAX / 1_000_000_000 - 1;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Record {
-    /// The `index_uid` of the index that it speaks of, which one that is made anew does not have.
-    pub(crate) index: String,
-    pub(crate) shard: u32,
+pub(super) struct Record {
+    /// The `index_uid` of the followed index. An index that is made anew has another, so old records do not count for it.
+    pub(super) index: String,
+    pub(super) shard: u32,
     /// Counts the records of this shard.
-    pub(crate) serial: u64,
-    /// In Unix seconds. Old records are dropped by it.
+    pub(super) serial: u64,
+    /// In Unix seconds. Quickwit's retention policy drops old records by this time.
     #[serde(skip_deserializing)]
-    pub(crate) written: u64,
-    /// A [`Currency`] or null, as JSON.
-    pub(crate) currency: String,
-    /// The follower's own.
-    pub(crate) state: String,
+    pub(super) written: u64,
+    /// A [`Watermark`] or null, as JSON.
+    #[serde(rename = "currency")]
+    pub(super) watermark: String,
+    /// The writer's lease, the follower's note and the partitions' tags, as JSON. Searches do not read it.
+    pub(super) state: String,
 }
 
-pub(crate) fn records_index(index: &str) -> String {
+pub(super) fn records_index(index: &str) -> String {
     format!("{index}-progress")
 }
 
@@ -46,16 +47,16 @@ fn find(client: &Client, request: impl Fn() -> reqwest::blocking::RequestBuilder
 }
 
 /// The metadata of an index, if it exists.
-pub(crate) fn metadata(client: &Client, index: &str) -> Result<Option<Json>> {
+pub(super) fn metadata(client: &Client, index: &str) -> Result<Option<Json>> {
     find(client, || client.request(Method::GET, &["api", "v1", "indexes", index]))
 }
 
-pub(crate) fn uid(metadata: &Json) -> Result<String> {
+pub(super) fn uid(metadata: &Json) -> Result<String> {
     Ok(metadata["index_uid"].as_str().context("Quickwit's reply has no `index_uid`")?.to_owned())
 }
 
 /// The latest record of a shard for the index with this name and `uid`.
-pub(crate) fn latest(client: &Client, index: &str, uid: &str, shard: u32) -> Result<Option<Record>> {
+pub(super) fn latest(client: &Client, index: &str, uid: &str, shard: u32) -> Result<Option<Record>> {
     let query = json!({"query_string": {"query": format!("shard:{shard} AND index:\"{uid}\"")}});
     let body = json!({"query": query, "size": 1, "sort": [{"serial": {"order": "desc"}}]});
     let reply = find(client, || {
@@ -67,9 +68,9 @@ pub(crate) fn latest(client: &Client, index: &str, uid: &str, shard: u32) -> Res
 
 pub(super) fn complete_until(client: &Client, index: &str) -> Result<Option<SystemTime>> {
     let Some(uid) = metadata(client, index)?.as_ref().map(uid).transpose()? else { return Ok(None) };
-    least_current(|shards| {
+    earliest(|shards| {
         parallel::map(super::PARALLEL, shards, |shard| match latest(client, index, &uid, shard)? {
-            Some(record) => Ok(serde_json::from_str::<Option<Currency>>(&record.currency)?),
+            Some(record) => Ok(serde_json::from_str::<Option<Watermark>>(&record.watermark)?),
             None => Ok(None),
         })
     })

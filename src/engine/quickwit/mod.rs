@@ -5,7 +5,7 @@
 mod cover;
 mod cuts;
 mod fields;
-pub(crate) mod followed;
+mod followed;
 mod hits;
 mod mapping;
 mod portable;
@@ -15,6 +15,7 @@ mod scope;
 mod splits;
 mod stream;
 mod terms;
+mod writer;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use self::mapping::{Column, FieldType, Index};
 use self::scope::Scope;
+pub(super) use self::writer::QuickwitWriter;
 use super::document::Role;
 use super::{Collect, Collected, Description, Endpoint, Engine, Ranking, Search, Settings, Sink, unsupported};
 use crate::deadline::Deadline;

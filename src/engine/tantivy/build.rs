@@ -10,11 +10,12 @@ use serde_json::Value as Json;
 use tantivy::indexer::NoMergePolicy;
 use tantivy::{Index, TantivyDocument};
 
-use super::column::{Cell, Columns, Kind, has_long_word};
+use super::column::{Cell, Columns};
 use super::{directory, file, live};
 use crate::engine::Settings;
 use crate::id;
 use crate::query::{Analysis, Syntax};
+use crate::schema::{Kind, has_long_word};
 
 const MAX_COLUMNS: usize = 1000;
 /// A parsed line can take thirty times its length in memory.
@@ -149,7 +150,11 @@ impl<'a> Builder<'a> {
         match self.given.get(name) {
             Some(Kind::Time) => {
                 let forms = "a time such as `2026-01-31 23:59:59`, or Unix seconds";
-                ensure!(Kind::Time.cell(text).is_some(), "{}: `{text:.80}` is not {forms}", field("time field"));
+                ensure!(
+                    Cell::parse(Kind::Time, text).is_some(),
+                    "{}: `{text:.80}` is not {forms}",
+                    field("time field")
+                );
                 let is_exact = text.parse::<f64>().is_ok() || text.parse::<jiff::Timestamp>().is_ok();
                 self.counts.without_zone += u64::from(!is_exact);
             }
@@ -247,9 +252,9 @@ fn text_of(value: &Json) -> Option<std::borrow::Cow<'_, str>> {
 fn suggests(value: &Json, text: &str, kind: Kind) -> bool {
     let is_integer = || text.parse::<i128>().is_ok_and(|integer| integer.to_string() == text);
     match kind {
-        Kind::Signed | Kind::Unsigned => is_integer() && kind.cell(text).is_some(),
+        Kind::Signed | Kind::Unsigned => is_integer() && Cell::parse(kind, text).is_some(),
         Kind::Float => value.is_number() || text.len() < 16 && is_integer(),
-        Kind::Time => text.get(4..5) == Some("-") && kind.cell(text).is_some(),
+        Kind::Time => text.get(4..5) == Some("-") && Cell::parse(kind, text).is_some(),
         _ => value.is_boolean(),
     }
 }

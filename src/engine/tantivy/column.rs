@@ -1,7 +1,6 @@
-//! The kinds of column, and how a value's text becomes a term of each. Documents and queries both go this way.
+//! The columns of an embedded index, and how a value's text becomes a term, in documents and in queries alike.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -11,27 +10,11 @@ use tantivy::{Index, Term};
 use unicode_normalization::UnicodeNormalization;
 
 use super::analysis::Analyzer;
-use crate::id::IdType;
 use crate::query::Analysis;
 use crate::query::words::MAX_WORD;
+use crate::schema::{Kind, has_long_word};
 
 pub(super) const MICROS: i64 = 1_000_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Kind {
-    Unsigned,
-    Signed,
-    Float,
-    /// Microseconds since 1970.
-    Time,
-    /// Text that matches only as a whole.
-    Keyword,
-    Uuid,
-    Text,
-    /// Keywords under keys. Each term is the key, a zero byte and the value.
-    Map,
-}
 
 /// A value as the index holds it.
 pub(super) enum Cell {
@@ -41,52 +24,18 @@ pub(super) enum Cell {
     Text(String),
 }
 
-impl Kind {
-    pub(crate) fn of(id_type: IdType) -> Self {
-        match id_type {
-            IdType::UInt64 | IdType::UInt32 => Self::Unsigned,
-            IdType::Int64 | IdType::Int32 => Self::Signed,
-            IdType::Uuid => Self::Uuid,
-            _ => Self::Keyword,
-        }
-    }
-
-    pub(super) fn id_types(self) -> Vec<IdType> {
-        match self {
-            Self::Unsigned => vec![IdType::UInt64, IdType::UInt32],
-            Self::Signed => vec![IdType::Int64, IdType::Int32],
-            Self::Uuid => vec![IdType::Uuid],
-            Self::Keyword => vec![IdType::String],
-            Self::Float | Self::Time | Self::Text | Self::Map => Vec::new(),
-        }
-    }
-
-    pub(super) fn cell(self, text: &str) -> Option<Cell> {
-        Some(match self {
-            Self::Unsigned => Cell::Unsigned(text.parse().ok()?),
-            Self::Signed => Cell::Signed(text.parse().ok()?),
-            Self::Float => Cell::Float(text.parse().ok()?),
-            Self::Time => Cell::Signed(crate::query::time(text).ok()?.as_microsecond()),
-            Self::Uuid => Cell::Text(text.parse::<uuid::Uuid>().ok()?.to_string()),
-            Self::Keyword | Self::Text | Self::Map => Cell::Text(text.to_owned()),
+impl Cell {
+    /// `None` if `text` is no value of this kind.
+    pub(super) fn parse(kind: Kind, text: &str) -> Option<Self> {
+        Some(match kind {
+            Kind::Unsigned => Self::Unsigned(text.parse().ok()?),
+            Kind::Signed => Self::Signed(text.parse().ok()?),
+            Kind::Float => Self::Float(text.parse().ok()?),
+            Kind::Time => Self::Signed(crate::query::time(text).ok()?.as_microsecond()),
+            Kind::Uuid => Self::Text(text.parse::<uuid::Uuid>().ok()?.to_string()),
+            Kind::Keyword | Kind::Text | Kind::Map => Self::Text(text.to_owned()),
         })
     }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// Whether `text` has a word of which an index may hold only the start.
-pub(crate) fn has_long_word(text: &str) -> bool {
-    text.len() > MAX_WORD && runs(text).any(|run| run.chars().filter(|c| c.is_alphanumeric()).count() > MAX_WORD)
-}
-
-/// Each run of letters and digits, with the character that ends it.
-fn runs(text: &str) -> impl Iterator<Item = &str> {
-    text.split_inclusive(|letter: char| !letter.is_alphanumeric())
 }
 
 /// `text` with only the start of each word that is too long for a term, which tantivy would drop altogether.
@@ -98,7 +47,7 @@ fn without_long_words(text: String) -> String {
         ..=MAX_TOKEN_LEN => run.to_owned(),
         _ => run.chars().take(MAX_WORD).chain([' ']).collect(),
     };
-    runs(&text).map(shorten).collect()
+    text.split_inclusive(|letter: char| !letter.is_alphanumeric()).map(shorten).collect()
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -162,7 +111,7 @@ impl Columns {
         })
     }
 
-    /// A schema that has these columns first, and may be added to.
+    /// tantivy's schema for these columns, to which more fields may be added. A change needs a new `file::SCHEMA`.
     pub(super) fn schema(&self) -> schema::SchemaBuilder {
         let number = || schema::NumericOptions::from(INDEXED | FAST);
         let mut schema = Schema::builder();
@@ -206,7 +155,7 @@ impl Column<'_> {
         match (self.kind, self.analyzer) {
             // An accent that stood alone would end its word.
             (Kind::Text, Analyzer::Simple) => Some(Cell::Text(without_long_words(text.nfc().collect()))),
-            (kind, _) => kind.cell(text),
+            (kind, _) => Cell::parse(kind, text),
         }
     }
 

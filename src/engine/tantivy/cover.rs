@@ -7,10 +7,11 @@ use tantivy::columnar::MonotonicallyMappableToU64;
 use tantivy::{DocId, SegmentReader};
 
 use super::Snapshot;
-use super::column::{Column, Kind, MICROS};
+use super::column::{Column, MICROS};
 use super::segment::{Words, for_each_combination};
 use crate::engine::cover::{Cover, CoverBuilder, CoverRequest, Span};
 use crate::id::IdType;
+use crate::schema::Kind;
 
 /// A segment keeps up to this many time buckets for each cell that is wanted.
 const BUCKETS_PER_CELL: usize = 4;

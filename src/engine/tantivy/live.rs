@@ -16,12 +16,14 @@ use tantivy::schema::{Field, NumericOptions};
 use tantivy::{Index, IndexWriter, Searcher, TantivyDocument};
 use twox_hash::XxHash3_64;
 
-use super::column::{Columns, Kind};
+use super::column::Columns;
 use super::directory::{self, Shared};
 use super::file::{self, Contents, Live, Packed, SCHEMA};
 use super::queue::{Queue, Queued};
 use crate::engine::Settings;
+use crate::engine::writer::Fatal;
 use crate::query::Analysis;
+use crate::schema::Kind;
 
 const FOLDER_PREFIX: &str = "clickwit.segments-";
 const WRITER_MEMORY: usize = 200 << 20;
@@ -37,11 +39,11 @@ struct Payload {
     note: String,
 }
 
-pub(crate) struct LiveIndex {
+pub(super) struct LiveIndex {
     folder: PathBuf,
     segments: String,
     columns: Columns,
-    /// It is taken only to be dropped.
+    /// It is `None` only during `drop`, which needs to own it.
     writer: Option<IndexWriter<Queued>>,
     queue: Queue,
     committed: Payload,
@@ -50,21 +52,9 @@ pub(crate) struct LiveIndex {
     _lock: fs_err::File,
 }
 
-/// The index's folder belongs to something else.
-#[derive(Debug)]
-pub(crate) struct Taken(String);
-
-impl std::fmt::Display for Taken {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Taken {}
-
 impl LiveIndex {
     /// Opens or creates the index for writing. `own` are further fields of unsigned integers, which no query can name.
-    pub(crate) fn open(
+    pub(super) fn open(
         settings: &Settings,
         columns: impl Iterator<Item = (String, Kind, Analysis)>,
         own: &[(&str, NumericOptions)],
@@ -80,7 +70,7 @@ impl LiveIndex {
                 folder.display()
             );
             let contents = Packed::open(folder)?.contents;
-            let live = contents.live.as_ref().ok_or(Taken(built))?;
+            let live = contents.live.as_ref().ok_or(Fatal(built))?;
             complete_until = (live.segments == segments).then_some(live.complete_until);
         }
 
@@ -128,7 +118,7 @@ impl LiveIndex {
     }
 
     /// The field of a column, or one of those that were given as `own`.
-    pub(crate) fn field(&self, name: &str) -> Result<Field> {
+    pub(super) fn field(&self, name: &str) -> Result<Field> {
         match self.columns.iter().find(|column| column.name == name) {
             Some(column) => Ok(column.field),
             None => Ok(self.writer().index().schema().get_field(name)?),
@@ -136,17 +126,17 @@ impl LiveIndex {
     }
 
     /// The note of the last commit. It is empty in a new index.
-    pub(crate) fn note(&self) -> &str {
+    pub(super) fn note(&self) -> &str {
         &self.committed.note
     }
 
     /// What has been committed.
-    pub(crate) fn searcher(&self) -> Result<Searcher> {
+    pub(super) fn searcher(&self) -> Result<Searcher> {
         directory::patiently(|| Shared::open(&self.folder.join(&self.segments))?.searcher())
     }
 
     /// `bytes` is about the size of `documents`.
-    pub(crate) fn add(&mut self, documents: Vec<TantivyDocument>, bytes: usize) -> Result<()> {
+    pub(super) fn add(&mut self, documents: Vec<TantivyDocument>, bytes: usize) -> Result<()> {
         let Some(last) = documents.len().checked_sub(1) else { return Ok(()) };
         self.has_changes = true;
         let share = self.queue.admit(bytes);
@@ -162,14 +152,14 @@ impl LiveIndex {
         Ok(())
     }
 
-    pub(crate) fn remove(&mut self, query: Box<dyn Query>) -> Result<()> {
+    pub(super) fn remove(&mut self, query: Box<dyn Query>) -> Result<()> {
         self.has_changes = true;
         self.writer().delete_query(query)?;
         Ok(())
     }
 
     /// Makes the changes and `note` last, all or none. With `complete_until`, searches learn that time.
-    pub(crate) fn commit(&mut self, note: String, complete_until: Option<SystemTime>) -> Result<()> {
+    pub(super) fn commit(&mut self, note: String, complete_until: Option<SystemTime>) -> Result<()> {
         if self.has_changes || note != self.committed.note {
             let build = if self.has_changes { UNIX_EPOCH.elapsed()?.as_nanos() as u64 } else { self.committed.build };
             let (payload, failure) = (Payload { build, note }, self.cannot_write());
@@ -227,7 +217,7 @@ pub(super) fn lock(folder: &Path) -> Result<fs_err::File> {
     fs_err::create_dir_all(folder)?;
     let lock = fs_err::File::open(folder)?;
     let busy = format!("another `clickwit index` or `clickwit follow` is at work in {}", folder.display());
-    ensure!(lock.file().try_lock().is_ok(), Taken(busy));
+    ensure!(lock.file().try_lock().is_ok(), Fatal(busy));
     Ok(lock)
 }
 

@@ -20,6 +20,7 @@ mod segment;
 mod steady;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::ops::Bound;
 use std::path::Path;
@@ -34,11 +35,10 @@ use twox_hash::XxHash3_64;
 use self::best::Best;
 pub(crate) use self::build::Builder;
 use self::column::{Column, MICROS};
-pub(crate) use self::column::{Kind, has_long_word};
 use self::cover::Covering;
 use self::file::{Packed, REBUILD};
-pub(crate) use self::live::{LiveIndex, Taken};
 use self::segment::{Segment, Words};
+pub(super) use self::writer::TantivyWriter;
 use super::{
     Batch, Collect, Collected, Cover, CoverRequest, Description, Engine, Field, Ranking, Search, Settings, Sink,
     unsupported,
@@ -47,6 +47,7 @@ use crate::deadline::Deadline;
 use crate::id::IdType;
 use crate::parallel;
 use crate::query::Explanation;
+use crate::schema::Kind;
 use crate::window::Window;
 
 /// Matches that are read between two looks at the deadline.

@@ -11,13 +11,14 @@ use tantivy::schema::IndexRecordOption;
 use tantivy::tokenizer::MAX_TOKEN_LEN;
 
 use super::analysis::{Analyzer, Piece};
-use super::column::{Column, Columns, Kind};
+use super::column::{Column, Columns};
 use super::expansion::Expansion;
 use super::phrase::{Choice, Phrase, Slot};
 use super::steady::steady;
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ANY, ONE};
 use crate::query::{self, Leaf, Translator};
+use crate::schema::Kind;
 
 impl Translator for Columns {
     type Query = Box<dyn Query>;

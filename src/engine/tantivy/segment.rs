@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use tantivy::columnar::{self, MonotonicallyMappableToU64, StrColumn};
 use tantivy::{DocId, SegmentReader};
 
-use super::column::{Column, Kind, MICROS};
+use super::column::{Column, MICROS};
 use crate::id::{MAX_COLUMNS, Value};
+use crate::schema::Kind;
 
 /// One column of one segment.
 pub(super) struct Words {

@@ -6,12 +6,11 @@ use serde_json::{Value as Json, json};
 
 use super::BATCH_TAG;
 use crate::engine::quickwit::followed::{metadata, records_index, uid};
-use crate::engine::tantivy::Kind;
-use crate::follow::fields::{Fields, Shape};
-use crate::follow::outside::definition;
-use crate::follow::target::{BLOCK, HASH, PARTITION, SHARD, Stop};
+use crate::engine::writer::Fatal;
+use crate::engine::writer::remote::definition;
 use crate::http::Client;
 use crate::query::Analysis;
+use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
 /// The field whose description says what an index was created for.
 const MARKED: &str = "clickwit_definition";
@@ -20,10 +19,10 @@ const MARKED: &str = "clickwit_definition";
 pub(super) fn prepare(
     client: &Client,
     name: &str,
-    fields: &Fields,
+    schema: &Schema,
     time_field: Option<&str>,
 ) -> Result<(String, bool)> {
-    let index = ensure_index(client, name, config(fields, time_field)?, &definition(fields))?;
+    let index = ensure_index(client, name, config(schema, time_field)?, &definition(schema))?;
     ensure_index(client, &records_index(name), records_config(), "records")?;
     Ok(index)
 }
@@ -53,14 +52,14 @@ fn ensure_index(client: &Client, name: &str, mut config: Json, purpose: &str) ->
     let remedy = "delete it, or give the source another `index`";
     match mappings.find(|mapping| mapping["name"] == MARKED) {
         Some(mark) if mark["description"] == purpose => Ok((uid(&found)?, is_new)),
-        Some(_) => bail!(Stop(format!("the index `{name}` was created for other columns or types: {remedy}"))),
-        None => bail!(Stop(format!("`clickwit follow` did not create the index `{name}`: {remedy}"))),
+        Some(_) => bail!(Fatal(format!("the index `{name}` was created for other columns or types: {remedy}"))),
+        None => bail!(Fatal(format!("`clickwit follow` did not create the index `{name}`: {remedy}"))),
     }
 }
 
-fn config(fields: &Fields, time_field: Option<&str>) -> Result<Json> {
+fn config(schema: &Schema, time_field: Option<&str>) -> Result<Json> {
     let mut mappings = Vec::new();
-    for field in &fields.all {
+    for field in &schema.columns {
         let (element, mut mapping) = match field.kind {
             Kind::Unsigned => ("u64", json!({})),
             Kind::Signed => ("i64", json!({})),
@@ -86,9 +85,10 @@ fn config(fields: &Fields, time_field: Option<&str>) -> Result<Json> {
         [SHARD, PARTITION, BLOCK, HASH, BATCH_TAG]
             .map(|name| json!({"name": name, "type": "i64", "fast": true, "stored": false})),
     );
-    let texts = fields.all.iter().filter(|field| field.kind == Kind::Text).map(|field| field.name.replace('.', "\\."));
+    let texts =
+        schema.columns.iter().filter(|field| field.kind == Kind::Text).map(|field| field.name.replace('.', "\\."));
     // Quickwit would refuse a document without a value of this field.
-    let timestamp = fields.all.iter().find(|field| Some(&field.name[..]) == time_field && field.shape == Shape::One);
+    let timestamp = schema.columns.iter().find(|field| Some(&field.name[..]) == time_field && field.has_one_value);
     Ok(json!({
         "doc_mapping": {
             "mode": "strict",

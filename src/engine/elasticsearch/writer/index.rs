@@ -6,21 +6,20 @@ use serde_json::{Map, Value as Json, json};
 
 use super::Api;
 use crate::engine::elasticsearch::followed::RECORD;
-use crate::engine::tantivy::Kind;
-use crate::follow::fields::Fields;
-use crate::follow::outside::definition;
-use crate::follow::target::{BLOCK, HASH, PARTITION, SHARD, Stop};
+use crate::engine::writer::Fatal;
+use crate::engine::writer::remote::definition;
 use crate::http::Refusal;
 use crate::query::Analysis;
+use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
 /// Creates the index unless it exists, and refuses one that was not created for these fields.
-pub(super) fn prepare(api: &Api, fields: &Fields) -> Result<()> {
+pub(super) fn prepare(api: &Api, schema: &Schema) -> Result<()> {
     let name = &api.index;
-    ensure!(!name.contains(['*', ',']), Stop(format!("`follow` fills one index, and `{name}` is a pattern")));
+    ensure!(!name.contains(['*', ',']), Fatal(format!("`follow` fills one index, and `{name}` is a pattern")));
     let read = || api.call(Method::GET, &["_mapping"], &[], None);
     let found = match read() {
         Err(error) if Refusal::is_not_found(&error) => {
-            create(api, fields).with_context(|| format!("cannot create the index `{name}`"))?;
+            create(api, schema).with_context(|| format!("cannot create the index `{name}`"))?;
             read()?
         }
         found => found?,
@@ -28,16 +27,16 @@ pub(super) fn prepare(api: &Api, fields: &Fields) -> Result<()> {
     let remedy = "delete it, or give the source another `index`";
     let indexes = found.as_object().into_iter().flat_map(Map::values);
     match Vec::from_iter(indexes.map(|index| &index["mappings"]["_meta"]["clickwit"]))[..] {
-        [made_for] if *made_for == definition(fields) => Ok(()),
+        [made_for] if *made_for == definition(schema) => Ok(()),
         [Json::String(_)] => {
-            bail!(Stop(format!("the index `{name}` was created for other columns or types: {remedy}")))
+            bail!(Fatal(format!("the index `{name}` was created for other columns or types: {remedy}")))
         }
-        _ => bail!(Stop(format!("`clickwit follow` did not create the index `{name}`: {remedy}"))),
+        _ => bail!(Fatal(format!("`clickwit follow` did not create the index `{name}`: {remedy}"))),
     }
 }
 
-fn create(api: &Api, fields: &Fields) -> Result<()> {
-    let put = |map_type| api.call(Method::PUT, &[], &[], Some(&body(fields, map_type)));
+fn create(api: &Api, schema: &Schema) -> Result<()> {
+    let put = |map_type| api.call(Method::PUT, &[], &[], Some(&body(schema, map_type)));
     // OpenSearch and Elasticsearch each have their own type for a map.
     let created = put("flat_object")
         .or_else(|error| if Refusal::says(&error, "flat_object") { put("flattened") } else { Err(error) });
@@ -48,9 +47,9 @@ fn create(api: &Api, fields: &Fields) -> Result<()> {
     }
 }
 
-fn body(fields: &Fields, map_type: &str) -> Json {
+fn body(schema: &Schema, map_type: &str) -> Json {
     let mut properties = Map::new();
-    for field in &fields.all {
+    for field in &schema.columns {
         let mapping = match field.kind {
             Kind::Unsigned => json!({"type": "unsigned_long"}),
             Kind::Signed => json!({"type": "long"}),
@@ -65,7 +64,7 @@ fn body(fields: &Fields, map_type: &str) -> Json {
     }
     properties.extend([SHARD, PARTITION, BLOCK, HASH].map(|name| (name.to_owned(), json!({"type": "long"}))));
     properties.insert(RECORD.to_owned(), json!({"type": "object", "enabled": false}));
-    let texts = || fields.all.iter().filter(|field| field.kind == Kind::Text);
+    let texts = || schema.columns.iter().filter(|field| field.kind == Kind::Text);
     json!({
         "settings": {
             "analysis": Analysis::elasticsearch_settings(texts().map(|field| field.analysis)),
@@ -75,7 +74,7 @@ fn body(fields: &Fields, map_type: &str) -> Json {
             "refresh_interval": "1m",
         },
         "mappings": {
-            "_meta": {"clickwit": definition(fields)},
+            "_meta": {"clickwit": definition(schema)},
             // ClickHouse has the rows, so the index need not store them.
             "_source": {"includes": [RECORD]},
             "dynamic": "strict",

@@ -1,42 +1,39 @@
-//! What the targets on a search server share: rows as JSON, requests side by side, and reading hashes back.
+//! What the writers for search servers share: rows as JSON, requests side by side, and reading hashes back.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::sync::Mutex;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
 use twox_hash::XxHash3_64;
 
-use super::fields::Fields;
-use super::rows::{Row, Value};
-use super::target::HASH;
-use crate::config::Source;
 use crate::deadline::Deadline;
-use crate::engine::tantivy::Kind;
 use crate::engine::{Backend, Field, Settings};
 use crate::id::IdType;
 use crate::query::Syntax;
 use crate::request::Search;
+use crate::schema::{HASH, Kind, Row, Schema, Value};
 use crate::window::Window;
 
 /// The size of a request that adds documents. Quickwit takes at most 10 MiB.
-pub(super) const BATCH: usize = 4 << 20;
+pub(crate) const BATCH: usize = 4 << 20;
 const IN_FLIGHT: usize = 3;
 
-/// Tells one choice of fields from another. An index keeps it, and serves no other.
-pub(super) fn definition(fields: &Fields) -> String {
+/// A hash of the columns. It is stored in a new index, so that a follower with other columns refuses to write to it.
+pub(crate) fn definition(schema: &Schema) -> String {
     let each =
-        Vec::from_iter(fields.all.iter().map(|field| (&field.name, field.kind, field.analysis, field.is_single())));
+        Vec::from_iter(schema.columns.iter().map(|field| (&field.name, field.kind, field.analysis, field.is_single())));
     format!("{:016x}", XxHash3_64::oneshot(json!(each).to_string().as_bytes()))
 }
 
-/// Appends a line with the row's values, and with the numbers of `own`.
-pub(super) fn write_document(fields: &Fields, row: &Row, own: &[(&str, u64)], out: &mut Vec<u8>) -> Result<()> {
+/// Appends the row as a line of JSON, together with `own`, the fields that the follower adds.
+pub(crate) fn write_document(schema: &Schema, row: &Row, own: &[(&str, u64)], out: &mut Vec<u8>) -> Result<()> {
     out.push(b'{');
     for values in row.values.chunk_by(|a, b| a.0 == b.0) {
-        let field = &fields.all[values[0].0];
+        let field = &schema.columns[values[0].0];
         serde_json::to_writer(&mut *out, &field.name)?;
         out.push(b':');
         if field.kind == Kind::Map {
@@ -79,16 +76,16 @@ pub(super) fn write_document(fields: &Fields, row: &Row, own: &[(&str, u64)], ou
 
 /// Requests that are under way, each on a thread of its own.
 #[derive(Default)]
-pub(super) struct Requests(VecDeque<JoinHandle<Result<()>>>);
+pub(crate) struct Requests(VecDeque<JoinHandle<Result<()>>>);
 
 impl Requests {
-    pub(super) fn start(&mut self, request: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    pub(crate) fn start(&mut self, request: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         self.finish_all_but(IN_FLIGHT - 1)?;
         self.0.push_back(std::thread::spawn(request));
         Ok(())
     }
 
-    pub(super) fn finish_all_but(&mut self, left: usize) -> Result<()> {
+    pub(crate) fn finish_all_but(&mut self, left: usize) -> Result<()> {
         while self.0.len() > left
             && let Some(request) = self.0.pop_front()
         {
@@ -107,14 +104,18 @@ impl Drop for Requests {
 
 /// The hash of each document that matches one of `queries`, which are in the engine's own language. This is a search
 /// like any other, with the hash as the id, so it is complete or it fails.
-pub(super) fn hashes(source: &Source, queries: impl IntoIterator<Item = String>) -> Result<Vec<u64>> {
+pub(crate) fn hashes(
+    settings: &Settings,
+    timeout: Duration,
+    queries: impl IntoIterator<Item = String>,
+) -> Result<Vec<u64>> {
     let mut settings = Settings {
         id: Field { name: HASH.to_owned(), id_type: IdType::Int64 },
         sharding_field: None,
         time_field: None,
         filter: None,
         syntax: Syntax::Native,
-        ..source.engine.clone()
+        ..settings.clone()
     };
     if let Backend::Elasticsearch(own) = &mut settings.backend {
         own.allow_dsl = true;
@@ -122,7 +123,7 @@ pub(super) fn hashes(source: &Source, queries: impl IntoIterator<Item = String>)
     let hashes = Mutex::new(Vec::new());
     for query in queries {
         let search = Search::new(query, Window::default());
-        settings.connect(Deadline::after(source.timeout))?.ids(&search, &|batch| {
+        settings.connect(Deadline::after(timeout))?.ids(&search, &|batch| {
             hashes.lock().unwrap().extend(batch.ids.as_chunks().0.iter().copied().map(u64::from_le_bytes));
             Ok(())
         })?;

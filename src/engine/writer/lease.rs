@@ -11,16 +11,17 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::target::Stop;
+use super::Fatal;
 
-const TERM: Duration = Duration::from_secs(30);
+/// A lease that has not been renewed for this long has lapsed.
+const LIFETIME: Duration = Duration::from_secs(30);
 /// A follower in the midst of a long round writes its records again after this time.
-pub(super) const RENEWAL: Duration = Duration::from_secs(10);
+pub(crate) const RENEWAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Lease {
+pub(crate) struct Lease {
     host: String,
-    /// Where `pid` is valid: one boot of one kernel, and one namespace of it.
+    /// The kernel's boot id and the PID namespace. Only a process that shares both can ask whether `pid` still runs.
     pid_space: Option<String>,
     pid: i32,
     renewed: SystemTime,
@@ -28,7 +29,7 @@ pub(super) struct Lease {
 
 impl Lease {
     /// A lease of this process that begins now.
-    pub(super) fn own() -> Self {
+    pub(crate) fn own() -> Self {
         let read = |name: &str| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok();
         let pid_space = read("random/boot_id").zip(std::fs::read_link("/proc/self/ns/pid").ok());
         Self {
@@ -40,17 +41,17 @@ impl Lease {
     }
 
     /// Fails if the lease is another follower's, which may still be at work.
-    pub(super) fn check(&self, shard: u32) -> Result<()> {
+    pub(crate) fn check(&self, shard: u32) -> Result<()> {
         let own = Self::own();
         let is_near = self.pid_space.is_some() && self.pid_space == own.pid_space;
         let is_own = (&self.host, &self.pid_space, self.pid) == (&own.host, &own.pid_space, own.pid);
         let has_ended = is_near && kill(Pid::from_raw(self.pid), None) == Err(Errno::ESRCH);
-        let has_lapsed = self.renewed.elapsed().is_ok_and(|age| age > TERM);
-        let (pid, host, term) = (self.pid, &self.host, TERM.as_secs());
+        let has_lapsed = self.renewed.elapsed().is_ok_and(|age| age > LIFETIME);
+        let (pid, host, wait) = (self.pid, &self.host, LIFETIME.as_secs());
         let busy = format!(
-            "another `clickwit follow` copies shard {shard}: process {pid} on {host}. If it has ended, try again in {term} seconds"
+            "another `clickwit follow` copies shard {shard}: process {pid} on {host}. If it has ended, try again in {wait} seconds"
         );
-        ensure!(is_own || has_ended || has_lapsed, Stop(busy));
+        ensure!(is_own || has_ended || has_lapsed, Fatal(busy));
         Ok(())
     }
 }
@@ -64,7 +65,7 @@ mod tests {
         let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
         let near = Lease { pid: child.id() as i32, ..Lease::own() };
         let far = Lease { pid_space: Some("elsewhere".into()), ..near.clone() };
-        let old = Lease { renewed: SystemTime::now() - 2 * TERM, ..far.clone() };
+        let old = Lease { renewed: SystemTime::now() - 2 * LIFETIME, ..far.clone() };
         let free = || [&Lease::own(), &near, &far, &old].map(|lease| lease.check(1).is_ok());
         assert_eq!(free(), [true, false, false, true]);
         child.wait().unwrap();

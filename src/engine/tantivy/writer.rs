@@ -1,4 +1,4 @@
-//! The embedded index as a follower's target. Documents and notes are committed in one step.
+//! The writer for the embedded index. Documents and notes are committed in one step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,40 +8,37 @@ use tantivy::query::{ConstScorer, EnableScoring, Explanation, Query, Scorer, Wei
 use tantivy::schema::{FAST, Field, INDEXED, IndexRecordOption};
 use tantivy::{DocId, DocSet, Score, SegmentReader, TERMINATED, TantivyDocument, TantivyError, Term};
 
-use super::fields::Fields;
-use super::metrics::Metrics;
-use super::rows::{Row, Value};
-use super::target::{BLOCK, HASH, Origin, PARTITION, SHARD, Selection, Target};
+use super::live::LiveIndex;
 use crate::engine::Settings;
-use crate::engine::currency::Currency;
-use crate::engine::tantivy::LiveIndex;
+use crate::engine::watermark::Watermark;
+use crate::engine::writer::{Location, Saved, Selection, Writer};
+use crate::schema::{BLOCK, HASH, PARTITION, Row, SHARD, Schema, Value};
 
 /// Documents go to the indexing threads in batches of about this many bytes.
 const BATCH: usize = 64 << 10;
 
-pub(super) struct Embedded {
+pub(crate) struct TantivyWriter {
     index: LiveIndex,
-    /// tantivy's field for each of the follower's.
+    /// tantivy's field for each column of the schema.
     fields: Vec<Field>,
     /// The fields of the shard, the partition, the block and the hash.
     own: [Field; 4],
     notes: BTreeMap<u32, String>,
     batch: (Vec<TantivyDocument>, usize),
-    metrics: Metrics,
 }
 
-impl Embedded {
-    pub(super) fn open(settings: &Settings, fields: &Fields, metrics: &Metrics) -> Result<Self> {
-        let columns = fields.all.iter().map(|field| (field.name.clone(), field.kind, field.analysis));
+impl TantivyWriter {
+    pub(crate) fn open(settings: &Settings, schema: &Schema) -> Result<Self> {
+        let columns = schema.columns.iter().map(|field| (field.name.clone(), field.kind, field.analysis));
+        // A change to these options needs a new `file::SCHEMA`.
         let own =
             [(SHARD, INDEXED.into()), (PARTITION, (INDEXED | FAST).into()), (BLOCK, FAST.into()), (HASH, FAST.into())];
         let index = LiveIndex::open(settings, columns, &own)?;
         Ok(Self {
-            fields: fields.all.iter().map(|field| index.field(&field.name)).collect::<Result<_>>()?,
+            fields: schema.columns.iter().map(|field| index.field(&field.name)).collect::<Result<_>>()?,
             own: [index.field(SHARD)?, index.field(PARTITION)?, index.field(BLOCK)?, index.field(HASH)?],
             notes: if index.note().is_empty() { BTreeMap::new() } else { serde_json::from_str(index.note())? },
             batch: Default::default(),
-            metrics: metrics.clone(),
             index,
         })
     }
@@ -72,12 +69,12 @@ impl Embedded {
     }
 }
 
-impl Target for Embedded {
-    fn claim(&mut self, shard: u32) -> Result<Option<String>> {
-        Ok(self.notes.get(&shard).cloned())
+impl Writer for TantivyWriter {
+    fn claim(&mut self, shard: u32) -> Result<Saved> {
+        Ok(self.notes.get(&shard).cloned().map_or(Saved::Nothing, Saved::Note))
     }
 
-    fn add(&mut self, origin: Origin, row: &Row) -> Result<()> {
+    fn add(&mut self, location: Location, row: &Row) -> Result<()> {
         let size = |(_, value): &(usize, Value)| match value {
             Value::Text(text) => 8 + text.len(),
             Value::Pair(key, text) => 8 + key.len() + text.len(),
@@ -95,7 +92,8 @@ impl Target for Embedded {
                 Value::Pair(key, text) => document.add_text(field, [key, "\0", text].concat()),
             }
         }
-        for (field, value) in self.own.into_iter().zip([origin.shard.into(), origin.partition, row.block, row.hash]) {
+        for (field, value) in self.own.into_iter().zip([location.shard.into(), location.partition, row.block, row.hash])
+        {
             document.add_u64(field, value);
         }
         self.batch.0.push(document);
@@ -109,17 +107,19 @@ impl Target for Embedded {
         Ok(hashes)
     }
 
-    fn remove(&mut self, selection: Selection) -> Result<()> {
+    fn remove(&mut self, selection: Selection) -> Result<u64> {
         let (selected, mut count) = (self.selected(selection), 0);
         self.each(&selected, |_| count += 1)?;
-        self.metrics.removed.inc_by(count);
-        if count > 0 { self.index.remove(Box::new(selected)) } else { Ok(()) }
+        if count > 0 {
+            self.index.remove(Box::new(selected))?;
+        }
+        Ok(count)
     }
 
-    fn save(&mut self, notes: &BTreeMap<u32, String>, currency: Option<Currency>) -> Result<()> {
+    fn save(&mut self, notes: &BTreeMap<u32, String>, watermark: Option<Watermark>) -> Result<()> {
         self.flush()?;
         self.notes.extend(notes.clone());
-        self.index.commit(serde_json::to_string(&self.notes)?, currency.map(|currency| currency.until))
+        self.index.commit(serde_json::to_string(&self.notes)?, watermark.map(|watermark| watermark.until))
     }
 }
 

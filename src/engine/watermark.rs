@@ -1,4 +1,6 @@
-//! How current an index on a search server is, when several followers may each fill it from some ClickHouse shards.
+//! The watermark of a followed index: the time before which it has every row.
+//!
+//! On a search server, several followers may each copy some ClickHouse shards, so each shard has a watermark of its own.
 
 use std::ops::RangeInclusive;
 use std::time::SystemTime;
@@ -8,16 +10,16 @@ use serde::{Deserialize, Serialize};
 
 /// What a follower records for each of its shards at the end of a round.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Currency {
+pub(crate) struct Watermark {
     /// The index holds every row that was inserted into the shard before this time.
     pub(crate) until: SystemTime,
     /// How many shards the table has.
     pub(crate) shards: u32,
 }
 
-/// The earliest time of all shards, unless one has none. `read` gives the record of each shard in a range.
-pub(super) fn least_current(
-    read: impl Fn(RangeInclusive<u32>) -> Result<Vec<Option<Currency>>>,
+/// The earliest watermark of all shards, or `None` while one has none. `read` gives those of a range of shards.
+pub(super) fn earliest(
+    read: impl Fn(RangeInclusive<u32>) -> Result<Vec<Option<Watermark>>>,
 ) -> Result<Option<SystemTime>> {
     let (mut least, mut seen, mut shards) = (None::<SystemTime>, 0, 1);
     // One follower may know of a new shard before the others do.
@@ -48,9 +50,9 @@ mod tests {
         let at = |seconds| UNIX_EPOCH + Duration::from_secs(seconds);
         let least = |records: &[(u64, u32)]| {
             let record = |shard: u32| {
-                records.get(shard as usize - 1).map(|&(time, shards)| Currency { until: at(time), shards })
+                records.get(shard as usize - 1).map(|&(time, shards)| Watermark { until: at(time), shards })
             };
-            least_current(|shards| Ok(shards.map(record).collect())).unwrap()
+            earliest(|shards| Ok(shards.map(record).collect())).unwrap()
         };
         assert_eq!(least(&[]), None);
         assert_eq!(least(&[(9, 2), (8, 2), (1, 3)]), Some(at(8)));

@@ -1,4 +1,4 @@
-//! A Quickwit index as a follower's target.
+//! The writer for a Quickwit index.
 //!
 //! Quickwit cannot replace a document, and removes one only some time after it is asked to. A document without a row is
 //! harmless if the id is a hash of the row, since it then names no row at all. With any other id the follower stops.
@@ -14,18 +14,15 @@ use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::fields::{Fields, HASH_ID};
-use super::lease::{Lease, RENEWAL};
-use super::outside::{self, BATCH, Requests};
-use super::progress::UNKNOWN;
-use super::rows::Row;
-use super::target::{ANY, BLOCK, HASH, Numbers, Origin, PARTITION, SHARD, Selection, Stop, Target};
-use crate::config::Source;
+use super::followed::{self, Record};
 use crate::deadline::Deadline;
-use crate::engine::Endpoint;
-use crate::engine::currency::Currency;
-use crate::engine::quickwit::followed::{self, Record};
+use crate::engine::watermark::Watermark;
+use crate::engine::writer::lease::{Lease, RENEWAL};
+use crate::engine::writer::remote::{self, BATCH, Requests};
+use crate::engine::writer::{ANY, Fatal, Location, Numbers, Saved, Selection, Writer};
+use crate::engine::{Endpoint, Settings};
 use crate::http::Client;
+use crate::schema::{BLOCK, HASH, HASH_ID, PARTITION, Row, SHARD, Schema};
 
 /// The field in which the documents between two saves share a number, so that they can be counted.
 const BATCH_TAG: &str = "clickwit_batch";
@@ -33,13 +30,14 @@ const BATCH_TAG: &str = "clickwit_batch";
 const PUBLICATION: Duration = Duration::from_secs(60);
 const MAX_RANGES: usize = 200;
 
-pub(super) struct Quickwit<'a> {
-    source: &'a Source,
+pub(crate) struct QuickwitWriter<'a> {
+    settings: &'a Settings,
+    timeout: Duration,
     client: Client,
     index: &'a str,
     uid: String,
     is_new: bool,
-    fields: Fields,
+    schema: Schema,
     shards: BTreeMap<u32, Shard>,
     renewed: Instant,
     batch: Vec<u8>,
@@ -53,12 +51,13 @@ struct Shard {
     #[serde(skip)]
     serial: u64,
     #[serde(skip)]
-    currency: Option<Currency>,
+    watermark: Option<Watermark>,
     lease: Option<Lease>,
     note: Option<String>,
     /// The number that each partition's documents carry. One that is dropped and filled again gets another, so that
     /// a deletion that is still under way does not take the new documents.
     tags: BTreeMap<u64, u64>,
+    /// How many partitions have been dropped. It is added to each new tag, which makes that differ from earlier ones.
     drops: u64,
 }
 
@@ -76,30 +75,33 @@ fn ingest(client: &Client, index: &str, documents: Vec<u8>, commit: bool) -> Res
     Ok(())
 }
 
-impl<'a> Quickwit<'a> {
-    pub(super) fn open(source: &'a Source, endpoint: &'a Endpoint, fields: &Fields) -> Result<Self> {
-        let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(source.timeout))?;
-        let (index, time_field) = (&endpoint.index[..], source.engine.time_field.as_deref());
-        let (uid, is_new) = index::prepare(&client, index, fields, time_field)?;
-        let (fields, shards, renewed, unsaved) =
-            (fields.clone(), BTreeMap::new(), Instant::now(), (now().as_nanos() as u64, 0));
+impl<'a> QuickwitWriter<'a> {
+    pub(crate) fn open(
+        settings: &'a Settings,
+        endpoint: &'a Endpoint,
+        schema: &Schema,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(timeout))?;
+        let (uid, is_new) = index::prepare(&client, &endpoint.index, schema, settings.time_field.as_deref())?;
         Ok(Self {
-            source,
+            settings,
+            timeout,
             client,
-            index,
+            index: &endpoint.index,
             uid,
             is_new,
-            fields,
-            shards,
-            renewed,
+            schema: schema.clone(),
+            shards: BTreeMap::new(),
+            renewed: Instant::now(),
             batch: Vec::new(),
             requests: Requests::default(),
-            unsaved,
+            unsaved: (now().as_nanos() as u64, 0),
         })
     }
 
     fn client(&self) -> Client {
-        self.client.until(Deadline::after(self.source.timeout))
+        self.client.until(Deadline::after(self.timeout))
     }
 
     fn post(&self, route: &str, body: &Json) -> Result<Json> {
@@ -125,18 +127,18 @@ impl<'a> Quickwit<'a> {
                 self.unsaved = (tag + 1, 0);
                 return Ok(());
             }
-            let is_early = began.elapsed() < PUBLICATION.min(self.source.timeout);
+            let is_early = began.elapsed() < PUBLICATION.min(self.timeout);
             ensure!(is_early, "Quickwit has indexed only {found} of {sent} documents; its log says why");
             std::thread::sleep(Duration::from_millis(200));
         }
     }
 
-    /// The latest record of a shard, unless another follower has it.
+    /// The latest record of a shard. It is an error if another follower holds the lease.
     fn read(&self, shard: u32) -> Result<Option<Shard>> {
         let Some(record) = followed::latest(&self.client(), self.index, &self.uid, shard)? else { return Ok(None) };
         let state: Shard = serde_json::from_str(&record.state)?;
         state.lease.iter().try_for_each(|lease| lease.check(shard))?;
-        Ok(Some(Shard { serial: record.serial, currency: serde_json::from_str(&record.currency)?, ..state }))
+        Ok(Some(Shard { serial: record.serial, watermark: serde_json::from_str(&record.watermark)?, ..state }))
     }
 
     fn write(&mut self, lease: Option<Lease>) -> Result<()> {
@@ -146,13 +148,13 @@ impl<'a> Quickwit<'a> {
             let own = self.shards.get_mut(&shard).expect("the shard is claimed");
             ensure!(latest <= own.serial, "another follower has copied shard {shard} meanwhile");
             (own.serial, own.lease) = (own.serial + 1, lease.clone());
-            let (currency, state) = (serde_json::to_string(&own.currency)?, serde_json::to_string(own)?);
+            let (watermark, state) = (serde_json::to_string(&own.watermark)?, serde_json::to_string(own)?);
             let record = Record {
                 index: self.uid.clone(),
                 shard,
                 serial: own.serial,
                 written: now().as_secs(),
-                currency,
+                watermark,
                 state,
             };
             serde_json::to_writer(&mut lines, &record)?;
@@ -187,17 +189,20 @@ impl<'a> Quickwit<'a> {
     }
 }
 
-impl Target for Quickwit<'_> {
-    fn claim(&mut self, shard: u32) -> Result<Option<String>> {
-        // The records may have expired, and the documents not.
-        let unknown = || Shard { note: (!self.is_new).then(|| UNKNOWN.to_owned()), ..Shard::default() };
-        let state = self.read(shard)?.unwrap_or_else(unknown);
-        Ok(self.shards.entry(shard).insert_entry(state).get().note.clone())
+impl Writer for QuickwitWriter<'_> {
+    fn claim(&mut self, shard: u32) -> Result<Saved> {
+        let state = self.read(shard)?.unwrap_or_default();
+        Ok(match &self.shards.entry(shard).insert_entry(state).get().note {
+            Some(note) => Saved::Note(note.clone()),
+            None if self.is_new => Saved::Nothing,
+            // Records expire after some days, and documents do not.
+            None => Saved::Unknown,
+        })
     }
 
-    fn add(&mut self, origin: Origin, row: &Row) -> Result<()> {
-        let row = values::fitted(&self.fields, row)?;
-        // The last batch stays for the request that commits.
+    fn add(&mut self, location: Location, row: &Row) -> Result<()> {
+        let row = values::fitted(&self.schema, row)?;
+        // A full batch is sent only when the next row comes, so that the request that commits is never empty.
         if self.batch.len() >= BATCH {
             let (client, index, batch) = (self.client(), self.index.to_owned(), std::mem::take(&mut self.batch));
             self.requests.start(move || ingest(&client, &index, batch, false))?;
@@ -205,17 +210,17 @@ impl Target for Quickwit<'_> {
                 self.write(Some(Lease::own()))?;
             }
         }
-        let Shard { tags, drops, .. } = self.shards.get_mut(&origin.shard).expect("the shard is claimed");
-        let tag = *tags.entry(origin.partition).or_insert((origin.partition + *drops) & ANY.end());
+        let Shard { tags, drops, .. } = self.shards.get_mut(&location.shard).expect("the shard is claimed");
+        let tag = *tags.entry(location.partition).or_insert((location.partition + *drops) & ANY.end());
         let own = [
-            (SHARD, origin.shard.into()),
+            (SHARD, location.shard.into()),
             (PARTITION, tag),
             (BLOCK, row.block),
             (HASH, row.hash),
             (BATCH_TAG, self.unsaved.0),
         ];
         self.unsaved.1 += 1;
-        outside::write_document(&self.fields, &row, &own, &mut self.batch)
+        remote::write_document(&self.schema, &row, &own, &mut self.batch)
     }
 
     fn hashes(&mut self, selection: &Selection) -> Result<Vec<u64>> {
@@ -226,17 +231,17 @@ impl Target for Quickwit<'_> {
         {
             return Ok(Vec::new());
         }
-        outside::hashes(self.source, self.queries(selection))
+        remote::hashes(self.settings, self.timeout, self.queries(selection))
     }
 
-    fn remove(&mut self, selection: Selection) -> Result<()> {
-        if !self.fields.has_hash_id {
+    fn remove(&mut self, selection: Selection) -> Result<u64> {
+        if !self.schema.has_hash_id {
             let cause = format!(
                 "rows have been changed, removed or moved, and Quickwit cannot take their documents back. Give the table \
                  an id that is a hash of each row (`clickwit init --id-column {HASH_ID}`), and the source a new `index`"
             );
-            ensure!(self.hashes(&selection)?.is_empty(), Stop(cause));
-            return Ok(());
+            ensure!(self.hashes(&selection)?.is_empty(), Fatal(cause));
+            return Ok(0);
         }
         // Only whole partitions are deleted, to free their space.
         let mut gone = Vec::new();
@@ -255,15 +260,18 @@ impl Target for Quickwit<'_> {
         if !gone.is_empty() {
             self.write(Some(Lease::own()))?;
         }
-        gone.iter()
-            .try_for_each(|tag| self.post("delete-tasks", &json!({"query": format!("{PARTITION}:{tag}")})).map(drop))
+        for tag in gone {
+            self.post("delete-tasks", &json!({"query": format!("{PARTITION}:{tag}")}))?;
+        }
+        // Quickwit carries a deletion out later, and never says how many documents it took.
+        Ok(0)
     }
 
-    fn save(&mut self, notes: &BTreeMap<u32, String>, currency: Option<Currency>) -> Result<()> {
+    fn save(&mut self, notes: &BTreeMap<u32, String>, watermark: Option<Watermark>) -> Result<()> {
         self.publish()?;
         for (shard, note) in notes {
             let own = self.shards.get_mut(shard).expect("the shard is claimed");
-            (own.note, own.currency) = (Some(note.clone()), currency.or(own.currency));
+            (own.note, own.watermark) = (Some(note.clone()), watermark.or(own.watermark));
         }
         self.write(Some(Lease::own()))
     }

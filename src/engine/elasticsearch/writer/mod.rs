@@ -1,6 +1,6 @@
-//! An index of OpenSearch or Elasticsearch as a follower's target.
+//! The writer for an index of OpenSearch or Elasticsearch.
 //!
-//! A document's `_id` follows from its origin and its hash, so a request may be repeated. A shard's record is written
+//! A document's `_id` follows from its location and its hash, so a request may be repeated. A shard's record is written
 //! only if it is still the one that was last read or written here, which stops a follower that has been replaced.
 
 mod index;
@@ -16,38 +16,35 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use twox_hash::XxHash3_128;
 
-use super::fields::Fields;
-use super::lease::{Lease, RENEWAL};
-use super::metrics::Metrics;
-use super::outside::{self, BATCH, Requests};
-use super::rows::Row;
-use super::target::{BLOCK, HASH, Numbers, Origin, PARTITION, SHARD, Selection, Target};
-use crate::config::Source;
+use super::followed::{RECORD, record_id};
 use crate::deadline::Deadline;
-use crate::engine::Endpoint;
-use crate::engine::currency::Currency;
-use crate::engine::elasticsearch::followed::{RECORD, record_id};
+use crate::engine::watermark::Watermark;
+use crate::engine::writer::lease::{Lease, RENEWAL};
+use crate::engine::writer::remote::{self, BATCH, Requests};
+use crate::engine::writer::{Location, Numbers, Saved, Selection, Writer};
+use crate::engine::{Endpoint, Settings};
 use crate::http::{Client, Refusal};
+use crate::schema::{BLOCK, HASH, PARTITION, Row, SHARD, Schema};
 
 /// One query stays below the servers' usual limits of 1,024 clauses and 65,536 terms.
 const MAX_RANGES: usize = 500;
 const MAX_TERMS: usize = 50_000;
 
-pub(super) struct Elasticsearch<'a> {
-    source: &'a Source,
+pub(crate) struct ElasticsearchWriter<'a> {
+    settings: &'a Settings,
     api: Api,
-    fields: Fields,
+    schema: Schema,
     records: BTreeMap<u32, (Record, Condition)>,
     renewed: Instant,
     batch: Vec<u8>,
     requests: Requests,
     needs_refresh: bool,
-    metrics: &'a Metrics,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
-    currency: Option<Currency>,
+    #[serde(rename = "currency")]
+    watermark: Option<Watermark>,
     lease: Option<Lease>,
     note: Option<String>,
 }
@@ -73,22 +70,25 @@ impl Api {
     }
 }
 
-impl<'a> Elasticsearch<'a> {
-    pub(super) fn open(source: &'a Source, endpoint: &Endpoint, fields: &Fields, metrics: &'a Metrics) -> Result<Self> {
-        let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(source.timeout))?;
-        let api = Api { client, index: endpoint.index.clone(), timeout: source.timeout };
-        index::prepare(&api, fields)?;
-        let (fields, records, batch, requests) = (fields.clone(), BTreeMap::new(), Vec::new(), Requests::default());
+impl<'a> ElasticsearchWriter<'a> {
+    pub(crate) fn open(
+        settings: &'a Settings,
+        endpoint: &Endpoint,
+        schema: &Schema,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(timeout))?;
+        let api = Api { client, index: endpoint.index.clone(), timeout };
+        index::prepare(&api, schema)?;
         Ok(Self {
-            source,
+            settings,
             api,
-            fields,
-            records,
+            schema: schema.clone(),
+            records: BTreeMap::new(),
             renewed: Instant::now(),
-            batch,
-            requests,
+            batch: Vec::new(),
+            requests: Requests::default(),
             needs_refresh: true,
-            metrics,
         })
     }
 
@@ -128,7 +128,7 @@ fn unchanged(document: &Json) -> Condition {
     vec![("if_seq_no", document["_seq_no"].to_string()), ("if_primary_term", document["_primary_term"].to_string())]
 }
 
-/// Sends pairs of lines, and again those that the server was too busy for.
+/// Sends `batch`, which has an action and a document for each row, and repeats those that the server was too busy for.
 fn bulk(client: &Client, index: &str, mut batch: Vec<u8>) -> Result<()> {
     #[derive(Deserialize)]
     struct Reply {
@@ -180,33 +180,35 @@ fn queries(selection: &Selection) -> Vec<Json> {
     }
 }
 
-impl Target for Elasticsearch<'_> {
-    fn claim(&mut self, shard: u32) -> Result<Option<String>> {
+impl Writer for ElasticsearchWriter<'_> {
+    fn claim(&mut self, shard: u32) -> Result<Saved> {
         let (record, condition) = match self.api.call(Method::GET, &["_doc", &record_id(shard)], &[], None) {
             Err(error) if Refusal::is_not_found(&error) => (Record::default(), vec![("op_type", "create".into())]),
             Err(error) => return Err(error),
             Ok(found) => (Record::deserialize(&found["_source"][RECORD])?, unchanged(&found)),
         };
         record.lease.iter().try_for_each(|lease| lease.check(shard))?;
-        let note = record.note.clone();
+        let saved = record.note.clone().map_or(Saved::Nothing, Saved::Note);
         self.records.insert(shard, (record, condition));
-        Ok(note)
+        Ok(saved)
     }
 
-    fn add(&mut self, origin: Origin, row: &Row) -> Result<()> {
-        let id = XxHash3_128::oneshot(bytemuck::bytes_of(&[origin.partition, row.block, row.hash].map(u64::to_le)));
+    fn add(&mut self, location: Location, row: &Row) -> Result<()> {
+        let id = XxHash3_128::oneshot(bytemuck::bytes_of(&[location.partition, row.block, row.hash].map(u64::to_le)));
         writeln!(self.batch, r#"{{"index":{{"_id":"{id:032x}"}}}}"#)?;
-        let own = [(SHARD, origin.shard.into()), (PARTITION, origin.partition), (BLOCK, row.block), (HASH, row.hash)];
-        outside::write_document(&self.fields, row, &own, &mut self.batch)?;
+        let own =
+            [(SHARD, location.shard.into()), (PARTITION, location.partition), (BLOCK, row.block), (HASH, row.hash)];
+        remote::write_document(&self.schema, row, &own, &mut self.batch)?;
         if self.batch.len() < BATCH { Ok(()) } else { self.flush() }
     }
 
     fn hashes(&mut self, selection: &Selection) -> Result<Vec<u64>> {
         self.renew_if_due()?;
-        outside::hashes(self.source, queries(selection).iter().map(Json::to_string))
+        remote::hashes(self.settings, self.api.timeout, queries(selection).iter().map(Json::to_string))
     }
 
-    fn remove(&mut self, selection: Selection) -> Result<()> {
+    fn remove(&mut self, selection: Selection) -> Result<u64> {
+        let mut removed = 0;
         for query in queries(&selection) {
             self.renew_if_due()?;
             self.needs_refresh = true;
@@ -216,12 +218,12 @@ impl Target for Elasticsearch<'_> {
                 self.api.call(Method::POST, &["_delete_by_query"], &parameters, Some(&json!({"query": query})))?;
             let is_whole = reply["timed_out"] == false && reply["failures"] == json!([]);
             ensure!(is_whole, "cannot remove documents: {:.600}", reply.to_string());
-            self.metrics.removed.inc_by(reply["deleted"].as_u64().unwrap_or(0));
+            removed += reply["deleted"].as_u64().unwrap_or(0);
         }
-        Ok(())
+        Ok(removed)
     }
 
-    fn save(&mut self, notes: &BTreeMap<u32, String>, currency: Option<Currency>) -> Result<()> {
+    fn save(&mut self, notes: &BTreeMap<u32, String>, watermark: Option<Watermark>) -> Result<()> {
         self.flush()?;
         self.requests.finish_all_but(0)?;
         if self.needs_refresh {
@@ -231,7 +233,7 @@ impl Target for Elasticsearch<'_> {
         }
         for (&shard, note) in notes {
             let (record, _) = self.records.get_mut(&shard).expect("the shard is claimed");
-            (record.note, record.currency) = (Some(note.clone()), currency.or(record.currency));
+            (record.note, record.watermark) = (Some(note.clone()), watermark.or(record.watermark));
             self.write(shard, Some(Lease::own()))?;
         }
         if notes.len() == self.records.len() {

@@ -5,17 +5,15 @@ use std::borrow::Cow;
 use anyhow::{Result, ensure};
 
 use crate::engine::quickwit::followed::{MAX_SECONDS, MAX_TOKEN};
-use crate::engine::tantivy::Kind;
-use crate::follow::fields::Fields;
-use crate::follow::rows::{Row, Value};
-use crate::follow::target::Stop;
+use crate::engine::writer::Fatal;
 use crate::query::MARK;
+use crate::schema::{Kind, Row, Schema, Value};
 
 /// `row` as it is to be sent.
-pub(super) fn fitted<'a>(fields: &Fields, row: &'a Row) -> Result<Row<'a>> {
+pub(super) fn fitted<'a>(schema: &Schema, row: &'a Row) -> Result<Row<'a>> {
     let mut values = Vec::with_capacity(row.values.len());
     for &(place, ref value) in &row.values {
-        let field = &fields.all[place];
+        let field = &schema.columns[place];
         let borrowed = match value {
             Value::Signed(micros) if field.kind == Kind::Time => Value::Signed(held_time(&field.name, *micros)?),
             Value::Signed(number) => Value::Signed(*number),
@@ -35,7 +33,7 @@ pub(super) fn fitted<'a>(fields: &Fields, row: &'a Row) -> Result<Row<'a>> {
 fn held_time(name: &str, micros: i64) -> Result<i64> {
     ensure!(
         (micros / 1_000_000).abs() < MAX_SECONDS,
-        Stop(format!(
+        Fatal(format!(
             "`{name}` has the time {}, and Quickwit holds only the years 1678 to 2261: take the column out of \
              `filters`, and give the source a new `index`",
             jiff::Timestamp::from_microsecond(micros)?
