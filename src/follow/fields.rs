@@ -1,12 +1,13 @@
 //! The fields of a followed index, declared from the table's column types, and the SQL that reads each.
 
 use anyhow::{Context, Result, bail, ensure};
+use clickhouse_types::DataTypeNode;
 
+use super::column_type::{ColumnType, is_scalar};
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
 use crate::config::{Follow, Source};
 use crate::id::IdType;
-use crate::id::spelling::arguments_of;
 use crate::query::Analysis;
 use crate::schema::{BLOCK, Column, HASH, Kind};
 
@@ -159,9 +160,9 @@ impl Field {
 
     /// The field for a column of the type `declared`. Its kind follows from that type, unless it is given.
     pub(super) fn of(column: &str, declared: &str, kind: Option<Kind>) -> Result<Self> {
-        let (name, (leaf, is_one)) = (identifier(column), leaf(declared));
-        let natural = kind_of(leaf).with_context(|| format!("`{column}` is a {declared}, which cannot be indexed"))?;
-        let kind = kind.unwrap_or(natural);
+        let ColumnType { leaf, kind: natural, is_one } = ColumnType::parse(declared)
+            .with_context(|| format!("`{column}` is a {declared}, which cannot be indexed"))?;
+        let (name, kind) = (identifier(column), kind.unwrap_or(natural));
         let convert = |value: &str| match kind {
             Kind::Unsigned => format!("toUInt64({value})"),
             Kind::Signed => format!("toInt64({value})"),
@@ -172,13 +173,13 @@ impl Field {
         };
         let values = format!("arrayFilter(v -> isNotNull(v), arrayFlatten([{name}]))");
         let (shape, sql) = match natural {
-            Kind::Map if is_one && arguments_of(leaf, "Map").is_some_and(|types| is_scalar(types[1])) => {
+            Kind::Map if is_one && matches!(&leaf, DataTypeNode::Map([_, value]) if is_scalar(value)) => {
                 let pairs = format!("arrayFilter(v -> isNotNull(v.2), arrayZip(mapKeys({name}), mapValues({name})))");
                 (Shape::Pairs, format!("arrayMap(v -> (toString(v.1), toString(assumeNotNull(v.2))), {pairs})"))
             }
             Kind::Map => (Shape::Json, format!("ifNull(toJSONString({name}), 'null')")),
             // Such a column may hold text or bytes, so each value is found by its hexadecimal form too.
-            Kind::Keyword if kind == natural && leaf.starts_with("FixedString") => {
+            Kind::Keyword if kind == natural && matches!(leaf, DataTypeNode::FixedString(_)) => {
                 let each = |form: &str| format!("arrayMap(v -> {form}, {values})");
                 let texts = format!("arrayFilter(v -> isValidUTF8(v), {})", each("toString(assumeNotNull(v))"));
                 (Shape::Many, format!("arrayConcat({texts}, {})", each("lower(hex(assumeNotNull(v)))")))
@@ -189,42 +190,4 @@ impl Field {
         let (name, column) = (column.to_owned(), column.to_owned());
         Ok(Self { name, column, kind, analysis: Analysis::Keyword, identifies: false, shape, sql })
     }
-}
-
-/// Whether a column of this type can be a filter.
-pub(crate) fn can_index(declared: &str) -> bool {
-    kind_of(leaf(declared).0).is_some()
-}
-
-/// The type of the values in a column of the type `declared`, and whether each row has exactly one.
-fn leaf(declared: &str) -> (&str, bool) {
-    for (wrapper, keeps_one) in
-        [("LowCardinality", true), ("SimpleAggregateFunction", true), ("Nullable", false), ("Array", false)]
-    {
-        if let Some(inner) = arguments_of(declared, wrapper).and_then(|mut types| types.pop()) {
-            let (leaf, is_one) = leaf(inner);
-            return (leaf, is_one && keeps_one);
-        }
-    }
-    (declared, !declared.starts_with("Variant") && !declared.starts_with("Dynamic"))
-}
-
-fn is_scalar(declared: &str) -> bool {
-    !declared.contains("Array(") && kind_of(leaf(declared).0).is_some_and(|kind| kind != Kind::Map)
-}
-
-fn kind_of(leaf: &str) -> Option<Kind> {
-    Some(match leaf.split('(').next()? {
-        "UInt8" | "UInt16" | "UInt32" | "UInt64" => Kind::Unsigned,
-        "Int8" | "Int16" | "Int32" | "Int64" => Kind::Signed,
-        "BFloat16" | "Float32" | "Float64" | "Decimal" => Kind::Float,
-        "Date" | "Date32" | "DateTime" | "DateTime64" => Kind::Time,
-        "UUID" => Kind::Uuid,
-        "Map" | "JSON" | "Tuple" | "Nested" => Kind::Map,
-        "String" | "FixedString" | "Bool" | "Enum8" | "Enum16" | "IPv4" | "IPv6" | "Variant" | "Dynamic" => {
-            Kind::Keyword
-        }
-        "UInt128" | "UInt256" | "Int128" | "Int256" => Kind::Keyword,
-        _ => return None,
-    })
 }

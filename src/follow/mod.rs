@@ -4,6 +4,7 @@
 //! documents that have no row. Last it records the watermark: the time at which it began, before which the index now
 //! has every row.
 
+mod column_type;
 mod copy;
 mod fields;
 mod folding;
@@ -25,9 +26,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 
+pub(crate) use self::column_type::can_index;
 use self::copy::Copier;
 use self::fields::Fields;
-pub(crate) use self::fields::can_index;
 pub(crate) use self::hash_id::hash_of;
 pub(crate) use self::lateness::{Lateness, Standing};
 pub(crate) use self::metrics::Metrics;

@@ -7,7 +7,7 @@ use twox_hash::XxHash3_64;
 
 use super::fields::Fields;
 use super::parts::Part;
-use crate::clickhouse::server::Server;
+use crate::clickhouse::server::{ErrorCode, Server};
 use crate::clickhouse::sql::literal;
 use crate::clickhouse::table::{Local, Table, folds_rows};
 
@@ -96,9 +96,11 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn rows<T: RowOwned + RowRead>(&self, select: &str) -> Result<Vec<T>> {
-        self.server.rows(&self.statement(select)).map_err(|error| match error.to_string().contains("REMOTE") {
-            true => error.context("grant this user REMOTE, or give each node's address with `--clickhouse`"),
-            false => error,
+        self.server.rows(&self.statement(select)).map_err(|error| match ErrorCode::of(&error) {
+            Some(ErrorCode::ACCESS_DENIED) if self.relay.is_some() => error.context(
+                "this user lacks a grant; if that is REMOTE, you can instead give each node's address with `--clickhouse`",
+            ),
+            _ => error,
         })
     }
 

@@ -126,11 +126,6 @@ impl Refusal {
         Self::status_of(error) == Some(404)
     }
 
-    /// Whether `error` is a refusal whose body has `text` in it.
-    pub(crate) fn says(error: &anyhow::Error, text: &str) -> bool {
-        error.downcast_ref().is_some_and(|refusal: &Self| refusal.body.contains(text))
-    }
-
     /// Passes a successful `response` on, and makes a refusal of any other.
     pub(crate) fn check(response: Response) -> Result<Response> {
         let status = response.status();

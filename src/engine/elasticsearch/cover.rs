@@ -10,7 +10,6 @@ use super::{Elasticsearch, FIRST_PAGE, query};
 use crate::engine::Search;
 use crate::engine::cover::{Aggregation, Clock, Cover, CoverBuilder, CoverRequest};
 use crate::engine::document::Role;
-use crate::http::Refusal;
 use crate::id::IdType;
 use crate::parallel;
 
@@ -136,7 +135,7 @@ impl Elasticsearch<'_> {
         let request = json!({"query": query, "size": 0, "track_total_hits": true, "aggs": aggs});
         // OpenSearch refuses too many buckets with a 503, which would otherwise be tried again.
         let ask = || match self.client.bytes(self.search_request(&request)) {
-            Err(error) if Refusal::says(&error, "too_many_buckets_exception") => Ok(None),
+            Err(error) if reply::has_exception(&error, "too_many_buckets_exception") => Ok(None),
             body => body.map(Some),
         };
         let Some(body) = self.client.retry(ask).map_err(reply::explain)? else { return Ok(None) };

@@ -190,6 +190,19 @@ impl<'de> de::Visitor<'de> for Values<'de, '_> {
     }
 }
 
+/// Whether `error` is a refusal for an exception of this type, or for one that such an exception caused.
+pub(super) fn has_exception(error: &anyhow::Error, exception_type: &str) -> bool {
+    fn has(json: &Json, wanted: &str) -> bool {
+        match json {
+            Json::Object(members) => json["type"] == wanted || members.values().any(|member| has(member, wanted)),
+            Json::Array(items) => items.iter().any(|item| has(item, wanted)),
+            _ => false,
+        }
+    }
+    let body = error.downcast_ref::<Refusal>().and_then(|refusal| serde_json::from_str(&refusal.body).ok());
+    body.is_some_and(|body| has(&body, exception_type))
+}
+
 /// Shortens a refusal's JSON to the causes that it names.
 pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
     let Some(refusal) = error.downcast_ref::<Refusal>() else { return error };
@@ -206,4 +219,21 @@ fn causes(exception: &Json) -> String {
     let chain = std::iter::successors(Some(exception), |exception| exception.get("caused_by"));
     let words = chain.flat_map(|exception| [exception, &exception["type"], &exception["reason"]]);
     words.filter_map(Json::as_str).collect::<Vec<_>>().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_exception_is_known_by_its_type_and_not_by_its_reason() {
+        let cause = json!({"type": "inner_exception", "reason": "quoted_exception"});
+        let body = json!({"error": {"type": "outer_exception", "failed_shards": [{"reason": {"caused_by": cause}}]}});
+        let status = reqwest::StatusCode::SERVICE_UNAVAILABLE;
+        let error = anyhow!(Refusal { status, body: body.to_string(), retry_after: None });
+        let found = ["outer_exception", "inner_exception", "quoted_exception"].map(|name| has_exception(&error, name));
+        assert_eq!(found, [true, true, false]);
+    }
 }

@@ -132,7 +132,7 @@ impl<'a> Quickwit<'a> {
     /// large stream that keeps breaking is asked for again in ranges of the id.
     fn stream_in_parts(&self, scope: &Scope, sink: &Sink) -> Result<()> {
         let Err(error) = self.stream(scope, sink) else { return Ok(()) };
-        let may_be_too_long = error.to_string() == stream::CUT_OFF && !error.is::<Refusal>();
+        let may_be_too_long = error.is::<stream::CutOff>() && !error.is::<Refusal>();
         let survey = (may_be_too_long && scope.id.has_plain_name()).then(|| self.survey(scope).ok()).flatten();
         let parts = survey.filter(|survey| survey.count > FITS_ANY_MESSAGE).map(|survey| survey.divide(scope, 8));
         match parts.filter(|parts| parts.len() > 1) {

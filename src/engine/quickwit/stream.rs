@@ -1,5 +1,6 @@
 //! 0.8's `search/stream`: integer ids as raw 64-bit words, whole only if the body ends in good order.
 
+use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
@@ -18,7 +19,16 @@ use crate::parallel;
 
 /// Escaped, a query of this length still fits the 64 KiB that Quickwit takes in an address.
 const MAX_QUERY: usize = 16 << 10;
-pub(super) const CUT_OFF: &str = "Quickwit's stream was cut off";
+
+/// The stream's body ended early, which is how Quickwit reports every error that comes after the reply has begun.
+#[derive(Debug)]
+pub(super) struct CutOff;
+
+impl fmt::Display for CutOff {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Quickwit's stream was cut off")
+    }
+}
 
 /// Whether the stream can give exactly what `scope` asks for.
 pub(super) fn serves(scope: &Scope) -> bool {
@@ -93,9 +103,9 @@ impl Quickwit<'_> {
             })
         });
         streamed.map(drop).map_err(|error| {
-            // Quickwit drops a stream without a word, but tells a search what is wrong.
-            let cause = error.to_string().contains(CUT_OFF).then(|| self.survey(scope).err()).flatten();
-            cause.filter(|cause| cause.is::<Refusal>()).map_or(error, |cause| cause.context(CUT_OFF))
+            // A dropped stream gives no cause, so the query is sent again as a search, whose refusal does.
+            let cause = error.is::<CutOff>().then(|| self.survey(scope).err()).flatten();
+            cause.filter(|cause| cause.is::<Refusal>()).map_or(error, |cause| cause.context(CutOff))
         })
     }
 
@@ -117,11 +127,11 @@ fn read_words(mut body: BufReader<impl Read>, scope: &Scope, batch: &mut Batch, 
     let signed = scope.id.field_type == FieldType::Signed;
     let word = |body: &mut BufReader<_>| {
         let mut word = [0; 8];
-        body.read_exact(&mut word).context(CUT_OFF).map(|()| word)
+        body.read_exact(&mut word).context(CutOff).map(|()| word)
     };
     // The frame's key, and how many of its ids are still to come.
     let (mut key_word, mut left) = ([0; 8], if scope.key.is_some() { 0 } else { usize::MAX });
-    while !body.fill_buf().context(CUT_OFF)?.is_empty() {
+    while !body.fill_buf().context(CutOff)?.is_empty() {
         if left == 0 {
             (key_word, left) = (word(&mut body)?, usize::from_le_bytes(word(&mut body)?) / 8);
             continue;
@@ -141,6 +151,6 @@ fn read_words(mut body: BufReader<impl Read>, scope: &Scope, batch: &mut Batch, 
             batch.flush(sink)?;
         }
     }
-    ensure!(scope.key.is_none() || left == 0, CUT_OFF);
+    ensure!(scope.key.is_none() || left == 0, CutOff);
     Ok(())
 }

@@ -148,7 +148,8 @@ impl<'a> Buckets<'a> {
     }
 }
 
-/// Whether Quickwit gave an aggregation up for its number of buckets, or for its memory.
+/// Whether Quickwit gave an aggregation up for its number of buckets, or for its memory. It has no code for that,
+/// and its status is that of other errors too, so only the message tells.
 pub(super) fn is_over_limit(refusal: &Refusal) -> bool {
     refusal.body.contains("Aborting aggregation because")
 }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::Api;
 use crate::engine::elasticsearch::followed::RECORD;
+use crate::engine::elasticsearch::reply::has_exception;
 use crate::engine::writer::Fatal;
 use crate::engine::writer::remote::definition;
 use crate::http::Refusal;
@@ -37,12 +38,14 @@ pub(super) fn prepare(api: &Api, schema: &Schema) -> Result<()> {
 
 fn create(api: &Api, schema: &Schema) -> Result<()> {
     let put = |map_type| api.call(Method::PUT, &[], &[], Some(&body(schema, map_type)));
-    // OpenSearch and Elasticsearch each have their own type for a map.
-    let created = put("flat_object")
-        .or_else(|error| if Refusal::says(&error, "flat_object") { put("flattened") } else { Err(error) });
+    // OpenSearch and Elasticsearch each have their own type for a map, and cannot parse a mapping with the other's.
+    let created = put("flat_object").or_else(|first| match has_exception(&first, "mapper_parsing_exception") {
+        true => put("flattened").with_context(|| format!("with `flat_object`: {first}; with `flattened`")),
+        false => Err(first),
+    });
     match created {
         // The follower of another shard was quicker.
-        Err(error) if !Refusal::says(&error, "resource_already_exists_exception") => Err(error),
+        Err(error) if !has_exception(&error, "resource_already_exists_exception") => Err(error),
         _ => Ok(()),
     }
 }
