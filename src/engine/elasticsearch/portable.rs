@@ -8,7 +8,6 @@ use reqwest::Method;
 use serde_json::{Value as Json, json};
 
 use super::mapping::{Capabilities, Capability, parents};
-use super::query::exists;
 use super::{Elasticsearch, reply};
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ANY, Words};
@@ -134,6 +133,10 @@ impl Translator for Fields<'_> {
 fn regexp(field: &str, pattern: String) -> Json {
     // A map's key is put before the pattern as text.
     json!({"regexp": {field: {"value": format!("({pattern})"), "flags": "NONE"}}})
+}
+
+pub(super) fn exists(name: &str) -> Json {
+    json!({"exists": {"field": name}})
 }
 
 /// The options of a `match`. Any other rewrite has a limit on the number of words.

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 
 use super::portable::Fields;
+pub(super) use super::portable::exists;
 use super::{Elasticsearch, expansion};
 use crate::engine::{Search, Settings};
 use crate::query::{self, Explanation, Syntax, Translation, Translator, Tree};
@@ -76,10 +77,6 @@ pub(super) fn within(timeless: Json, settings: &Settings, window: Window) -> Res
 /// The matches of `query` that also pass `filter`, with the same scores.
 pub(super) fn narrow(query: &Json, filter: Json) -> Json {
     json!({"bool": {"must": [query], "filter": [filter]}})
-}
-
-pub(super) fn exists(name: &str) -> Json {
-    json!({"exists": {"field": name}})
 }
 
 pub(super) fn lacks(name: &str) -> Json {

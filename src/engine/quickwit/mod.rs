@@ -4,6 +4,7 @@
 
 mod cover;
 mod cuts;
+mod explanation;
 mod fields;
 mod followed;
 mod hits;

@@ -9,9 +9,8 @@ use super::cuts::{Range, rfc3339};
 use super::fields::Fields;
 use super::mapping::{Column, Index};
 use super::portable::{Clause, NO_PHRASE_PREFIX};
-use super::stream;
 use crate::engine::{Search, Settings};
-use crate::query::{self, Explanation, Syntax, Translator};
+use crate::query::{self, Translator};
 use crate::window::Window;
 
 #[derive(Clone)]
@@ -103,14 +102,6 @@ impl<'a> Scope<'a> {
         ];
         let filters: Vec<Value> = filters.into_iter().flatten().collect();
         json!({ "bool": { "must": [self.asked.dsl], "filter": filters, "must_not": Vec::from_iter(self.lacking.map(exists)) } })
-    }
-
-    pub(super) fn explanation(&self, syntax: Syntax) -> Result<Explanation> {
-        let tree = query::read(syntax, &self.search.query)?;
-        let tokens =
-            tree.map(|tree| Fields::of(self.index)?.tokens_of_terms(&tree, &self.search.fields)).transpose()?;
-        let sent = if stream::serves(self) { stream::query(self) } else { format!("{:#}", self.query()) };
-        Ok(Explanation { tokens: tokens.unwrap_or_default(), sent })
     }
 }
 

@@ -7,8 +7,9 @@ use std::ops::Bound;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::attempt::Attempt;
-use super::query::{check_expansion, escape};
+use super::connection::Release;
 use super::schema::Attribute;
+use crate::engine::RedisearchSettings;
 use crate::query::{self, Leaf, Translator, Tree, combinations};
 
 /// The servers' default for `MINPREFIX`. A shorter prefix matches nothing.
@@ -178,6 +179,21 @@ impl Translator for Printer<'_, '_> {
             Ok(vec![text.to_owned()])
         }
     }
+}
+
+/// Refuses a prefix or a fuzzy term where the server would stop expanding it without a sign.
+pub(super) fn check_expansion(own: &RedisearchSettings, release: Release) -> Result<()> {
+    ensure!(
+        own.allow_prefix_queries || release.warns_of_expansions(),
+        "{release} cuts prefix and fuzzy queries short without saying so: \
+         set `allow_prefix_queries = true` in the source to run them anyway"
+    );
+    Ok(())
+}
+
+pub(super) fn escape(name: &str) -> String {
+    let is_special = |next: char| next == ' ' || next.is_ascii_punctuation() && next != '_';
+    name.chars().flat_map(|next| is_special(next).then_some('\\').into_iter().chain([next])).collect()
 }
 
 /// The same query, or its negation, with NOT only right before terms. 1.x excludes a group wrongly.

@@ -5,9 +5,8 @@ use std::cell::RefCell;
 use anyhow::{Context, Result, ensure};
 
 use super::attempt::Attempt;
-use super::connection::Release;
-use super::portable::{Printer, with_negated_terms};
-use crate::engine::{RedisearchSettings, Search};
+use super::portable::{Printer, check_expansion, escape, with_negated_terms};
+use crate::engine::Search;
 use crate::query::{self, Explanation, Translation, Translator};
 
 impl<'a> Attempt<'a> {
@@ -86,16 +85,6 @@ pub(super) fn nothing() -> Explanation {
     Explanation { tokens: Vec::new(), sent: "nothing, since no document can match".to_owned() }
 }
 
-/// Refuses a prefix or a fuzzy term where the server would stop expanding it without a sign.
-pub(super) fn check_expansion(own: &RedisearchSettings, release: Release) -> Result<()> {
-    ensure!(
-        own.allow_prefix_queries || release.warns_of_expansions(),
-        "{release} cuts prefix and fuzzy queries short without saying so: \
-         set `allow_prefix_queries = true` in the source to run them anyway"
-    );
-    Ok(())
-}
-
 fn is_everything(text: &str) -> bool {
     text.trim() == "*"
 }
@@ -107,11 +96,6 @@ fn has_unescaped(text: &str, signs: &[char]) -> bool {
         is_escaped = !is_escaped && next == '\\';
         is_found
     })
-}
-
-pub(super) fn escape(name: &str) -> String {
-    let is_special = |next: char| next == ' ' || next.is_ascii_punctuation() && next != '_';
-    name.chars().flat_map(|next| is_special(next).then_some('\\').into_iter().chain([next])).collect()
 }
 
 #[cfg(test)]
