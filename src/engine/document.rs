@@ -87,9 +87,9 @@ impl Role {
 impl Settings {
     /// The role, name and type of each column of the id, and then of the sharding field.
     pub(super) fn columns(&self) -> impl Iterator<Item = (Role, &str, IdType)> {
-        let ids = self.id.columns().enumerate().map(|(part, (name, id_type))| (Role::Id(part), name, id_type));
+        let ids = self.id.columns().enumerate().map(|(column, (name, id_type))| (Role::Id(column), name, id_type));
         let keys = self.sharding_field.iter().flat_map(|field| field.columns().enumerate());
-        ids.chain(keys.map(|(part, (name, id_type))| (Role::Key(part), name, id_type)))
+        ids.chain(keys.map(|(column, (name, id_type))| (Role::Key(column), name, id_type)))
     }
 }
 
@@ -117,8 +117,8 @@ impl<'a> Document<'a> {
     #[inline]
     pub(super) fn add(&mut self, role: Role, scalar: Scalar<'a>) -> Result<()> {
         match role {
-            Role::Id(part) => self.ids.push((part, scalar)),
-            Role::Key(part) => self.keys.push((part, scalar)),
+            Role::Id(column) => self.ids.push((column, scalar)),
+            Role::Key(column) => self.keys.push((column, scalar)),
             Role::Time => self.times.push(second(&scalar)?),
         }
         Ok(())
@@ -160,9 +160,9 @@ impl<'a> Document<'a> {
 
     #[inline]
     fn drain(&mut self, settings: &Settings, mut take: impl FnMut(Value, Option<Value>) -> Result<()>) -> Result<()> {
-        let key_parts = settings.sharding_field.as_ref().map_or(1, |field| field.id_type.columns().len());
+        let key_columns = settings.sharding_field.as_ref().map_or(1, |field| field.id_type.columns().len());
         for_each_whole(&self.ids, settings.id.id_type.columns().len(), |id| {
-            let keys = for_each_whole(&self.keys, key_parts, |key| take(id, Some(key)))?;
+            let keys = for_each_whole(&self.keys, key_columns, |key| take(id, Some(key)))?;
             if keys == 0 { take(id, None) } else { Ok(()) }
         })?;
         self.ids.clear();
@@ -172,30 +172,30 @@ impl<'a> Document<'a> {
     }
 }
 
-/// Gives `take` each way to pick one of `values` for each of `parts` columns, and returns their number.
+/// Gives `take` each way to pick one of `values` for each of that many `columns`, and returns their number.
 #[inline]
 fn for_each_whole(
     values: &[(usize, Scalar)],
-    parts: usize,
+    columns: usize,
     mut take: impl FnMut(Value) -> Result<()>,
 ) -> Result<usize> {
-    if parts == 1 {
+    if columns == 1 {
         return values.iter().try_for_each(|(_, value)| take(value.value())).map(|()| values.len());
     }
-    let of_part = |part| values.iter().filter(move |value| value.0 == part).map(|(_, value)| value.value());
-    let count = (0..parts).fold(1, |count: usize, part| count.saturating_mul(of_part(part).count()));
+    let of_column = |column| values.iter().filter(move |value| value.0 == column).map(|(_, value)| value.value());
+    let count = (0..columns).fold(1, |count: usize, column| count.saturating_mul(of_column(column).count()));
     ensure!(
         count <= MAX_COMBINATIONS,
         "the arrays in one document combine to more than {MAX_COMBINATIONS} ids or sharding values"
     );
     let mut picked = [Value::Int(0); MAX_COLUMNS];
     for mut number in 0..count {
-        for (part, value) in picked[..parts].iter_mut().enumerate() {
-            let choices = of_part(part).count();
-            *value = of_part(part).nth(number % choices).expect("it is one of the choices");
+        for (column, value) in picked[..columns].iter_mut().enumerate() {
+            let choices = of_column(column).count();
+            *value = of_column(column).nth(number % choices).expect("it is one of the choices");
             number /= choices;
         }
-        take(Value::Columns(&picked[..parts]))?;
+        take(Value::Columns(&picked[..columns]))?;
     }
     Ok(count)
 }

@@ -54,7 +54,7 @@ pub(crate) trait Engine: Sync {
         Ok(None)
     }
 
-    /// For an index that `clickwit follow` fills: it holds every row that was inserted before this time.
+    /// The watermark of an index that `clickwit follow` fills: it holds every row that was inserted before this time.
     /// `None` until the first copy is finished.
     fn complete_until(&self) -> Result<Option<SystemTime>> {
         Ok(None)

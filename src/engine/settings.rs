@@ -1,4 +1,4 @@
-//! The engine's part of a source: which engine to ask, and which fields of its documents to read.
+//! What a source says about its engine: which engine to ask, and which fields of its documents to read.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

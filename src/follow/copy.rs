@@ -12,7 +12,7 @@ use super::rows::{CUT, Decoder};
 use crate::engine::writer::{ANY, Location, Numbers, Selection, Writer};
 use crate::schema::{HASH, Row};
 
-/// So many hashes are held in memory at a time. More rows than that are compared in several scans.
+/// At most this many hashes are held in memory at a time. More rows than that are compared in several scans.
 const SLICE: u64 = 4 << 20;
 /// A list of this many hashes fits the server's usual `max_query_size`.
 const MAX_LISTED: usize = 5000;
@@ -40,7 +40,7 @@ pub(super) struct Comparison {
     pub(super) stale: Vec<u64>,
 }
 
-/// Ranges that share out all hashes, so that each has at most about [`SLICE`] of `count` rows.
+/// Cuts the range of all hashes into equal slices, so that of `count` rows at most about [`SLICE`] fall into each.
 fn slices(count: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
     let slices = count.div_ceil(SLICE).max(1);
     let width = (ANY.end() + 1).div_ceil(slices);
@@ -53,8 +53,9 @@ impl Copier<'_> {
         self.copy(rows, "1", |_| true)
     }
 
-    /// Adds each of about `count` rows that has no document within `blocks`. It removes nothing, since a row that has
-    /// moved must first be added in its new place. `None` if the rows changed while they were read.
+    /// Compares `rows`, which are about `count`, with the documents within `blocks`, and adds the rows that have no
+    /// document. It removes nothing, since a row that has moved must first be added in its new place. `None` if the
+    /// rows changed while they were read.
     pub(super) fn compare(&mut self, rows: &Rows, blocks: &Numbers, count: u64) -> Result<Option<Comparison>> {
         let mut all = Comparison { read: 0, stale: Vec::new() };
         for slice in slices(count) {
@@ -83,7 +84,7 @@ impl Copier<'_> {
         Ok(Some(all))
     }
 
-    /// Adds one row for each of the sorted hashes in `missing`, and says whether each had one.
+    /// Adds one row for each of the sorted hashes in `missing`, and says whether a row was found for each.
     fn copy_missing(&mut self, rows: &Rows, missing: &[u64], mut condition: String) -> Result<bool> {
         if missing.len() <= MAX_LISTED {
             condition = format!("{HASH} IN {missing:?}");

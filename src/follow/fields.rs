@@ -16,12 +16,12 @@ pub(super) struct Field {
     pub(super) name: String,
     pub(super) column: String,
     pub(super) kind: Kind,
-    /// It counts only for the kind text.
+    /// How the text is cut into words. It counts only for [`Kind::Text`].
     pub(super) analysis: Analysis,
     /// Whether this is an id or a sharding field, whose value must come back from the engine exactly.
     pub(super) identifies: bool,
     pub(super) shape: Shape,
-    /// It never gives NULL.
+    /// The expression that reads the field from the table. It never gives NULL.
     pub(super) sql: String,
 }
 
@@ -43,11 +43,12 @@ pub(super) struct Fields {
     pub(super) all: Vec<Field>,
 }
 
-/// What the documents of some rows carry as their block.
+/// Where the number comes from that documents hold in their field [`BLOCK`].
 #[derive(Clone, Copy)]
 pub(super) enum Block<'a> {
+    /// The same number for all rows.
     Number(u64),
-    /// A hash of these expressions.
+    /// For each row, a hash of these expressions, which are the table's sorting key.
     OfKey(&'a str),
 }
 
@@ -150,7 +151,7 @@ impl Field {
     fn identifying(table: &Table, column: &str, id_type: IdType) -> Result<Self> {
         let kind = if id_type.is_time() { Kind::Time } else { Kind::of(id_type.stored_as()) };
         let mut field = Self { identifies: true, ..Self::of(column, table.declared_type(column)?, Some(kind))? };
-        // Its bytes need not be text, and an id has one value.
+        // A FixedString need not be UTF-8, and an id can have only one spelling, so it is indexed in hexadecimal.
         if let IdType::FixedString(_) = id_type {
             let values = format!("arrayFilter(v -> isNotNull(v), [{}])", identifier(column));
             (field.shape, field.sql) = (Shape::Many, format!("arrayMap(v -> lower(hex(assumeNotNull(v))), {values})"));
@@ -166,7 +167,7 @@ impl Field {
         let convert = |value: &str| match kind {
             Kind::Unsigned => format!("toUInt64({value})"),
             Kind::Signed => format!("toInt64({value})"),
-            // By way of its digits, so that a Float32 of 0.1 is found as 0.1.
+            // A Float32 of 0.1 would widen to 0.10000000149. Going through its text lets a search for 0.1 find it.
             Kind::Float => format!("toFloat64(toString({value}))"),
             Kind::Time => format!("toUnixTimestamp64Micro(toDateTime64({value}, 6, 'UTC'))"),
             _ => format!("toString({value})"),

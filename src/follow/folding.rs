@@ -18,15 +18,16 @@ use crate::engine::writer::{ANY, Location, Numbers};
 
 /// With more new rows than this, the whole table is compared.
 const MAX_KEYS: u64 = 500_000;
-/// Nor can one query name more new parts than this.
+/// So it is with more new parts than this, since one query must name them all.
 const MAX_PARTS: usize = 200;
-/// After a whole comparison, one that can wait does so for this many times as long.
+/// A comparison of the whole table that is only a precaution waits this many times as long as the last one took.
 const REST: u32 = 9;
 
 /// The rows that have been inserted: how many there are, and the condition for them.
 struct Inserted(u64, String);
 
 impl Pass<'_> {
+    /// Says whether it got through. If not, a part was merged away before it was read, and another pass is needed.
     pub(super) fn folding(&mut self) -> Result<bool> {
         let listing = self.list()?;
         let changes = parts::changes(&self.progress.known, &listing);
@@ -40,7 +41,7 @@ impl Pass<'_> {
             }
         }
         let (table, key) = (self.table.sql_name(), &self.facts.sorting_key);
-        // Rows cannot be picked by a key that may be NULL or that is no plain list.
+        // The versions of new rows are found with `(key) IN (...)`, which misses NULLs and takes no `DESC`.
         let has_key =
             !key.is_empty() && !key.contains(" DESC") && !self.facts.engine_full.contains("allow_nullable_key");
         let mut rows = Rows {
@@ -118,7 +119,8 @@ impl Pass<'_> {
             return Ok(Some(all));
         }
         let Some(census) = self.census(part, sources)? else { return Ok(None) };
-        // Nearly always these rows were superseded, which the index knows. But a TTL may have taken them.
+        // Rows that a merge dropped were nearly always superseded, and have left the index already. But a TTL may have
+        // dropped them too, which only a comparison of the whole table shows.
         self.progress.note.is_unverified |= !census.lost_nothing || self.facts.merges_change_values();
         Ok(Some(if census.is_numbered { Inserted(census.unseen.0, census.unseen.1) } else { all }))
     }

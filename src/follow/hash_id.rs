@@ -16,7 +16,7 @@ pub(crate) fn hash_of<'a>(table: &Table, columns: impl Iterator<Item = &'a Strin
     Ok(format!("sipHash64({})", columns.map(argument).collect::<Result<Vec<_>>>()?.join(", ")))
 }
 
-/// Whether the column `id` is such a hash, and takes in the column of each of `fields`.
+/// Whether the column `id` is such a hash, and the column of each of `fields` goes into it.
 pub(super) fn is_hash_of(table: &Table, id: &str, fields: &[Field]) -> bool {
     let id = table.columns.iter().find(|column| column.name == id && column.default_kind == "MATERIALIZED");
     let hash = id.map(|id| &id.default_expression[..]).filter(|sql| arguments_of(sql, "sipHash64").is_some());

@@ -50,7 +50,7 @@ const MAX_PASSES: usize = 1000;
 pub(crate) struct Follower<'a> {
     source: &'a Source,
     servers: &'a [Server],
-    /// The shards that this follower copies. If there is none, it copies all.
+    /// The shards that this follower copies. If the list is empty, it copies all.
     shards: &'a [u32],
     metrics: &'a Metrics,
     replicas: Replicas,
@@ -170,7 +170,7 @@ impl<'a> Follower<'a> {
         writer.close()
     }
 
-    /// Claims this follower's shards, and gives those of them that the table's `count` shards include.
+    /// Claims this follower's shards, and gives those of them that are still among the table's `count` shards.
     fn claim(&self, session: &mut Session, count: u32) -> Result<Vec<u32>> {
         let (mut shard, mut highest) = (0, count);
         while shard < highest {

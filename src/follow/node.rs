@@ -1,4 +1,4 @@
-//! One replica of one shard: the way to it, and what it says about its table.
+//! One replica of one shard: how to query it, and what it says about its table.
 
 use anyhow::{Context, Result, ensure};
 use clickhouse::{Row, RowOwned, RowRead};
@@ -11,7 +11,7 @@ use crate::clickhouse::server::{ErrorCode, Server};
 use crate::clickhouse::sql::literal;
 use crate::clickhouse::table::{Local, Table, folds_rows};
 
-/// Whatever the user's profile says, a query gives all of its current rows or fails.
+/// With these settings, whatever the user's profile says, a query gives all of its current rows or fails.
 const STRICT: &str = "SETTINGS skip_unavailable_shards = 0, use_query_cache = 0, read_overflow_mode = 'throw',
     result_overflow_mode = 'throw', timeout_overflow_mode = 'throw', set_overflow_mode = 'throw',
     read_overflow_mode_leaf = 'throw', group_by_overflow_mode = 'throw', limit = 0, offset = 0, final = 0";
@@ -20,7 +20,7 @@ pub(super) struct Node<'a> {
     pub(super) shard: u32,
     pub(super) name: String,
     server: &'a Server,
-    /// Unless the node is `server` itself: a cluster, and the node's place among all of its replicas.
+    /// Set if `server` passes queries on to this node: the cluster's name, and the node's place among all its replicas.
     relay: Option<(String, usize)>,
 }
 
@@ -53,7 +53,7 @@ impl Facts {
 }
 
 impl<'a> Node<'a> {
-    /// The replicas of all shards. One server is asked to reach the others; several are each read for themselves.
+    /// The replicas of all shards. A single server passes queries on to the others. Several are each read directly.
     pub(super) fn all(servers: &'a [Server], table: &Table) -> Result<Vec<Self>> {
         let direct = |shard, server: &'a Server| Self { shard, name: server.url.to_string(), server, relay: None };
         let Some(cluster) = &table.cluster else { return Ok(servers.iter().map(|server| direct(1, server)).collect()) };

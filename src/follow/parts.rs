@@ -34,7 +34,8 @@ impl Part {
         (self.partition.clone(), self.first)
     }
 
-    /// A mutation that has nothing to change in a part renames it, and keeps its files.
+    /// Whether both give the same rows. Their names may differ, since a mutation renames even a part that it leaves as
+    /// it is.
     pub(super) fn has_rows_of(&self, other: &Self) -> bool {
         let traits = |part: &Self| (part.first, part.last, part.files, part.overlay);
         self.partition == other.partition && traits(self) == traits(other)

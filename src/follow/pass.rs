@@ -39,8 +39,9 @@ impl Pass<'_> {
         self.copier.bar.set_length(self.copier.bar.position() + rows);
     }
 
-    /// A query gives no rows for a part that has been merged away, and no error. So a part that gave too few must
-    /// still be there, with rows that are marked as deleted.
+    /// Finds out why a query gave only `read` of the rows of `part`. True means that the others are marked as deleted.
+    /// False means that the part was merged away, for which ClickHouse gives no error. Otherwise something hides rows
+    /// from this user, which is an error.
     pub(super) fn explains_shortfall(&self, part: &Part, read: u64) -> Result<bool> {
         let is_there = self.list()?.iter().any(|now| now.name == part.name && now.has_rows_of(part));
         ensure!(
@@ -52,7 +53,8 @@ impl Pass<'_> {
         Ok(is_there)
     }
 
-    /// It reads at most the part's block numbers. `None` if the part is gone.
+    /// Counts the rows of the merged `part` by the insert that they came from, to tell which are not from `sources`.
+    /// It reads no column but the block numbers. `None` if the part is gone.
     pub(super) fn census(&self, part: &Part, sources: &[Part]) -> Result<Option<Census>> {
         if part.is_spanned_by(sources) {
             let lost_nothing = sources.iter().map(|source| source.rows).sum::<u64>() == part.rows;

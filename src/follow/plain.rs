@@ -10,6 +10,7 @@ use crate::clickhouse::sql::literal;
 use crate::engine::writer::Location;
 
 impl Pass<'_> {
+    /// Says whether it got through. If not, a part was merged away before it was read, and another pass is needed.
     pub(super) fn plain(&mut self) -> Result<bool> {
         let changes = parts::changes(&self.progress.known, &self.list()?);
         changes.disturbed.iter().for_each(|partition| self.progress.disturb(partition));
@@ -27,7 +28,8 @@ impl Pass<'_> {
         Ok(true)
     }
 
-    /// Brings the documents of `part` in line with its rows, unless the part is gone.
+    /// Brings the documents of `part` in line with its rows. `sources` are the known parts that were merged into it.
+    /// Gives false if the part is gone.
     fn take(&mut self, part: &Part, sources: &[Part]) -> Result<bool> {
         let rows = |condition: &str| Rows {
             from: format!("{} WHERE _part = {} AND {condition}", self.table.sql_name(), literal(&part.name)),

@@ -40,16 +40,18 @@ impl Default for Version {
 #[serde(default)]
 pub(super) struct Note {
     version: u32,
-    /// Set until the follower ends in good order. While it is, there may be documents that `parts` do not explain.
+    /// Set until the follower ends in good order. After a crash, the index may have documents from rows outside `parts`.
     pub(super) is_open: bool,
     /// The most shards that the table has had.
     pub(super) shards: u32,
     /// The replica that was read.
     pub(super) replica: String,
+    /// That replica's [`Facts::identity`] and [`Facts::started`].
     identity: String,
     started: i64,
     /// Whether a table that is read with FINAL may have lost rows in a way that only a whole comparison shows.
     pub(super) is_unverified: bool,
+    /// The parts whose rows are all in the index.
     parts: Vec<Part>,
 }
 
@@ -77,7 +79,7 @@ pub(super) struct Progress {
     /// The documents without a row that comparisons have found, by the key of their part: their blocks and hashes.
     stale: BTreeMap<(String, u64), (Numbers, Vec<u64>)>,
     pub(super) folds_rows: bool,
-    /// Before this, a whole comparison that can wait does.
+    /// Until this time, `note.is_unverified` alone does not cause a comparison of the whole table.
     pub(super) next_verification: Instant,
     saved: Instant,
 }
@@ -117,7 +119,8 @@ impl Progress {
         if self.saved.elapsed() < CHECKPOINT { Ok(()) } else { self.save(writer) }
     }
 
-    /// Another replica, a table made anew and a restarted server may each use a block number for other rows.
+    /// Records which replica is read now. Another replica, a table made anew and a restarted server may each use a
+    /// block number for other rows, so after such a change any partition may have documents without a row.
     pub(super) fn meet(&mut self, replica: &str, facts: &Facts) {
         let note = &mut self.note;
         let is_same =
@@ -131,7 +134,7 @@ impl Progress {
         (self.folds_rows, self.saved) = (facts.folds_rows(), Instant::now());
     }
 
-    /// The shard is no longer in the cluster.
+    /// Marks all documents of the shard for removal, since it is no longer in the cluster.
     pub(super) fn vacate(&mut self) {
         if !std::mem::take(&mut self.known).is_empty() {
             self.untidy = None;
@@ -142,6 +145,7 @@ impl Progress {
         self.untidy.as_ref().is_some_and(|untidy| !untidy.contains(partition))
     }
 
+    /// Records that the partition may have documents outside the known parts.
     pub(super) fn disturb(&mut self, partition: &str) {
         if let Some(untidy) = &mut self.untidy {
             untidy.insert(partition.to_owned());

@@ -12,9 +12,9 @@ use crate::clickhouse::table::Local;
 
 /// A replica that did not answer is left alone for this many times as long as it took to fail.
 const REST: u32 = 10;
-/// A change of replica costs a comparison, so the present one may be this far behind the best.
+/// A change of replica costs a comparison, so the present one is kept while it is at most this many seconds behind.
 const TOLERATED_DELAY: u64 = 2;
-/// How long the present replica is given to take an insert that another already has.
+/// How often, and after what pause, the present replica is asked again when another has more rows.
 const CATCH_UP: (u32, Duration) = (5, Duration::from_millis(200));
 
 pub(super) struct Choice<'a> {

@@ -50,7 +50,7 @@ impl Aggregation<'_> {
         if seconds > 1 && 2 * groups.len() as u64 <= limit && matches <= MAX_MATCHES_PER_CELL * limit {
             let buckets = BUCKETS_PER_CELL * limit;
             let width = if matches <= buckets { 1 } else { seconds.div_ceil(buckets).min(u32::MAX.into()) };
-            // A server with a low limit on buckets leaves the first reply, which is right too.
+            // If the server refuses that many buckets, the first reply is used. Its cover is wider, but still right.
             groups = self.groups(&mut CoverBuilder::new(cover.request), Some(width))?.unwrap_or(groups);
         }
         for Group { values, span, .. } in groups {
@@ -59,7 +59,7 @@ impl Aggregation<'_> {
         Ok(())
     }
 
-    /// `None` if it has failed `cover`.
+    /// `None` if there can be no cells, the cause of which is then recorded in `cover`.
     fn groups(&self, cover: &mut CoverBuilder, width: Option<u64>) -> Result<Option<Vec<Group>>> {
         let (request, mut groups) = (cover.request, Vec::new());
         let mut aggs = json!({});

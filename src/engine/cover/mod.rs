@@ -63,7 +63,7 @@ impl<'a> CoverBuilder<'a> {
         }
     }
 
-    /// The first failure is the outcome.
+    /// Records that there can be no cells. Of several causes, the first is kept.
     pub(super) fn fail(&mut self, failure: Cover) {
         self.failure.get_or_insert(failure);
     }
@@ -97,7 +97,7 @@ impl<'a> CoverBuilder<'a> {
         }
         gaps.sort_unstable();
         let closed = &gaps[..gaps.len().saturating_sub(self.request.limit - self.spans.len())];
-        // Of the gaps that are as wide as the widest to be closed, only so many need be.
+        // Of the gaps that are as wide as the widest to be closed, only this many need to be closed.
         let widest = closed.last().copied().unwrap_or(0);
         let mut ties = closed.iter().filter(|&&gap| gap == widest);
         let mut cells = Vec::new();

@@ -13,7 +13,7 @@ use super::{EVERY_INDEX, Elasticsearch};
 use crate::deadline::Deadline;
 use crate::http::Client;
 
-/// Each request renews it. It is also how long a context outlives a process that was killed.
+/// How long the server keeps a context after each request, and so how long one outlives a process that was killed.
 pub(super) const KEEP_ALIVE: &str = "2m";
 const RELEASE_TIME: Duration = Duration::from_secs(2);
 

@@ -17,7 +17,7 @@ pub(super) struct Definition {
     pub(super) targets: BTreeSet<String>,
     pub(super) has_normalizer: bool,
     pub(super) has_null_value: bool,
-    /// The least of all indexes.
+    /// The smallest `ignore_above` that any of the indexes sets.
     pub(super) ignore_above: Option<u64>,
     /// Whether the server is Elasticsearch 7.14 or later, which lists a keyword that is too long in `_ignored`.
     pub(super) reports_long_values: bool,

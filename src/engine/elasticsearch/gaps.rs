@@ -24,7 +24,7 @@ pub(super) enum Depth {
 pub(super) struct Gaps<'a> {
     engine: &'a Elasticsearch<'a>,
     query: Json,
-    /// The query without its window, which no document passes that has lost its time.
+    /// The query without its window, since a document that has lost its time would never match the window.
     timeless: Json,
     /// Whether the server ignored a value of any field in any match. Usually not, which saves several requests.
     has_ignored_values: bool,

@@ -67,7 +67,7 @@ pub(super) struct Column<'a> {
     /// The type of its values in ClickHouse, unless it is the time field.
     pub(super) id_type: Option<IdType>,
     pub(super) form: Form,
-    /// In the server's words.
+    /// The field's types in all indexes, as the server names them.
     pub(super) types: Vec<String>,
     /// The indexes that do not map it, while others do.
     pub(super) unmapped_in: Vec<String>,
@@ -110,7 +110,7 @@ impl<'a> Mapping<'a> {
         self.columns.iter().filter(|column| column.role.is_id())
     }
 
-    /// The first of them.
+    /// The first column of the id.
     pub(super) fn id(&self) -> &Column<'a> {
         &self.columns[0]
     }

@@ -41,8 +41,8 @@ struct PerShard<'a> {
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
-struct Spread {
-    spread: Histogram,
+struct Counted {
+    by_seq_no: Histogram,
 }
 
 #[derive(Deserialize)]
@@ -65,7 +65,7 @@ impl Elasticsearch<'_> {
         let has_text = prepared.mapping.columns.iter().any(|column| column.form == Form::Keyword);
         let per_reply = if has_text { 1 << 15 } else { 1 << 17 };
         let packed = match counts.matches <= per_reply {
-            true => self.pack_part(prepared, &aggregation, &prepared.query, None, sink).map(|_| true),
+            true => self.pack_matches(prepared, &aggregation, &prepared.query, None, sink).map(|_| true),
             false => self.pack_ranges(prepared, &aggregation, counts, per_reply, sink),
         };
         // Scripts and points in time can be off, forbidden or unknown. Any other fault will fail the scroll too.
@@ -85,19 +85,14 @@ impl Elasticsearch<'_> {
         sink: &Sink,
     ) -> Result<bool> {
         // A server that runs no scripts says so here, before it has opened or counted anything.
-        self.pack_part(
-            prepared,
-            aggregation,
-            &json!({"ids": {"values": ["clickwit"]}}),
-            None,
-            &Sink::new(&|_| Ok(())),
-        )?;
+        let nothing = json!({"ids": {"values": ["clickwit"]}});
+        self.pack_matches(prepared, aggregation, &nothing, None, &Sink::new(&|_| Ok(())))?;
         let Some(point) = Context::point_in_time(self)? else { return Ok(false) };
         let histogram = json!({"histogram": {"field": "_seq_no", "interval": BUCKET, "min_doc_count": 1}});
-        let body = self.aggregate(&prepared.query, json!({"spread": histogram}), Some(&point))?;
-        let counted: Reply<Spread> = point.accept(&body)?;
+        let body = self.aggregate(&prepared.query, json!({"by_seq_no": histogram}), Some(&point))?;
+        let counted: Reply<Counted> = point.accept(&body)?;
         let (total, shards) = (counted.total()?, counted.shards());
-        let buckets = counted.aggregations.map_or(Vec::new(), |found| found.spread.buckets);
+        let buckets = counted.aggregations.map_or(Vec::new(), |found| found.by_seq_no.buckets);
         // Some index modes keep no `_seq_no`.
         if shards != counts.shards || buckets.iter().map(|bucket| bucket.doc_count).sum::<u64>() != total {
             return Ok(false);
@@ -105,14 +100,14 @@ impl Elasticsearch<'_> {
         let counts = parallel::map(THREADS, ranges(&buckets, per_reply), |range| {
             let query =
                 query::narrow(&prepared.query, json!({"range": {"_seq_no": {"gte": range.start, "lt": range.end}}}));
-            self.pack_part(prepared, aggregation, &query, Some(&point), sink)
+            self.pack_matches(prepared, aggregation, &query, Some(&point), sink)
         })?;
         // The counts differ where `_seq_no` cannot be searched, or where the query is relative to `now`.
         Ok(counts.iter().sum::<u64>() == total)
     }
 
     /// Delivers the matches of `query`, and returns their number.
-    fn pack_part(
+    fn pack_matches(
         &self,
         prepared: &Prepared,
         aggregation: &Json,
@@ -162,9 +157,9 @@ fn ranges(buckets: &[Bucket], per_reply: u64) -> Vec<Range<u64>> {
             Some(last) if doc_count <= room => (last.end, room) = (start + BUCKET, room - doc_count),
             _ => {
                 // Each shard counts `_seq_no` from 0, so with many shards even one bucket can exceed a reply.
-                let parts = doc_count.div_ceil(per_reply).clamp(1, BUCKET);
-                let edge = |part: u64| start + BUCKET * part / parts;
-                ranges.extend((0..parts).map(|part| edge(part)..edge(part + 1)));
+                let pieces = doc_count.div_ceil(per_reply).clamp(1, BUCKET);
+                let edge = |piece: u64| start + BUCKET * piece / pieces;
+                ranges.extend((0..pieces).map(|piece| edge(piece)..edge(piece + 1)));
                 room = per_reply.saturating_sub(doc_count);
             }
         }

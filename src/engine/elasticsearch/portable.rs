@@ -34,7 +34,7 @@ impl<'a> Fields<'a> {
     pub(super) fn fetch(engine: &'a Elasticsearch, trees: &[&Tree]) -> Result<Self> {
         let mut names = BTreeSet::new();
         for (field, _) in trees.iter().flat_map(|tree| tree.terms()) {
-            // Elasticsearch tells of a map, and not of its keys.
+            // Elasticsearch lists a map among the fields, but not its keys.
             let name = field.unwrap_or("*");
             names.extend(parents(name).chain([name]));
         }

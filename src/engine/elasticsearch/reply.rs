@@ -1,4 +1,4 @@
-//! The replies to searches, and the checks that tell a whole one from a part that came with HTTP 200.
+//! The replies to searches, and the checks that tell a whole one from a partial one, which has HTTP 200 too.
 
 use std::fmt;
 

@@ -15,7 +15,7 @@ use crate::id::IdType;
 const SETTING: &str = "a column of the table's order";
 
 impl Index {
-    /// How it holds the time, if the fast fields of `request` keep their columns' values.
+    /// Fails unless the fast fields of `request` keep their columns' values exactly. Tells how the index holds the time.
     pub(super) fn check_cover(&self, request: &CoverRequest) -> Result<Option<Clock>> {
         let find = |name: &str, id_type: IdType| {
             let column = self.column_of_type(name, id_type, SETTING)?;

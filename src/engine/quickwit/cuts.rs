@@ -1,6 +1,6 @@
-//! Cutting a range of a field into parts of about equal width.
+//! Cutting a range of a field into pieces of about equal width.
 //!
-//! The parts always tile the range, whatever is known of its values: a poor guess costs requests, never ids.
+//! The pieces always tile the range, whatever is known of its values: a poor guess costs requests, never ids.
 
 use std::collections::BTreeSet;
 
@@ -13,22 +13,22 @@ pub(super) enum Mark {
     Text(String),
 }
 
-/// From the first mark, up to but without the second. `None` is no bound.
+/// A range that includes its first mark and excludes its second. `None` is no bound.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Range([Option<Mark>; 2]);
 
 impl Range {
-    /// Up to `parts` parts, for values that lie from about `least` to `greatest`.
-    pub(super) fn cut(&self, (least, greatest): &(Mark, Mark), parts: u64) -> Vec<Self> {
+    /// Up to `pieces` pieces, for values that lie from about `least` to `greatest`.
+    pub(super) fn cut(&self, (least, greatest): &(Mark, Mark), pieces: u64) -> Vec<Self> {
         let [start, end] = &self.0;
         // A document with several values shows some that lie outside the range.
         let least = start.as_ref().map_or(least, |start| start.max(least));
         let greatest = end.as_ref().map_or(greatest, |end| end.min(greatest));
         let mut marks = match (least, greatest) {
             (Mark::Number(least), Mark::Number(greatest)) => {
-                steps(*least, *greatest, parts).map(Mark::Number).collect()
+                steps(*least, *greatest, pieces).map(Mark::Number).collect()
             }
-            (Mark::Text(least), Mark::Text(greatest)) => text_steps(least, greatest, parts),
+            (Mark::Text(least), Mark::Text(greatest)) => text_steps(least, greatest, pieces),
             _ => BTreeSet::new(),
         };
         marks.retain(|mark| least < mark && mark <= greatest && Some(mark) != end.as_ref());
@@ -54,19 +54,19 @@ impl Range {
     }
 }
 
-/// Quickwit guesses a number's unit from its size, and refuses small ones.
+/// A time for a query. It is sent as text, since Quickwit guesses a number's unit from its size and refuses small ones.
 pub(super) fn rfc3339(second: i64) -> String {
     jiff::Timestamp::from_second(second).expect("times in nanoseconds of 64 bits are within range").to_string()
 }
 
-fn steps(least: i128, greatest: i128, parts: u64) -> impl Iterator<Item = i128> {
-    let parts = i128::from(parts);
-    (1..parts).map(move |part| least + ((greatest - least) * part + parts - 1) / parts)
+fn steps(least: i128, greatest: i128, pieces: u64) -> impl Iterator<Item = i128> {
+    let pieces = i128::from(pieces);
+    (1..pieces).map(move |piece| least + ((greatest - least) * piece + pieces - 1) / pieces)
 }
 
 /// Texts at even steps from `least` to `greatest`. After their common prefix, both are read as numbers in a system
 /// whose digits are 0 to 9 and the characters that they contain.
-fn text_steps(least: &str, greatest: &str, parts: u64) -> BTreeSet<Mark> {
+fn text_steps(least: &str, greatest: &str, pieces: u64) -> BTreeSet<Mark> {
     const DIGITS: u32 = 5;
     let shared: String = least.chars().zip(greatest.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
     let (least, greatest) = (&least[shared.len()..], &greatest[shared.len()..]);
@@ -80,16 +80,16 @@ fn text_steps(least: &str, greatest: &str, parts: u64) -> BTreeSet<Mark> {
         let written = units().map(|unit| digits[(number / unit).rem_euclid(digits.len() as i128) as usize]);
         Mark::Text(shared.chars().chain(written).collect())
     };
-    steps(read(least), read(greatest), parts).map(write).collect()
+    steps(read(least), read(greatest), pieces).map(write).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn counts(mut values: Vec<Mark>, parts: u64) -> Vec<usize> {
+    fn counts(mut values: Vec<Mark>, pieces: u64) -> Vec<usize> {
         values.sort();
-        let ranges = Range::default().cut(&(values[0].clone(), values[values.len() - 1].clone()), parts);
+        let ranges = Range::default().cut(&(values[0].clone(), values[values.len() - 1].clone()), pieces);
         let holds = |Range([start, end]): &Range, value: &Mark| {
             start.as_ref().is_none_or(|start| start <= value) && end.as_ref().is_none_or(|end| value < end)
         };

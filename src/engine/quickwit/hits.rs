@@ -71,7 +71,7 @@ impl Quickwit<'_> {
         let parameters = [("scroll", KEEP), ("_source_includes", &source_includes(&columns, scope))];
         let first = json!({ "query": scope.query(), "size": PAGE, "track_total_hits": true });
         let mut body = self.elastic(&scope.index.name, &parameters, &first)?;
-        // One slice of a larger search has no step of its own, but its ids still need a time.
+        // If this scope is one time slice of a larger search, its ids must still come with a time.
         let timed = (scope.step.is_some() || scope.second.is_some()).then_some(scope.window);
         let (mut batch, mut seen, mut total) = (Batch::new(self.settings), 0, None);
         loop {

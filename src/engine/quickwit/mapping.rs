@@ -16,9 +16,9 @@ pub(super) struct Index {
     /// Whether the server is older than 0.9: it has the stream, and no ranges over text.
     pub(super) is_old: bool,
     pub(super) timestamp_field: Option<String>,
-    /// A hash of all besides the splits that decides an answer.
+    /// A hash of everything other than the splits on which an answer depends.
     pub(super) identity: u64,
-    /// These two parts of its configuration, as JSON.
+    /// This and the next are the sections of the index's configuration with those names, as JSON.
     pub(super) doc_mapping: String,
     pub(super) search_settings: Option<String>,
     columns: Vec<Column>,
@@ -53,7 +53,7 @@ pub(super) struct Column {
 
 #[derive(Deserialize)]
 struct Metadata<'a> {
-    /// Of the metadata's format, which is that of the server's release.
+    /// The version of the metadata's format, which is also the server's release.
     version: String,
     index_uid: String,
     #[serde(borrow)]

@@ -1,4 +1,4 @@
-//! Quickwit 0.8 and 0.9: the requests that all ways share, and the choice of a way for each search.
+//! Quickwit 0.8 and 0.9: the choice of how to get a search's ids, and the requests that all ways of doing so share.
 //!
 //! From fastest to slowest, the ways are 0.8's [`stream`], [`terms`] aggregations, and a scroll over [`hits`].
 
@@ -40,7 +40,7 @@ const PARALLEL: usize = 4;
 /// What a request costs the server, counted in ids that it could have aggregated, or scrolled, instead.
 const REQUEST_IN_TERMS: u64 = 1400;
 const REQUEST_IN_HITS: u64 = 40;
-/// So many ids, each with a sharding value of its own, fit the least `grpc.max_message_size` that Quickwit takes.
+/// This many ids, each with a sharding value of its own, fit the least `grpc.max_message_size` that Quickwit takes.
 const FITS_ANY_MESSAGE: u64 = 40_000;
 
 pub(super) struct Quickwit<'a> {
@@ -118,26 +118,26 @@ impl<'a> Quickwit<'a> {
             return self.terms(scope, &self.survey(scope)?, sink);
         }
         if scope.step.is_none() {
-            return self.stream_in_parts(scope, sink);
+            return self.stream_in_pieces(scope, sink);
         }
         // A stream gives no times, so each slice needs a request of its own. That pays only if slices have many ids.
         let survey = self.survey(scope)?;
         match (survey.count / scope.slices().len().max(1) as u64, survey.has_exact_terms()) {
             (..REQUEST_IN_TERMS, true) => self.terms(scope, &survey, sink),
             (..REQUEST_IN_HITS, false) if scope.id.stored => self.scroll(scope, sink),
-            _ => self.stream_in_parts(scope, sink),
+            _ => self.stream_in_pieces(scope, sink),
         }
     }
 
     /// The nodes of a cluster pass a split's ids on in one gRPC message, and drop the stream if that is too long. So a
     /// large stream that keeps breaking is asked for again in ranges of the id.
-    fn stream_in_parts(&self, scope: &Scope, sink: &Sink) -> Result<()> {
+    fn stream_in_pieces(&self, scope: &Scope, sink: &Sink) -> Result<()> {
         let Err(error) = self.stream(scope, sink) else { return Ok(()) };
         let may_be_too_long = error.is::<stream::CutOff>() && !error.is::<Refusal>();
         let survey = (may_be_too_long && scope.id.has_plain_name()).then(|| self.survey(scope).ok()).flatten();
-        let parts = survey.filter(|survey| survey.count > FITS_ANY_MESSAGE).map(|survey| survey.divide(scope, 8));
-        match parts.filter(|parts| parts.len() > 1) {
-            Some(parts) => parallel::map(PARALLEL, parts, |part| self.stream_in_parts(&part, sink)).map(drop),
+        let pieces = survey.filter(|survey| survey.count > FITS_ANY_MESSAGE).map(|survey| survey.divide(scope, 8));
+        match pieces.filter(|pieces| pieces.len() > 1) {
+            Some(pieces) => parallel::map(PARALLEL, pieces, |piece| self.stream_in_pieces(&piece, sink)).map(drop),
             None => Err(error),
         }
     }

@@ -6,7 +6,7 @@
 //! - For an excluded term, 0.8 passes over each split that has the tag, whatever other values the split has.
 //! - It takes "after this time" to mean "from the next second on".
 //!
-//! A clause that is hidden from that choice is held against every split.
+//! Such a clause is hidden: it is rewritten so that Quickwit chooses no splits by it, and searches them all.
 
 use serde_json::json;
 

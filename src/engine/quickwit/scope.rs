@@ -31,7 +31,7 @@ pub(super) struct Scope<'a> {
     pub(super) key: Option<&'a Column>,
     /// Set if the window has a bound.
     pub(super) time: Option<&'a Column>,
-    /// In one slice of a search with a step: the time to give all its ids.
+    /// Set if this is one time slice of a larger search. All its ids are then reported with this time.
     pub(super) second: Option<i64>,
     /// Only documents without a value in this field.
     pub(super) lacking: Option<&'a Column>,
@@ -74,7 +74,7 @@ impl<'a> Scope<'a> {
         Self { lacking: Some(column), ..self.clone() }
     }
 
-    /// The same documents, in scopes that need not tell times apart.
+    /// The same documents as one scope for each time slice, so that no request needs to read their times.
     pub(super) fn slices(&self) -> Vec<Self> {
         let Some(step) = self.step else { return vec![self.clone()] };
         let slice = |window: Window| Self { window, step: None, second: Some(window.since.into()), ..self.clone() };

@@ -37,9 +37,10 @@ pub(super) fn serves(scope: &Scope) -> bool {
         Some(filter) if filter.text.is_none() => return false,
         _ => filter_text(scope),
     };
-    // A partition has the id's type, and only a document's first value counts.
+    // `partition_by_field` must have the id's type, and Quickwit reads only a document's first value of it.
     let can_partition = scope.key.is_none_or(|key| key.field_type == scope.id.field_type && !key.is_array);
-    // In one text with the query, a filter would search the query's fields, and a lone `'` in it could find a mate.
+    // The stream takes the filter and the query as one text. There the filter would search the query's `fields`, and
+    // a `'` in each of the two would quote all that lies between them.
     let stays_apart = |filter: &str| scope.search.fields.is_empty() && !(filter.contains('\'') && query.contains('\''));
     scope.index.is_old
         && scope.id.is_integer()
@@ -146,7 +147,7 @@ fn read_words(mut body: BufReader<impl Read>, scope: &Scope, batch: &mut Batch, 
             body.consume(8 * taken);
         }
         left -= taken.max(1);
-        // The next read may wait, and the first caller is being sent these ids.
+        // The next read may block, so these ids go on now to the caller who is waiting for them.
         if body.buffer().len() < 8 || batch.is_full() {
             batch.flush(sink)?;
         }

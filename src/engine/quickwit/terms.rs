@@ -21,14 +21,13 @@ use crate::parallel;
 const MAX_BUCKETS: u64 = 65_000;
 /// The buckets that a range is cut to hold, with room for uneven values.
 const AIM: u64 = 45_000;
-/// The most parts that a range is cut into at once. Where values bunch, most of them are empty.
-const MAX_PARTS: u64 = 256;
-/// In every time zone of today, a day begins at a multiple of so many seconds.
+/// The most pieces that a range is cut into at once. Where values bunch, most of them are empty.
+const MAX_PIECES: u64 = 256;
+/// In every time zone of today, a day begins at a multiple of this many seconds.
 const QUARTER_HOUR: u32 = 900;
 
-/// How many documents a scope has, and how far their values spread.
+/// How many documents a scope has, and between which values they lie.
 pub(super) struct Survey {
-    /// Of documents.
     pub(super) count: u64,
     /// About the least and the greatest value of the field whose ranges divide the scope.
     extent: Option<(Mark, Mark)>,
@@ -58,7 +57,7 @@ struct Root<'a> {
 struct Buckets<'a> {
     #[serde(borrow)]
     buckets: Vec<Bucket<'a>>,
-    /// A histogram has none, and leaves nothing out.
+    /// A histogram leaves nothing out, so its reply lacks this count.
     #[serde(default)]
     sum_other_doc_count: u64,
 }
@@ -88,16 +87,16 @@ enum Page {
 }
 
 impl Survey {
-    /// `scope`, which this survey is of, in up to `parts` ranges.
-    pub(super) fn divide<'a>(&self, scope: &Scope<'a>, parts: u64) -> Vec<Scope<'a>> {
+    /// `scope`, which this survey is of, in up to `pieces` ranges.
+    pub(super) fn divide<'a>(&self, scope: &Scope<'a>, pieces: u64) -> Vec<Scope<'a>> {
         let Some(extent) = &self.extent else { return vec![scope.clone()] };
-        scope.range.cut(extent, parts).into_iter().map(|range| Scope { range, ..scope.clone() }).collect()
+        scope.range.cut(extent, pieces).into_iter().map(|range| Scope { range, ..scope.clone() }).collect()
     }
 
-    /// `scope` in parts that should each fit a reply: at least `fewest`, if its values can be told apart.
+    /// `scope` in pieces that should each fit a reply: at least `fewest`, if its values can be told apart.
     fn divide_for_terms<'a>(&self, scope: &Scope<'a>, columns: usize, fewest: u64) -> Vec<Scope<'a>> {
         let buckets = self.count * columns as u64;
-        self.divide(scope, buckets.div_ceil(AIM).clamp(fewest, MAX_PARTS))
+        self.divide(scope, buckets.div_ceil(AIM).clamp(fewest, MAX_PIECES))
     }
 
     /// For integer ids on 0.8: whether aggregations give them unrounded.
@@ -181,17 +180,17 @@ impl Quickwit<'_> {
 
     pub(super) fn terms(&self, scope: &Scope, survey: &Survey, sink: &Sink) -> Result<()> {
         let columns = self.columns(scope)?.len();
-        let mut parts = survey.divide_for_terms(scope, columns, 1);
-        while !parts.is_empty() {
-            let smaller = parallel::map(PARALLEL, parts, |part| {
-                let smaller = match self.page(&part, sink)? {
+        let mut pieces = survey.divide_for_terms(scope, columns, 1);
+        while !pieces.is_empty() {
+            let smaller = parallel::map(PARALLEL, pieces, |piece| {
+                let smaller = match self.page(&piece, sink)? {
                     Page::Whole => return Ok(Vec::new()),
-                    Page::TooLarge => self.survey(&part)?.divide_for_terms(&part, columns, 4),
+                    Page::TooLarge => self.survey(&piece)?.divide_for_terms(&piece, columns, 4),
                     Page::Rounded => Vec::new(),
                 };
-                if smaller.len() > 1 { Ok(smaller) } else { self.scroll(&part, sink).map(|()| Vec::new()) }
+                if smaller.len() > 1 { Ok(smaller) } else { self.scroll(&piece, sink).map(|()| Vec::new()) }
             })?;
-            parts = smaller.into_iter().flatten().collect();
+            pieces = smaller.into_iter().flatten().collect();
         }
         Ok(())
     }

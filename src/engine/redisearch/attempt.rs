@@ -16,7 +16,7 @@ pub(super) const PAGE: usize = 10_000;
 const MAX_SORTED: usize = 1_000_000;
 /// How long a cursor outlives a process that was killed.
 const MAX_IDLE: Duration = Duration::from_secs(60);
-/// For one page. Redis 8 answers a longer `TIMEOUT`, and 0 too, with a warning.
+/// The longest time that the server is given for one page. Redis 8 answers a longer `TIMEOUT`, and 0 too, with a warning.
 const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 const RELEASE_TIME: Duration = Duration::from_secs(2);
 

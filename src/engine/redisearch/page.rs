@@ -6,7 +6,7 @@ use redis::Value;
 const STRANGE: &str = "the reply is not what RediSearch would send";
 
 pub(super) struct Page<'a> {
-    /// Of all matches. It means nothing on a cursor's page.
+    /// The number of all matches. It means nothing on a cursor's page.
     pub(super) total: usize,
     pub(super) rows: Vec<Row<'a>>,
 }

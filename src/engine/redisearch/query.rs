@@ -1,4 +1,4 @@
-//! A search as one query. RediSearch has no way to combine queries but their text.
+//! A search as one query. RediSearch can combine queries only by joining their texts.
 
 use std::cell::RefCell;
 

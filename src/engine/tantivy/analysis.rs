@@ -18,10 +18,11 @@ const VALUE_GAP: usize = 100;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Analyzer {
-    /// That of format 1: runs of letters and digits, in lower case. It expects text in Unicode's composed form.
+    /// The only analysis of index format 1: runs of letters and digits, in lower case. It expects text in Unicode's composed form.
     #[default]
     Simple,
-    /// Folded words. A word's joint is one more term at the word's position.
+    /// Words without case or accents. The punctuation that joins a word to the one before, its joint, is one more term
+    /// at the word's position.
     Words,
     /// The same, and each word's stem at its position too.
     Stemmed(tantivy::tokenizer::Language),

@@ -23,7 +23,8 @@ impl Best {
     }
 
     pub(super) fn offer(&mut self, segment: &Segment, document: DocId, score: f32) {
-        // A worse document of one of the best ids still counts if it may place that id on a further shard.
+        // With a sharding field, a document with a low score still counts if its id is among the best, since its
+        // sharding value may send that id to one more shard.
         let floor = self.floor.filter(|_| !segment.has_keys());
         if floor.is_some_and(|(least, _)| score < least) {
             return;

@@ -68,7 +68,7 @@ impl<'a> Builder<'a> {
         if draft.path.exists() {
             fs_err::remove_dir_all(&draft.path)?;
         }
-        fs_err::create_dir_all(draft.path.join("parts"))?;
+        fs_err::create_dir_all(draft.path.join("segments"))?;
         let rows = BufWriter::new(fs_err::File::create(draft.path.join("rows"))?);
 
         let mut given: BTreeMap<_, _> = keywords.iter().map(|name| (name.clone(), Kind::Keyword)).collect();
@@ -184,8 +184,8 @@ impl<'a> Builder<'a> {
         }));
         let by_name: BTreeMap<_, _> = columns.iter().map(|column| (column.name, column)).collect();
 
-        let parts = self.draft.path.join("parts");
-        let index = Index::create_in_dir(&parts, columns.schema().build())?;
+        let segments = self.draft.path.join("segments");
+        let index = Index::create_in_dir(&segments, columns.schema().build())?;
         columns.register_analyzers(&index);
         let mut writer = index.writer(WRITER_MEMORY)?;
         // A search reads all its matches anyway, so fewer segments would not repay their merging.
@@ -210,7 +210,7 @@ impl<'a> Builder<'a> {
 
         let fields = columns.iter().map(|column| format!("{} ({})", column.name, column.kind)).collect();
         let packed = self.draft.path.join(file::NAME);
-        file::pack(&parts, columns, &packed)?;
+        file::pack(&segments, columns, &packed)?;
         directory::make_readable(&packed)?;
         fs_err::rename(packed, self.folder.join(file::NAME))?;
         Ok(fields)

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use tantivy::columnar::MonotonicallyMappableToU64;
 use tantivy::{DocId, SegmentReader};
 
-use super::Snapshot;
+use super::OpenIndex;
 use super::column::{Column, MICROS};
 use super::segment::{Words, for_each_combination};
 use crate::engine::cover::{Cover, CoverBuilder, CoverRequest, Span};
@@ -19,7 +19,7 @@ const BUCKETS_PER_CELL: usize = 4;
 /// The column of a time, and its ticks in a second.
 type Time<'a> = Option<(Column<'a>, i64)>;
 
-impl Snapshot<'_> {
+impl OpenIndex<'_> {
     /// The columns of `request`, if they keep the values of the table's.
     pub(super) fn cover_columns<'s>(&'s self, request: &'s CoverRequest) -> Result<(Vec<Column<'s>>, Time<'s>)> {
         let find = |name, fits: &dyn Fn(Kind) -> bool| {
@@ -55,11 +55,11 @@ pub(super) struct Covering<'a> {
 }
 
 impl<'a> Covering<'a> {
-    pub(super) fn new(index: &'a Snapshot, request: &'a CoverRequest) -> Self {
+    pub(super) fn new(index: &'a OpenIndex, request: &'a CoverRequest) -> Self {
         Self { request, columns: index.cover_columns(request), is_index_empty: index.searcher.num_docs() == 0 }
     }
 
-    /// What takes the matches of `segment`, if there can be a cover.
+    /// Empty buckets for the matches of `segment`, or `None` if the index cannot give this cover.
     pub(super) fn buckets(&self, segment: &SegmentReader) -> Result<Option<Buckets<'a>>> {
         let Ok((columns, time)) = &self.columns else { return Ok(None) };
         let all = columns.iter().chain(time.as_ref().map(|(column, _)| column));
@@ -77,7 +77,7 @@ impl<'a> Covering<'a> {
     }
 }
 
-/// The matches of one segment, by their words and a bucket of time that widens as they come.
+/// The matches of one segment, grouped by their fields' values and by time. The time buckets widen as more come.
 #[derive(Default)]
 pub(super) struct Buckets<'a> {
     /// Each field, and then the time.

@@ -23,7 +23,7 @@ use super::column::Columns;
 
 pub(super) const NAME: &str = "clickwit.index";
 const MAGIC: &str = "clickwit index ";
-/// Goes up when an index of the format before would be misread, be it for its layout or for how text is cut into words.
+/// Goes up when an earlier release would misread a new index, because of its layout or of how its text is cut into words.
 const FORMAT: u32 = 2;
 /// The version of a followed index's schema, which is how tantivy is told to index each kind of column and the
 /// follower's own fields. tantivy refuses to write to files of another schema, so any change to it raises this number,
@@ -33,7 +33,7 @@ pub(super) const REBUILD: &str = "remove it, and build it again with `clickwit i
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Contents {
-    /// Tells one build from every other.
+    /// A number that is different for each build, and for each commit that changes the documents.
     pub(super) build: u64,
     #[serde(flatten)]
     pub(super) columns: Columns,
@@ -63,15 +63,15 @@ pub(super) fn without_files(contents: &Contents) -> Result<Vec<u8>> {
     Ok([head.as_bytes(), &serde_json::to_vec(contents)?, &(head.len() as u64).to_le_bytes()].concat())
 }
 
-/// Packs the tantivy index in the folder `parts` into the new file `path`, and waits until the disk has it.
-pub(super) fn pack(parts: &Path, columns: Columns, path: &Path) -> Result<()> {
+/// Packs the tantivy index in the folder `segments` into the new file `path`, and waits until the disk has it.
+pub(super) fn pack(segments: &Path, columns: Columns, path: &Path) -> Result<()> {
     let mut out = fs_err::File::create(path)?;
     writeln!(out, "{MAGIC}{FORMAT}")?;
     let mut files = BTreeMap::new();
-    for part in fs_err::read_dir(parts)? {
-        let (part, start) = (part?, out.stream_position()? as usize);
-        let len = io::copy(&mut fs_err::File::open(part.path())?, &mut out)? as usize;
-        files.insert(part.file_name().into(), start..start + len);
+    for entry in fs_err::read_dir(segments)? {
+        let (entry, start) = (entry?, out.stream_position()? as usize);
+        let len = io::copy(&mut fs_err::File::open(entry.path())?, &mut out)? as usize;
+        files.insert(entry.file_name().into(), start..start + len);
     }
     let start = out.stream_position()?;
     let build = std::time::UNIX_EPOCH.elapsed()?.as_nanos() as u64;
@@ -111,7 +111,7 @@ impl Packed {
         Ok(Self { bytes, format, contents: Arc::new(contents) })
     }
 
-    fn part(&self, path: &Path) -> Result<OwnedBytes, OpenReadError> {
+    fn file(&self, path: &Path) -> Result<OwnedBytes, OpenReadError> {
         let range = self.contents.files.get(path).ok_or_else(|| OpenReadError::FileDoesNotExist(path.to_owned()))?;
         Ok(self.bytes.slice(range.clone()))
     }
@@ -134,11 +134,11 @@ fn read_only() -> io::Error {
 
 impl Directory for Packed {
     fn get_file_handle(&self, path: &Path) -> Result<Arc<dyn FileHandle>, OpenReadError> {
-        Ok(Arc::new(self.part(path)?))
+        Ok(Arc::new(self.file(path)?))
     }
 
     fn atomic_read(&self, path: &Path) -> Result<Vec<u8>, OpenReadError> {
-        Ok(self.part(path)?.to_vec())
+        Ok(self.file(path)?.to_vec())
     }
 
     fn exists(&self, path: &Path) -> Result<bool, OpenReadError> {

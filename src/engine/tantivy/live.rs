@@ -86,7 +86,7 @@ impl LiveIndex {
         let committed = match index.load_metas()?.payload {
             Some(payload) => serde_json::from_str(&payload)?,
             None => {
-                // The segments were removed, so the index file's promise no longer holds.
+                // Someone removed the segments, so the index file must no longer say that the index is complete.
                 if complete_until.take().is_some() {
                     fs_err::remove_file(folder.join(file::NAME))?;
                 }

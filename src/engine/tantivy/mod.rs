@@ -52,8 +52,8 @@ use crate::window::Window;
 
 /// Matches that are read between two looks at the deadline.
 const CHUNK: usize = 1 << 15;
-/// Part of an index's version. It goes up when a release answers a query otherwise than the one before, so that cached
-/// answers of that release are fetched again once they expire, and not renewed.
+/// This goes into an index's version. Raise it when a release answers a query differently from the one before, so that
+/// cached answers of that release are fetched again once they expire, and not renewed.
 const QUERY_REVISION: u64 = 1;
 
 pub(super) struct Tantivy<'a> {
@@ -70,13 +70,13 @@ pub(crate) fn has_index(folder: &Path) -> bool {
 }
 
 /// The index as it is now. A build or a commit that ends later does not change it.
-struct Snapshot<'a> {
+struct OpenIndex<'a> {
     settings: &'a Settings,
     packed: Packed,
     searcher: Searcher,
 }
 
-impl<'a> Snapshot<'a> {
+impl<'a> OpenIndex<'a> {
     fn open(settings: &'a Settings) -> Result<Self> {
         let folder = folder(settings)?;
         directory::patiently(|| {
@@ -138,7 +138,7 @@ impl<'a> Snapshot<'a> {
     ) -> Result<Vec<R>> {
         let id = self.identifying(&self.settings.id)?;
         let key = self.settings.sharding_field.as_ref().map(|field| self.identifying(field)).transpose()?;
-        // An index without documents knows no text field, so a query cannot be held against it.
+        // An index without documents knows no text field, so a query would be refused as naming none.
         if self.searcher.num_docs() == 0 {
             return Ok(Vec::new());
         }
@@ -156,7 +156,7 @@ impl Tantivy<'_> {
     /// Goes through the matches once. It gives their ids to `sink` and finds the cover of `request`, as far as each is
     /// asked for.
     fn scan(&self, search: &Search, sink: Option<&Sink>, request: Option<&CoverRequest>) -> Result<Option<Cover>> {
-        let index = Snapshot::open(self.settings)?;
+        let index = OpenIndex::open(self.settings)?;
         let time = index.time(search.window)?.filter(|_| sink.is_some_and(|sink| sink.step.is_some()));
         let covering = request.map(|request| Covering::new(&index, request));
         let scoring = EnableScoring::disabled_from_searcher(&index.searcher);
@@ -196,7 +196,7 @@ impl Tantivy<'_> {
     }
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
-        let (index, wanted) = (Snapshot::open(self.settings)?, ranking.wanted());
+        let (index, wanted) = (OpenIndex::open(self.settings)?, ranking.wanted());
         let scoring = EnableScoring::enabled_from_searcher(&index.searcher);
         let best = index.each_segment(search, scoring, |reader, segment, mut documents| {
             let mut best = Best::new(wanted);
@@ -241,7 +241,7 @@ impl Engine for Tantivy<'_> {
 
     fn can_collect(&self, collect: &Collect) -> Result<()> {
         let Collect::Cover(request) = collect else { return Ok(()) };
-        Snapshot::open(self.settings)?.cover_columns(request).map(drop)
+        OpenIndex::open(self.settings)?.cover_columns(request).map(drop)
     }
 
     fn complete_until(&self) -> Result<Option<SystemTime>> {
@@ -253,14 +253,14 @@ impl Engine for Tantivy<'_> {
     }
 
     fn explain(&self, search: &Search) -> Result<Explanation> {
-        let index = Snapshot::open(self.settings)?;
+        let index = OpenIndex::open(self.settings)?;
         query::explain(self.settings.syntax, search, &index.packed.contents.columns, &index.query(search)?)
     }
 
     fn describe(&self) -> Result<Description> {
         let damaged = format!("the index in {} is damaged: {REBUILD}", folder(self.settings)?.display());
         let (index, is_whole) = directory::patiently(|| {
-            let index = Snapshot::open(self.settings)?;
+            let index = OpenIndex::open(self.settings)?;
             let is_whole = index.searcher.index().validate_checksum().context(damaged.clone())?.is_empty();
             Ok((index, is_whole))
         })?;

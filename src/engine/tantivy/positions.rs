@@ -8,7 +8,7 @@ use tantivy::{DocId, DocSet, Score, TERMINATED};
 /// The documents and positions of any of some terms.
 pub(super) enum Cursor {
     Open(Vec<SegmentPostings>),
-    /// The last is the first to come.
+    /// Documents and positions in descending order, so that the next one is popped from the end.
     Gathered(Vec<(DocId, u32)>),
 }
 

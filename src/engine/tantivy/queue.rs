@@ -6,7 +6,8 @@ use std::time::Duration;
 use tantivy::{Document, TantivyDocument};
 
 const MAX_BYTES: usize = 8 << 20;
-/// Threads that have failed take nothing more, and only the next write shows their error.
+/// The longest wait for room. Indexing threads that have failed never make room, and only the next write shows their
+/// error.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]

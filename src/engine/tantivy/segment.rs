@@ -80,7 +80,7 @@ pub(super) fn for_each_combination(
 
 /// The columns of an id or a sharding field. Of several, each combination of words that is met is given a number,
 /// which then serves as its word.
-struct Parts {
+struct Identifying {
     columns: Vec<Words>,
     numbers: RefCell<HashMap<Vec<u64>, u64>>,
 }
@@ -88,7 +88,7 @@ struct Parts {
 /// The spellings of each column and, if there are several, their words by the number of the combination.
 struct Values(Vec<Spelling>, Vec<Vec<u64>>);
 
-impl Parts {
+impl Identifying {
     fn open(segment: &SegmentReader, columns: &[Column]) -> Result<Self> {
         let columns = columns.iter().map(|&column| Words::open(segment, column)).collect::<Result<_>>()?;
         Ok(Self { columns, numbers: RefCell::default() })
@@ -113,7 +113,7 @@ impl Parts {
         }
         let mut numbered = Vec::from_iter(self.numbers.take());
         numbered.sort_unstable_by_key(|&(_, number)| number);
-        let spell = |(part, column): (usize, &Words)| column.spell(numbered.iter().map(|(words, _)| words[part]));
+        let spell = |(place, column): (usize, &Words)| column.spell(numbered.iter().map(|(words, _)| words[place]));
         let spellings = self.columns.iter().enumerate().map(spell).collect::<Result<_>>()?;
         Ok(Values(spellings, numbered.into_iter().map(|(words, _)| words).collect()))
     }
@@ -125,11 +125,11 @@ impl Values {
         if let [only] = &self.0[..] {
             return take(only.value(word));
         }
-        let mut parts = [Value::Int(0); MAX_COLUMNS];
-        for ((part, spelling), &word) in parts.iter_mut().zip(&self.0).zip(&self.1[word as usize]) {
-            *part = spelling.value(word);
+        let mut values = [Value::Int(0); MAX_COLUMNS];
+        for ((value, spelling), &word) in values.iter_mut().zip(&self.0).zip(&self.1[word as usize]) {
+            *value = spelling.value(word);
         }
-        take(Value::Columns(&parts[..self.0.len()]))
+        take(Value::Columns(&values[..self.0.len()]))
     }
 }
 
@@ -141,13 +141,16 @@ pub(super) struct Match<T> {
 }
 
 pub(super) struct Segment {
-    ids: Parts,
-    keys: Option<Parts>,
+    ids: Identifying,
+    keys: Option<Identifying>,
 }
 
 impl Segment {
     pub(super) fn open(segment: &SegmentReader, id: &[Column], key: Option<&[Column]>) -> Result<Self> {
-        Ok(Self { ids: Parts::open(segment, id)?, keys: key.map(|key| Parts::open(segment, key)).transpose()? })
+        Ok(Self {
+            ids: Identifying::open(segment, id)?,
+            keys: key.map(|key| Identifying::open(segment, key)).transpose()?,
+        })
     }
 
     pub(super) fn has_keys(&self) -> bool {

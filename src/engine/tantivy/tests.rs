@@ -191,7 +191,7 @@ fn ties_at_the_cut_go_to_the_least_ids() {
 fn a_search_keeps_its_index_while_another_takes_its_place() {
     let index = sample();
     let version = || index.engine().versions(&[Window::default()]).unwrap();
-    let (old, before) = (Snapshot::open(&index.settings).unwrap(), version());
+    let (old, before) = (OpenIndex::open(&index.settings).unwrap(), version());
     assert_eq!(version(), before);
     index.build("{\"id\":9,\"ts\":0,\"text\":\"disk\"}");
     assert_eq!(old.searcher.search(&old.query(&search("disk")).unwrap(), &tantivy::collector::Count).unwrap(), 3);
