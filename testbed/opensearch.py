@@ -21,6 +21,11 @@ from testbed.cluster import DIRECT, free_ports
 
 RELEASES = ("2.19.1", "3.5.0")
 NOBODY = 65534
+# Java's quick compiler and simplest collector, and none of the work in advance that pays only in a long life.
+BRIEF = (
+    "-XX:TieredStopAtLevel=1 -XX:-UseG1GC -XX:+UseSerialGC -XX:-AlwaysPreTouch"
+    " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 SETTINGS = {
     "discovery.type": "single-node",
     "network.host": "127.0.0.1",
@@ -72,7 +77,7 @@ class OpenSearch:
             "OPENSEARCH_JAVA_HOME": str(prefix / "lib/jvm"),
             "OPENSEARCH_PATH_CONF": str(self.root / "config"),
             "OPENSEARCH_TMPDIR": str(self.root / "tmp"),
-            "OPENSEARCH_JAVA_OPTS": f"-Xms{heap} -Xmx{heap}" + (" -XX:TieredStopAtLevel=1" if brief else ""),
+            "OPENSEARCH_JAVA_OPTS": f"-Xms{heap} -Xmx{heap}" + (f" {BRIEF}" if brief else ""),
         }
         with (self.root / "out.log").open("wb") as log:
             program = prefix / "libexec/opensearch/bin/opensearch"
