@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import socketserver
-import threading
 from contextlib import suppress
 from typing import Any
 
+from testbed import serve
 from testbed.redis import RedisError, read_reply
 
 
@@ -47,7 +47,7 @@ class ScriptedRedis:
         self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Connection)
         self._server.daemon_threads = True
         self.url = f"redis://127.0.0.1:{self._server.server_address[1]}"
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        self._stop_serving = serve(self._server)
 
     def reply_to(self, command: list[str]) -> bytes:
         self.commands.append(" ".join(command))
@@ -64,5 +64,4 @@ class ScriptedRedis:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self._stop_serving()

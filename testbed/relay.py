@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import http.client
 import json
-import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from testbed import serve
 
 # The status and the body. None in its place closes the connection without a reply.
 Reply = tuple[int, bytes]
@@ -58,7 +59,7 @@ class Relay:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Connection)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        self._stop_serving = serve(self._server)
 
     def forward(self, request: Request) -> Reply:
         with closing(http.client.HTTPConnection("127.0.0.1", self.upstream, timeout=300)) as connection:
@@ -74,5 +75,4 @@ class Relay:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self._stop_serving()

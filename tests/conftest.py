@@ -1,3 +1,4 @@
+import gc
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,13 +10,15 @@ from testbed.engines import Engines
 from testbed.product import Host
 from testbed.ready import ReadyEngine
 
-TESTS = Path(__file__).parent
+# These take longest, so they begin first, and no worker is left with one of them when the others are done.
+LONGEST = ["test_sql_faults", "test_contract", "test_slices", "test_faults", "test_tables", "test_elasticsearch"]
+
+# Quickwit's stand-in holds millions of small objects, which the collector would go through again and again.
+gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(items):
-    """One worker runs all of a file or a folder in tests/, so that the servers which its tests share start once."""
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.path.relative_to(TESTS).parts[0]))
+    items.sort(key=lambda item: LONGEST.index(item.path.stem) if item.path.stem in LONGEST else len(LONGEST))
 
 
 @pytest.fixture

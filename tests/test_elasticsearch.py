@@ -25,7 +25,7 @@ STEPS = {
 }
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+@pytest.fixture(scope="module", params=[RELEASES[0], pytest.param(RELEASES[1], marks=pytest.mark.extended)])
 def server(request, engines):
     if request.param == RELEASES[0]:
         yield engines.opensearch
@@ -226,11 +226,16 @@ def test_a_lost_reply_costs_no_id(host, relay, step):
 @pytest.mark.parametrize("step", ["range", "continuation"])
 def test_a_context_is_released_when_time_runs_out(host, relay, step):
     query, scripts, mark = STEPS[step]
-    host.source(timeout="3s")
-    intercept(relay, mark, lambda _: time.sleep(10), scripts)
-    with pytest.raises(Failure, match="no whole answer within 3s"):
-        host.ids(query)
-    assert relay.saw("DELETE")
+    intercept(relay, mark, lambda _: time.sleep(seconds + 10), scripts)
+    # On a busy machine, the time can run out before the search has come as far as that step.
+    for seconds in (3, 10, 30):
+        relay.requests.clear()
+        host.source(timeout=f"{seconds}s")
+        with pytest.raises(Failure, match=f"no whole answer within {seconds}s"):
+            host.ids(query)
+        if relay.saw(mark):
+            break
+    assert relay.saw(mark) and relay.saw("DELETE")
 
 
 def test_an_unassigned_shard_is_an_error(host, server, create):

@@ -12,6 +12,8 @@ from testbed import ROOT
 from testbed.cluster import Cluster
 from testbed.product import PROGRAMS, Host
 
+pytestmark = pytest.mark.extended
+
 # What docs/install.md says of programs that are built on Debian 12, whose own glibc is 2.36.
 OLDEST_GLIBC = (2, 35)
 
@@ -60,7 +62,7 @@ def version(text):
     return tuple(map(int, text.split(".")[:2]))
 
 
-@pytest.mark.parametrize("install", [from_tarball, from_deb, pytest.param(from_git, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("install", [from_tarball, from_deb, from_git])
 def test_the_main_job(dist, tmp_path, install):
     host = Host(tmp_path / "host", install(dist, tmp_path / "prefix") / "bin")
     for program in ("clickwit", "clickwit-udf"):

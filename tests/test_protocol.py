@@ -109,13 +109,19 @@ def test_a_stdin_that_never_closes_is_refused(host, ready):
 
 
 @pytest.mark.parametrize("form", ["UInt32", "UInt64", "String", "Native", "ranked"])
-def test_a_kill_at_any_point_of_an_answer_leaves_it_cut_inside_a_row(host, form):
+def test_a_kill_at_any_point_of_an_answer_leaves_it_cut_inside_a_row(host, ready, form):
     rng = random.Random(form)
     ids = ["", *(str(n) * rng.randrange(1, 60) for n in range(30_000))] if form == "String" else range(300_000)
     id_type = form if form in ("UInt32", "String") else "UInt64"
-    host.source(engine="tantivy", path=host.root / "index", id_type=id_type)
-    documents = "".join(json.dumps({"id": each, "body": "word"}) + "\n" for each in ids)
-    host.cli("index", "events", stdin=documents.encode())
+    host.source(id_type=id_type, sharding_key=None, shard_weights=None)
+    if form in ("String", "ranked"):
+        # Only an index has texts and scores. These rows are longer, so fewer of them overfill a pipe.
+        ids = ids[:100_000]
+        host.source(engine="tantivy", path=host.root / "index", url=None, index=None)
+        documents = "".join(json.dumps({"id": each, "body": "word"}) + "\n" for each in ids)
+        host.cli("index", "events", stdin=documents.encode())
+    else:
+        ready.answer("word", ids)
     stdin, args, read = {
         "Native": (native.request("word", 1), NATIVE, native.ids),
         "ranked": (request("word"), ["--top", 200_000], rowbinary.ranked),

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from testbed import serve
 from testbed.cluster import free_ports
 from testbed.quickwit.api import Api, Reply, Request, json_reply
 from testbed.quickwit.faults import Faults
@@ -44,7 +45,7 @@ class StandIn:
         self._listener = Listener(self, port or free_ports(1)[0], tls)
         self.port = self._listener.server_port
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
-        threading.Thread(target=self._listener.serve_forever, args=[0.01], daemon=True).start()
+        self._stop_serving = serve(self._listener)
 
     def reset_counts(self) -> None:
         self.requests: list[Request] = []
@@ -114,8 +115,7 @@ class StandIn:
     def stop(self) -> None:
         self.stopped.set()
         self.faults.clear()
-        self._listener.shutdown()
-        self._listener.server_close()
+        self._stop_serving()
 
     def __enter__(self) -> Self:
         return self
