@@ -2,7 +2,7 @@
 
 use clickhouse_types::DataTypeNode as Type;
 
-use crate::id::spelling::arguments_of;
+use crate::id::spelling::{arguments_of, split_quoted};
 use crate::schema::Kind;
 
 /// `clickhouse_types` reads neither the names in a `Tuple` or a `Nested`, nor the options of a `Dynamic`. They make no
@@ -20,17 +20,7 @@ pub(super) struct ColumnType {
 impl ColumnType {
     /// `declared` is a type as `system.columns` spells it. `None` if no index can hold it.
     pub(super) fn parse(declared: &str) -> Option<Self> {
-        let mut text = declared.to_owned();
-        for (name, equivalent) in EQUIVALENTS {
-            // From the last to the first, so that a replacement moves no place that is still to come.
-            for (start, _) in text.clone().rmatch_indices(name) {
-                if let Some(arguments) = arguments_of(&text[start..], name) {
-                    let whole = format!("{name}({})", arguments.join(", "));
-                    text = [&text[..start], &text[start..].replacen(&whole, equivalent, 1)].concat();
-                }
-            }
-        }
-        Self::of(&Type::new(&text).ok()?)
+        Self::of(&Type::new(&with_equivalents(declared)?).ok()?)
     }
 
     fn of(data_type: &Type) -> Option<Self> {
@@ -53,6 +43,26 @@ impl ColumnType {
         // A Variant and a Dynamic may be NULL without being Nullable.
         Some(Self { leaf: data_type.clone(), kind, is_one: !matches!(data_type, Type::Variant(_) | Type::Dynamic) })
     }
+}
+
+/// `declared` with each of the [`EQUIVALENTS`] put in. Quoted text, such as the names in an `Enum`, stays as it is.
+fn with_equivalents(declared: &str) -> Option<String> {
+    let (mut text, mut rest) = (String::new(), declared);
+    while let Some(letter) = rest.chars().next() {
+        let found = |&(name, equivalent)| {
+            rest.strip_prefix(name)?;
+            Some((name, arguments_of(rest, name)?, equivalent))
+        };
+        if let Some((name, arguments, equivalent)) = EQUIVALENTS.iter().find_map(found) {
+            text.push_str(equivalent);
+            rest = rest.strip_prefix(&format!("{name}({})", arguments.join(", ")))?;
+        } else {
+            let len = split_quoted(rest).map_or(letter.len_utf8(), |(_, after)| rest.len() - after.len());
+            text.push_str(&rest[..len]);
+            rest = &rest[len..];
+        }
+    }
+    Some(text)
 }
 
 /// Whether a column of this type can be a filter.
