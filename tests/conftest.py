@@ -11,7 +11,7 @@ from testbed.product import Host
 from testbed.ready import ReadyEngine
 
 # These take longest, so they begin first, and no worker is left with one of them when the others are done.
-LONGEST = ["test_sql_faults", "test_contract", "test_slices", "test_faults", "test_tables", "test_elasticsearch"]
+LONGEST = ["test_sql_faults", "test_contract", "test_slices", "test_faults", "test_tables", "test_doctor"]
 
 # Quickwit's stand-in holds millions of small objects, which the collector would go through again and again.
 gc.set_threshold(20_000)

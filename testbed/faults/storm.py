@@ -13,8 +13,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
+from testbed import until
 from testbed.faults import function
 from testbed.faults.bridges import LossyProxy, Post
 from testbed.faults.call import FORMS, Call, Wrong
@@ -61,6 +63,7 @@ class Storm(ExitStack):
             self.engine.is_flaky = True
             with ThreadPoolExecutor(CALLERS) as pool:
                 list(pool.map(self.turn, range(calls)))
+            self.await_loss(first=calls)
             self.engine.is_flaky = False
             self.inspect()
 
@@ -166,6 +169,20 @@ class Storm(ExitStack):
                     trouble(post, how, rng)
         with self.lock:
             self.events[event] += has_struck
+
+    def await_loss(self, first: int) -> None:
+        """Makes more calls through the lossy proxy, one at a time, if it has not struck yet.
+
+        On a busy machine its bridge can seem silent, and the host behind it then asks the engine instead.
+        """
+        self.hosts, numbers = self.hosts[-1:], count(first)
+
+        def has_struck() -> bool:
+            self.turn(next(numbers))
+            return bool(self.proxy.struck)
+
+        if not self.proxy.struck:
+            until(has_struck, 300)
 
     def inspect(self) -> None:
         """Once the faults end, one fill on each machine must be right, and must leave its cache in order."""
