@@ -63,7 +63,7 @@ def report_share(report: Report, case: str, rows: int, most: float | None) -> No
 
 
 def run(report: Report, root: Path) -> None:
-    needle, host = "search_logs(service, ts, id, 'needle')", Host(root / "two/host")
+    needle, host = "match_logs('needle')", Host(root / "two/host")
     with Deployment(root / "two", [1, 1], [host]) as cluster:
         load(cluster, "logs", ROWS)
         load(cluster, "small", ROWS // 10)
@@ -82,7 +82,7 @@ def run(report: Report, root: Path) -> None:
             partial(read, "logs", "search_plain(id, 'needle')"),
         ]
         many = [
-            partial(read, "logs", "search_logs(service, ts, id, 'tenth')", ROWS // 10),
+            partial(read, "logs", "match_logs('tenth')", ROWS // 10),
             partial(read, "logs", "search_plain(id, 'tenth')", ROWS // 10),
         ]
         race(*few, *many, rounds=1)

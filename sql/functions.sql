@@ -2,40 +2,132 @@
 --   executable('clickwit-udf events --format Native', Native, 'id UInt64',
 --       (SELECT 'text', shardNum()), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
 
-CREATE OR REPLACE FUNCTION clickwit_matches_events AS (id, summary) ->
-    isNotNull(id)
+CREATE OR REPLACE FUNCTION clickwit_key_events AS () ->
+    CAST([], 'Array(String)');
+
+CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
+    (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
+    AND isNotNull(id)
     AND (NOT tupleElement(summary, 'listed') OR id IN tupleElement(summary, 'ids'))
     AND (tupleElement(summary, 'listed') OR id BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
-    AND indexHint(empty(tupleElement(summary, 'buckets')) OR intDiv(id, tupleElement(summary, 'width')) IN tupleElement(summary, 'buckets'))
-    AND if(tupleElement(summary, 'listed'), 1, arrayMap(
-        (clickwit_id) -> clickwit_has_events(repeat(tupleElement(summary, 'snapshot'), rowNumberInBlock() = 0), toUInt8(shardNum()), clickwit_id),
-        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))])[1]);
+    AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR id IN (SELECT arrayJoin(clickwit_run_set_events(materialize(tupleElement(summary, 'snapshot'))))))
+    AND if(tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0), 1, arrayMap(
+        (clickwit_id, clickwit_one) -> clickwit_run_has_events(
+            repeat(tupleElement(summary, 'snapshot'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
+            toUInt8(shardNum()), clickwit_id),
+        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1]);
+
+CREATE OR REPLACE FUNCTION clickwit_matches_events AS (summary) ->
+    (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
+    AND isNotNull(COLUMNS('^id$'))
+    AND (NOT tupleElement(summary, 'listed') OR COLUMNS('^id$') IN tupleElement(summary, 'ids'))
+    AND (tupleElement(summary, 'listed') OR COLUMNS('^id$') BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
+    AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR COLUMNS('^id$') IN (SELECT arrayJoin(clickwit_run_set_events(materialize(tupleElement(summary, 'snapshot'))))))
+    AND if(tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0), 1, arrayMap(
+        (clickwit_id, clickwit_one) -> clickwit_run_has_events(
+            repeat(tupleElement(summary, 'snapshot'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
+            toUInt8(shardNum()), clickwit_id),
+        [assumeNotNull(CAST(COLUMNS('^id$'), 'Nullable(UInt64)'))], [1])[1]);
 
 CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
-    if(isNull(id), toFloat32(0), arrayMap(
-        (clickwit_id) -> clickwit_score_events(repeat(tupleElement(summary, 'snapshot'), rowNumberInBlock() = 0), toUInt8(shardNum()), clickwit_id),
-        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))])[1]);
+    if((tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
+    AND isNotNull(id), arrayMap(
+        (clickwit_id, clickwit_one) -> clickwit_run_score_events(
+            repeat(tupleElement(summary, 'snapshot'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
+            toUInt8(shardNum()), clickwit_id),
+        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0));
+
+CREATE OR REPLACE FUNCTION match_events AS (query) ->
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`default`.`events`.COLUMNS('^id$'))), 0), [1])) = 'Array(UInt8)'
+        OR toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(identity(COLUMNS('^id$')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: use search_events(id, query) here, since match_events works only directly on default.events',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != ''
+    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+
+CREATE OR REPLACE FUNCTION match_events_between AS (query, since, until) ->
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`default`.`events`.COLUMNS('^id$'))), 0), [1])) = 'Array(UInt8)'
+        OR toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(identity(COLUMNS('^id$')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: use search_events(id, query) here, since match_events works only directly on default.events',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != ''
+    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
+            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
+            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
-    clickwit_matches_events(id, clickwit_summary_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))));
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
+            'clickwit: the first argument must be the id, which is a UInt64',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != ''
+    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events_between AS (id, query, since, until) ->
-    clickwit_matches_events(id, clickwit_summary_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
+            'clickwit: the first argument must be the id, which is a UInt64',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != ''
+    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
         multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
-            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))));
-
-CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
-    clickwit_scores_events(id, clickwit_summary_events(query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))));
-
-CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
-    clickwit_scores_events(id, clickwit_summary_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
-        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
-            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
-            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))));
+            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events_all AS (id, query) ->
-    id IN (SELECT arrayJoin(clickwit_ids_events(query, toUInt32(0), toDateTime(0), toDateTime(0))));
+    search_events(id, query);
+
+CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
+            'clickwit: the first argument must be the id, which is a UInt64',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != '',
+    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+
+CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
+            'clickwit: the first argument must be the id, which is a UInt64',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != '',
+    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
+            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
+            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+
+CREATE OR REPLACE FUNCTION clickwit_ids_events AS (query, shard, since, until) ->
+    clickwit_run_ids_events(query, toUInt32(shard), toDateTime(since), toDateTime(until));
 
 CREATE OR REPLACE FUNCTION clickwit_plain AS (text) ->
     concat('clickwit_plain("', replaceAll(replaceAll(toValidUTF8(ifNull(toString(text), '')), '\\', '\\\\'), '"', '\\"'), '")');
+
+CREATE OR REPLACE FUNCTION clickwit_top_events AS (query, shard, since, until, k) ->
+    clickwit_run_top_events(query, toUInt32(shard), toDateTime(since), toDateTime(until), toUInt32(k));

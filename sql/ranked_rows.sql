@@ -3,5 +3,5 @@
 WITH (SELECT clickwit_top_logs({query:String}, toUInt32(0), toDateTime(0), toDateTime(0), {top:UInt32}).id) AS best
 SELECT id, service, ts
 FROM logs
-WHERE search_logs(service, ts, id, concat('id:IN [0 ', arrayStringConcat(best, ' '), ']')) AND has(best, id)
+WHERE match_logs(concat('id:IN [0 ', arrayStringConcat(best, ' '), ']')) AND has(best, id)
 ORDER BY indexOf(best, id);

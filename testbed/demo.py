@@ -28,7 +28,6 @@ FIRST_ROWS = 20_000
 ROWS_PER_INSERT = 250_000
 NEW_ROWS_PER_SECOND = 1000
 DAY = 86400
-COLUMNS = "ServiceName, TimestampTime, clickwit_id"
 
 
 class Demo:
@@ -115,7 +114,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
     filters = [word for column in ("ServiceName", "SeverityText", "TimestampTime") for word in ("--filter", column)]
     demo.set_up("logs", "--text", "Body", *filters)
     with demo.following("logs"):
-        matches = f"FROM logs\nWHERE search_logs({COLUMNS}, 'conection~1 timout~1')"
+        matches = f"FROM logs\nWHERE match_logs('conection~1 timout~1')"
         demo.show("A first search, with two typos", f"SELECT ServiceName, left(Body, 80) AS line {matches} LIMIT 3")
 
     more = f"{rows:,} more rows, and then {NEW_ROWS_PER_SECOND:,} each second"
@@ -128,7 +127,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
         rows_where = f"FROM logs\nWHERE TimestampTime < {now} AND "
 
         def search(text: str) -> str:
-            return f"{rows_where}search_logs({COLUMNS}, {literal(text)})"
+            return f"{rows_where}match_logs({literal(text)})"
 
         by_service = (
             "SELECT ServiceName, count() AS lines {}\nGROUP BY ServiceName ORDER BY lines DESC, ServiceName LIMIT 3"
@@ -142,7 +141,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
         found = " + ".join(f"hasToken(Body, '{word}')" for word in words)
         demo.show(
             "A ranked search. Plain ClickHouse has no relevance, so it counts the words that a line has.",
-            best.format(search(text), f"score_logs({COLUMNS}, '{text}')"),
+            best.format(search(text), f"score_logs(clickwit_id, '{text}')"),
             best.format(f"{rows_where}{found} > 0", found),
             same=False,
         )
@@ -158,7 +157,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
 
         start = time.monotonic()
         server.query("INSERT INTO logs (Timestamp, ServiceName, Body) VALUES (now(), 'demo', 'a unicorn was sighted')")
-        until(lambda: server.query(f"SELECT count() FROM logs WHERE search_logs({COLUMNS}, 'unicorn')") == "1", 300)
+        until(lambda: server.query(f"SELECT count() FROM logs WHERE match_logs('unicorn')") == "1", 300)
         print(f"\nA new line was inserted, and a search found it {time.monotonic() - start:.1f} s later.")
 
 

@@ -10,6 +10,7 @@ from io import BytesIO
 from typing import Any
 
 from testbed.native import NUMBERS
+from testbed.product import Failure
 from testbed.rowbinary import CutOff, Id, read_id, read_varint, string, take, varint
 
 CODES = NUMBERS | {"UInt8": "B", "Int8": "b", "DateTime": "I"}
@@ -65,13 +66,12 @@ def result(reply: bytes) -> tuple[BytesIO, str, int]:
 
 def read_summary(reply: bytes, id_type: str) -> Summary:
     stream, _, _ = result(reply)
+    if error := str(read_id(stream, "String")):
+        raise Failure(error)
     is_listed = take(stream, 1) != b"\0"
     ids = [read_id(stream, id_type) for _ in range(int(read_id(stream, "UInt64")))]
-    if id_type in NUMBERS:
-        # The ranges of the ids: three numbers and an array.
-        width = struct.calcsize(NUMBERS[id_type])
-        take(stream, 3 * width)
-        take(stream, int(read_id(stream, "UInt64")) * width)
+    # The range of integer ids, and whether they fit a set.
+    take(stream, 1 + 2 * struct.calcsize(NUMBERS.get(id_type, "")))
     return Summary(str(read_id(stream, "String")), ids if is_listed else None)
 
 

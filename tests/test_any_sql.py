@@ -34,16 +34,18 @@ FORMS = [
     "SELECT count(), sum(n) FROM t WHERE n % 5 = 0 OR {0}",
     "SELECT count(), sum(n) FROM t WHERE n % 5 = 0 AND {0}",
     "SELECT count() FROM t WHERE {0} AND id = (SELECT any(id) FROM t WHERE n = 7)",
-    "SELECT countIf({0}), sumIf(n, NOT {0}) FROM t",
+    "SELECT countIf({0}) AS found, sumIf(n, NOT {0}) AS others FROM t",
     "SELECT {0} AS found, count() FROM t GROUP BY found ORDER BY found",
-    "SELECT n, {0} FROM t ORDER BY {0} DESC, n LIMIT 30",
-    "SELECT sum(if({0}, n, 1)) FROM (SELECT * FROM t)",
+    "SELECT n, {0} AS found FROM t ORDER BY {0} DESC, n LIMIT 30",
+    "SELECT sum(if({0}, n, 1)) AS total FROM (SELECT * FROM t)",
     "SELECT count() FROM (SELECT id FROM t GROUP BY id, owner HAVING {0})",
     "SELECT count(), sum(m) FROM t GLOBAL JOIN (SELECT n AS m FROM t) AS other ON n = m WHERE {0}",
     "SELECT count(), sum(m) FROM (SELECT n AS m FROM t) AS other LEFT JOIN t ON n = m AND {0} WHERE n > 0",
     "SELECT count() FROM t WHERE n GLOBAL IN (SELECT n + 1 FROM t WHERE {0})",
     "SELECT count() FROM (SELECT n FROM t WHERE {0} UNION ALL SELECT n FROM t WHERE NOT {0})",
     "SELECT count(), sum(n) FROM t_local WHERE {0}",
+    "SELECT intDiv(n, 1000) AS n, count() FROM t WHERE {0} GROUP BY n ORDER BY n",
+    "SELECT n, owner FROM (SELECT * REPLACE (owner + 1 AS owner) FROM t) WHERE {0} ORDER BY n LIMIT 30",
     "SELECT count(), sum(n) FROM merge('^(t|t_local)$') WHERE {0}",
     "SELECT count(), sum(n) FROM clusterAllReplicas(main, default, t_local) WHERE {0}",
 ]
@@ -54,6 +56,8 @@ SETTINGS = [
     {"short_circuit_function_evaluation": "disable"},
     {"max_block_size": 997, "join_use_nulls": 1},
 ]
+# Under a limit on sets, rows are looked up.
+FILTERS = [{}, {"max_rows_in_set": 10**6}]
 
 
 @pytest.fixture(scope="module")
@@ -109,10 +113,10 @@ def test_every_form_agrees_with_a_plain_in(site, seed):
 
     for form in rng.sample(FORMS, len(FORMS)):
         word, node, settings = rng.choice([*answers]), rng.randrange(len(cluster.nodes)), rng.choice(SETTINGS)
-        call = f"search_{name}(id, {'owner, ' * ('owner' in key)}{rng.choice([literal(word), '{word:String}'])})"
+        call = f"search_{name}(id, {rng.choice([literal(word), '{word:String}'])})"
         listed = ", ".join(literal(row["id"]) for row in answers[word]) or "NULL"
         plain = f"ifNull(toString(id) IN ({listed}), 0)"
-        common = {"param_word": word, "max_query_size": 10**7, **settings}
+        common = {"param_word": word, "max_query_size": 10**7, **settings, **rng.choice(FILTERS)}
         if rng.random() < 0.25 and "{word" not in call:
             cluster.query(f"CREATE OR REPLACE VIEW v AS {form.format(call)}", node)
             found = cluster.query("SELECT * FROM v", node, **common)

@@ -272,7 +272,7 @@ def test_search_prints_the_same_answer_and_takes_a_closed_pipe_quietly(host, rea
 @pytest.mark.parametrize("program", ["clickwit", "clickwit-udf"])
 def test_a_folder_that_was_deleted_is_made_anew_and_closed_to_others(host, ready, program):
     host.set("log", file=None)
-    arguments = ["warm", "events", "q"] if program == "clickwit" else ["events"]
+    arguments = ["warm", "events", "q", "--shard=1"] if program == "clickwit" else ["events"]
     process = host.start(program, *arguments, umask=0o022)
     process.communicate(request("q", 1))
     assert process.returncode == 0 and len(host.entries()) == 1
@@ -281,7 +281,7 @@ def test_a_folder_that_was_deleted_is_made_anew_and_closed_to_others(host, ready
 
 def test_an_entry_that_cannot_be_mapped_is_not_removed(host, ready):
     ready.answer("many", range(4_000_000))
-    host.cli("warm", "events", "many")
+    host.cli("warm", "events", "many", "--shard=1")
     [entry], mapped = host.entries(), 0
     # The limit rises until the program starts, at which point it has no room yet for the entry's 32 MB.
     while not any("cannot map" in record["message"] for record in host.log()):

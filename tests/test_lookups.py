@@ -14,6 +14,8 @@ from testbed.product import Failure, Host
 from testbed.ready import ReadyEngine
 
 SHARDS, ROWS = 3, 30_000
+# Under a limit on sets, even an answer of a few thousand ids is looked up.
+LOOKUP = {"max_rows_in_set": 10**6}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +43,7 @@ def site(deployed):
 
 
 def count(cluster, query, **settings):
-    return int(cluster.query(f"SELECT count() FROM events WHERE search_events(id, '{query}')", **settings))
+    return int(cluster.query(f"SELECT count() FROM events WHERE search_events(id, '{query}')", **LOOKUP, **settings))
 
 
 def totals(cluster, counter):
@@ -73,7 +75,7 @@ def test_a_host_fetches_another_shards_ids_only_for_a_misplaced_row(site):
 
 @pytest.mark.parametrize(
     ("ids", "most_rows"),
-    [(range(0, ROWS, 3001), 2000), (range(9000, 12_000), 3500), ([*range(2000), *range(28_000, ROWS)], 5000)],
+    [(range(0, ROWS, 3001), 2000), (range(9000, 12_000), 3500)],
 )
 def test_a_table_that_is_sorted_by_the_id_is_pruned(site, ids, most_rows):
     cluster, _, engine = site
@@ -81,7 +83,19 @@ def test_a_table_that_is_sorted_by_the_id_is_pruned(site, ids, most_rows):
     assert count(cluster, "q", max_rows_to_read=most_rows) == len(ids)
 
 
-def test_one_query_sees_one_answer_while_the_index_changes(site):
+def test_a_set_prunes_by_each_id_and_an_answer_too_large_for_sets_is_looked_up(site):
+    cluster, _, engine = site
+    engine.answer("ends", [*range(2000), *range(28_000, ROWS)])
+    engine.answer("huge", range(1_700_000))
+    sql = "SELECT count() FROM events WHERE search_events(id, '{}')"
+    assert cluster.query(sql.format("ends"), max_rows_to_read=5000) == "4000"
+    before = sum(totals(cluster, "bytes_fetched"))
+    assert cluster.query(sql.format("huge")) == str(ROWS)
+    assert sum(totals(cluster, "bytes_fetched")) - before == 8 * 1_700_000
+
+
+@pytest.mark.parametrize("settings", [{}, LOOKUP], ids=["set", "lookup"])
+def test_one_query_sees_one_answer_while_the_index_changes(site, settings):
     cluster, bridge, engine = site
     for host in [bridge.host, *cluster.hosts]:
         host.source(ttl="0s")
@@ -94,7 +108,7 @@ def test_one_query_sees_one_answer_while_the_index_changes(site):
     twice = "SELECT countIf(search_events(id, 'q')) FROM events WHERE search_events(id, 'q')"
     for sql in ("SELECT count() FROM found", twice, "SELECT countIf(search_events(id, 'q')) FROM found"):
         engine.reset_counts()
-        assert {int(cluster.query(sql)) for _ in range(6)} == {len(answer) for answer in answers}
+        assert {int(cluster.query(sql, **settings)) for _ in range(6)} == {len(answer) for answer in answers}
         assert engine.searches == 6
     # A later query with the same id of the client's choice is not held to the first one's answer.
     assert len({cluster.query(twice, query_id="poll", replace_running_query=1) for _ in range(3)}) == 3
@@ -197,4 +211,4 @@ def test_more_matches_than_can_be_scored_are_refused(host):
     host.cli("index", "events", stdin="".join(documents).encode())
     request = lookup.summary_request("fox", scored=True)
     with pytest.raises(Failure, match="more than 1000000 matches, which is the limit for a score"):
-        host.udf(request, args=["--step", "summary"])
+        lookup.read_summary(host.udf(request, args=["--step", "summary"]), "UInt64")

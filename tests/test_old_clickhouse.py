@@ -74,11 +74,11 @@ FEW, MANY = range(7, LOGS, 9001), range(20_000, 23_000)
 # Each use of the functions, with `{}` for the search, and how many rows it finds.
 USES = {
     "`WHERE`, on a table sorted by the id": ("SELECT count() FROM by_id WHERE search_by_id(id, {})", len),
-    "`WHERE`, with a cover": ("SELECT count() FROM LOCAL WHERE search_logs(service, ts, id, {})", len),
-    "`WHERE NOT`": ("SELECT count() FROM logs WHERE NOT search_logs(service, ts, id, {})", lambda ids: LOGS - len(ids)),
-    "`PREWHERE`": ("SELECT count() FROM LOCAL PREWHERE search_logs(service, ts, id, {})", len),
-    "`countIf`": ("SELECT countIf(search_logs(service, ts, id, {})) FROM logs", len),
-    "`GROUP BY`": ("SELECT count() FROM logs GROUP BY search_logs(service, ts, id, {}) ORDER BY 1 LIMIT 1", len),
+    "`WHERE`, with a cover": ("SELECT count() FROM LOCAL WHERE match_logs({})", len),
+    "`WHERE NOT`": ("SELECT count() FROM logs WHERE NOT match_logs({})", lambda ids: LOGS - len(ids)),
+    "`PREWHERE`": ("SELECT count() FROM LOCAL PREWHERE match_logs({})", len),
+    "`countIf`": ("SELECT countIf(match_logs({})) FROM logs", len),
+    "`GROUP BY`": ("SELECT count() FROM logs GROUP BY match_logs({}) ORDER BY 1 LIMIT 1", len),
     "`search_events_between`": (
         "SELECT count() FROM by_id "
         f"WHERE search_by_id_between(id, {{}}, {START + 8}, toDateTime64({START + 21_000}.5, 3))",

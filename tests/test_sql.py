@@ -142,10 +142,10 @@ def test_the_primary_index_is_used(cluster, form):
 
 
 def test_tables_sharded_by_another_column_or_at_random(cluster):
-    assert int(cluster.query("SELECT count() FROM by_user WHERE search_by_user(id, user_id, 'error')")) == MATCHES
+    assert int(cluster.query("SELECT count() FROM by_user WHERE search_by_user(id, 'error')")) == MATCHES
     assert sum(len(cluster.hosts[0].ids("error", shard, source="by_user")) for shard in (1, 2, 3)) == MATCHES
     assert int(cluster.query("SELECT count() FROM anywhere WHERE search_anywhere(id, 'error')")) == MATCHES
-    assert int(cluster.query("SELECT count() FROM events WHERE search_by_user(id, user_id, 'error')")) == MATCHES
+    assert int(cluster.query("SELECT count() FROM events WHERE search_by_user(id, 'error')")) == MATCHES
 
 
 @pytest.mark.parametrize(
@@ -227,15 +227,15 @@ def test_a_null_id_matches_nothing_and_is_kept_under_not(cluster):
     ("call", "cause"),
     [
         ("search_events(id)", "expect 2 arguments"),
-        ("search_events('error', id)", "types UInt64, String"),
+        ("search_events('error', id)", "the first argument must be the id"),
         ("search_events(id, toString(user_id))", "must be constants"),
         ("search_events(id, NULL)", "NULL"),
     ],
 )
-def test_a_wrong_call_gets_a_short_error(cluster, call, cause):
-    with pytest.raises(RuntimeError, match=cause) as error:
+def test_a_wrong_call_gets_an_error_that_starts_with_its_cause(cluster, call, cause):
+    with pytest.raises(RuntimeError) as error:
         cluster.query(f"SELECT count() FROM events WHERE {call}")
-    assert len(str(error.value)) < 600
+    assert cause in str(error.value)[:250]
 
 
 @pytest.mark.parametrize("text", ["it's", 'say "hi"', "tab\tnew\nline", "a&b=c#d%20+", "back\\slash", "ошибка 错误 🔥"])

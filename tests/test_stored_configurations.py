@@ -11,8 +11,8 @@ from testbed import ROOT
     ("release", "source", "call", "gives"),
     [
         ("0.1.0", "events", "search_events(id, {query:String})", "Array(UInt64)"),
-        ("0.1.0", "by_user", "search_by_user(id, user, {query:String})", "Array(String)"),
-        ("0.2.0", "logs", "search_logs(service, ts, id, {query:String})", "Array(UInt64)"),
+        ("0.1.0", "by_user", "search_by_user(id, {query:String})", "Array(String)"),
+        ("0.2.0", "logs", "search_logs(id, {query:String})", "Array(UInt64)"),
     ],
 )
 def test_each_source_opens_with_its_columns_and_types(host, release, source, call, gives):

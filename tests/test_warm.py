@@ -20,8 +20,13 @@ def listed(host, *args):
     return [json.loads(line) for line in host.cli("cache", "list", "--json", *args).splitlines()]
 
 
+def searches(host):
+    """The queries whose ids are cached, the most recently used first."""
+    return [entry["query"] for entry in listed(host) if entry["kind"] == "search"]
+
+
 def queries(host):
-    return sorted(entry["query"] for entry in listed(host))
+    return sorted(searches(host))
 
 
 def test_warming_is_quiet_and_makes_the_first_query_a_hit(host, ready):
@@ -96,7 +101,7 @@ def test_recent_refreshes_what_was_used_last_and_is_itself_no_use(host, ready):
     host.cli("warm", "events", "--recent", 2, "--max-age", "0s")
     assert sorted(each.parameters["query"] for each in ready.requests if "query" in each.parameters) == ["a", "c"]
     host.cli("warm", "events", "b", "--max-age", "0s")
-    assert [entry["query"] for entry in listed(host)] == ["a", "c", "b"]
+    assert searches(host) == ["a", "c", "b"]
 
 
 def test_many_warmers_behind_a_bridge_make_one_search(ready, bridges, new_host):
@@ -105,11 +110,13 @@ def test_many_warmers_behind_a_bridge_make_one_search(ready, bridges, new_host):
     options = [["--shard", 1], ["--shard", 2], []]
     warmers = [host.start("clickwit", "warm", "events", "q", *own) for host, own in zip(hosts, options, strict=True)]
     assert ([warmer.wait() for warmer in warmers], ready.searches) == ([0, 0, 0], 1)
-    assert [[entry["ids"] for entry in listed(host)] for host in hosts] == [[1000], [1000], []]
+    kept = [[(entry["kind"], entry["ids"]) for entry in listed(host)] for host in hosts]
+    assert kept == [[("shard", 1000)], [("shard", 1000)], [("summary", 3000)]]
+    assert hosts[2].stats()["bytes_fetched"] == 0
     bridge.stop()
     assert len(hosts[1].ids("q", 2)) == 1000
     with pytest.raises(Failure, match="no bridge answers"):
-        hosts[2].cli("warm", "events", "q")
+        hosts[2].cli("warm", "events", "q", "--max-age", "0s")
 
 
 def test_stats_and_list_are_for_people_and_for_clickhouse(host, ready):
@@ -136,7 +143,7 @@ def test_clear_removes_what_is_named_and_only_its_own_files(host, ready):
         path.write_text("not clickwit's")
     for selection, left in [(["events", "a"], ["a", "b", "c"]), (["other"], ["b"]), ([], [])]:
         assert "no bridges are configured" in host.cli("cache", "clear", *selection)
-        assert queries(host) == left
+        assert queries(host) == left and {entry["query"] for entry in listed(host)} == {*left}
     assert all(path.exists() for path in foreign)
     with pytest.raises(Failure, match="unknown source `evnts`"):
         host.cli("cache", "clear", "evnts")
@@ -169,7 +176,7 @@ def test_no_command_leaves_what_the_caches_owner_cannot_use(ready):
             assert host.start("clickwit", *command, umask=0o077, stdout=subprocess.DEVNULL).wait() in (0, 1)
         host.ids("b")
         left = list(host.cache.rglob("*"))
-        assert len(left) == 7 and {path.stat().st_uid for path in left} == {owner}
+        assert len(left) == 9 and {path.stat().st_uid for path in left} == {owner}
         assert {stat.S_IMODE(path.stat().st_mode) for path in left} == {0o660, 0o770}
         host.programs = Path(shutil.copy(host.programs / "clickwit-udf", root)).parent
         ready.reset_counts()

@@ -10,7 +10,6 @@ from benches.logs.queries import Json, Search
 from testbed.deployment import literal
 
 Rows = list[list[str]]
-COLUMNS = "ServiceName, TimestampTime, clickwit_id"
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,9 @@ def in_window(search: Search, condition: str) -> str:
 def ours(search: Search) -> str:
     """The search as a condition in SQL."""
     if not search.window:
-        return f"search_logs({COLUMNS}, {literal(search.portable)})"
+        return f"match_logs({literal(search.portable)})"
     since, until = search.window
-    return in_window(search, f"search_logs_between({COLUMNS}, {literal(search.portable)}, {since}, {until})")
+    return in_window(search, f"match_logs_between({literal(search.portable)}, {since}, {until})")
 
 
 def our_best(search: Search) -> str:
@@ -70,7 +69,7 @@ def our_best(search: Search) -> str:
     since, until = search.window or (0, 0)
     return f"""WITH (SELECT clickwit_top_logs({literal(search.portable)}, 0, {since}, {until}, 100).id) AS best
         SELECT clickwit_id, ServiceName, Body FROM logs
-        WHERE search_logs({COLUMNS}, concat('clickwit_id:IN [0 ', arrayStringConcat(best, ' '), ']'))
+        WHERE match_logs(concat('clickwit_id:IN [0 ', arrayStringConcat(best, ' '), ']'))
             AND has(best, clickwit_id)
         ORDER BY indexOf(best, clickwit_id)"""
 

@@ -19,14 +19,14 @@ pub(super) fn union(call: &Call, answers: &[Answer], claim: &mut Claim) -> Resul
     claim.publish(call, meta, stamp)
 }
 
-/// Writes a section for each shard. Each of `answers` must have all sections of its search.
+/// Writes the sections of a snapshot. Each of `answers` must have all sections of its search.
 pub(super) fn write_by_shard(call: &Call, answers: &[Answer], draft: &Draft) -> Result<()> {
     let mut sections = vec![Vec::new(); call.source.snapshot_sections()];
     let (is_per_shard, count) = (matches!(call.source.layout(), Layout::PerShard), sections.len());
     for (number, answer) in answers.iter().enumerate() {
         for (section, rows) in answer.rows.iter().enumerate() {
             // Searchers come in the order of their shards, and each has as many slices as the others.
-            sections[if is_per_shard { number * count / answers.len() } else { section }].push(rows);
+            sections[if is_per_shard { number * count / answers.len() } else { section % count }].push(rows);
         }
     }
     sections.iter().enumerate().try_for_each(|(section, runs)| write_section(call, runs, draft, section))

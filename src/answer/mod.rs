@@ -25,4 +25,4 @@ pub(crate) use self::call::Call;
 pub(crate) use self::host::Host;
 pub(crate) use self::output::{Answer, Outcome, Output, Stop};
 pub(crate) use self::reader::GRACE;
-pub(crate) use self::summary::{Cells, IdRanges, Summary};
+pub(crate) use self::summary::{Cells, Summary, widest_id_range};

@@ -71,7 +71,7 @@ impl Planner<'_> {
             (Layout::PerShard, _) => shard..=shard,
             _ => 0..=0,
         };
-        let count = self.source.sections();
+        let count = if collect == Collect::Scores { self.source.snapshot_sections() } else { self.source.sections() };
         let sections = match collect.shape(self.source.id_type()) {
             Shape::Table => 0..1,
             // The entry of a top has one more section, with the rows of all shards in order.

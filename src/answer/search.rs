@@ -182,12 +182,14 @@ impl Searcher<'_> {
             );
             hits.sort_unstable_by(|a, b| set::compare(source.id_type(), &a.0.id, &b.0.id));
         }
-        let mut sections = vec![(Vec::new(), 0); source.sections() + usize::from(is_top)];
-        let (for_all, mut whole) = (is_top.then(|| source.sections()), Size::default());
+        let count = if is_top { source.sections() } else { source.snapshot_sections() };
+        let mut sections = vec![(Vec::new(), 0); count + usize::from(is_top)];
+        let (for_all, mut whole) = (is_top.then_some(count), Size::default());
         for (hit, rank) in &hits {
             let row = [&hit.id[..], &rank.to_le_bytes(), &hit.score.to_le_bytes()].concat();
             whole = whole + Size { ids: 1, bytes: row.len() as u64 };
-            for section in router::sections_of(source, &hit.id, hit.key.as_deref()).chain(for_all) {
+            let own = if count == 1 { 0..1 } else { router::sections_of(source, &hit.id, hit.key.as_deref()) };
+            for section in own.chain(for_all) {
                 sections[section].0.extend_from_slice(&row);
                 sections[section].1 += 1;
             }

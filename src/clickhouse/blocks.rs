@@ -56,7 +56,7 @@ fn read_values(type_name: &str, mut rows: u64, input: &mut impl BufRead, values:
         return copy(input, rows.saturating_mul(width as u64), values);
     }
     while rows > 0 {
-        // In a lookup's block, one column is empty in all rows but the first.
+        // In a lookup's block, one column is empty in all rows but one.
         let empty = input.fill_buf()?.iter().take(rows as usize).take_while(|&&len| len == 0).count() as u64;
         let len = if empty > 0 { empty } else { varint(input)? };
         if empty == 0 {
@@ -118,6 +118,12 @@ impl<'a> Reply<'a> {
         block.extend(column("result", self.type_name));
         block.extend_from_slice(values);
         self.pipe.write(&block)
+    }
+
+    /// Writes a block of one result, which is an array of the ids in `runs`.
+    pub(crate) fn send_array(&mut self, runs: &[Rows]) -> Outcome {
+        self.send(1, &runs.iter().map(|rows| rows.count).sum::<u64>().to_le_bytes())?;
+        runs.iter().try_for_each(|rows| self.pipe.send(rows))
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::pipe::Pipe;
 use crate::answer::{Outcome, Output};
-use crate::id::write_varint;
+use crate::id::{write_text, write_varint};
 use crate::rows::{Rows, Shape};
 
 const BLOCK_ROWS: usize = 1 << 16;
@@ -36,10 +36,7 @@ pub(crate) fn fail(pipe: &mut Pipe, message: &str) -> Outcome {
 
 pub(super) fn column(name: &str, type_name: &str) -> Vec<u8> {
     let mut header = Vec::new();
-    for text in [name, type_name] {
-        write_varint(text.len() as u64, &mut header);
-        header.extend_from_slice(text.as_bytes());
-    }
+    [name, type_name].iter().for_each(|text| write_text(text.as_bytes(), &mut header));
     header
 }
 

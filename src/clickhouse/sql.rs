@@ -17,5 +17,5 @@ pub(crate) fn plain_identifier(name: &str) -> String {
 
 /// The name of the executable function that has this `role` for a source.
 pub(crate) fn executable_function(role: &str, source: &str) -> String {
-    format!("clickwit_{role}_{source}")
+    format!("clickwit_run_{role}_{source}")
 }

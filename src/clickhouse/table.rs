@@ -197,6 +197,11 @@ pub(crate) struct Local {
 }
 
 impl Local {
+    /// As a configuration names a table.
+    pub(crate) fn full_name(&self) -> String {
+        if self.database.is_empty() { self.name.clone() } else { format!("{}.{}", self.database, self.name) }
+    }
+
     pub(crate) fn sql_name(&self) -> String {
         match &self.database[..] {
             "" => identifier(&self.name),

@@ -26,6 +26,7 @@ impl Source {
             name: _,
             unknown_key: _,
             table: _,
+            local_table: _,
             timeout: _,
             ttl: _,
             stale: _,

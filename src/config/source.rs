@@ -23,8 +23,10 @@ pub(crate) struct Source {
     pub(crate) engine: engine::Settings,
     /// The id's name in ClickHouse. Several columns have commas between them.
     pub(crate) id_column: String,
-    /// The Distributed table, as `database.table`, that `clickwit doctor` compares the source with.
+    /// The Distributed table, as `database.table`.
     pub(crate) table: Option<String>,
+    /// The table that holds its rows on each shard, in the same form.
+    pub(crate) local_table: Option<String>,
     /// One per shard. Empty if they are not given, and then any shard may ask.
     pub(crate) weights: Vec<u32>,
     /// `None` where rows lie at random, or the key is not given or not known.
@@ -71,9 +73,10 @@ impl Source {
         self.engine.id.id_type
     }
 
-    /// The type of the value that the table is sharded by, unless that is the id.
-    pub(crate) fn key_type(&self) -> Option<IdType> {
-        self.engine.sharding_field.as_ref().map(|field| field.id_type)
+    /// The placement, if the id alone decides a row's shard. A document's value of any other column may differ from its
+    /// row's, so the SQL functions do not rely on one.
+    pub(crate) fn placement_by_id(&self) -> Option<&Placement> {
+        self.placement.as_ref().filter(|placement| placement.column() == self.id_column)
     }
 
     pub(crate) fn layout(&self) -> Layout<'_> {
@@ -99,9 +102,9 @@ impl Source {
         }
     }
 
-    /// The sections of a snapshot: one for each shard if a row's shard can be worked out, and else one for all.
+    /// The sections of a snapshot: one for each shard if the id decides a row's shard, and else one for all.
     pub(crate) fn snapshot_sections(&self) -> usize {
-        if self.placement.is_some() { self.weights.len() } else { 1 }
+        if self.placement_by_id().is_some() { self.weights.len() } else { 1 }
     }
 
     /// A request whose answer may be as old as this source allows, or as `max_age` if that is less.
@@ -164,6 +167,7 @@ impl Source {
             engine,
             id_column,
             table: table.table.clone(),
+            local_table: table.local_table.clone(),
             weights,
             placement,
             unknown_key,

@@ -10,7 +10,6 @@ use byteorder::{LE, WriteBytesExt};
 use super::lookup::SnapshotName;
 use super::{Filter, Operands, field};
 use crate::answer::{Cells, Summary};
-use crate::clickhouse::sql::literal;
 use crate::config::{CoverSettings, Source};
 use crate::engine::Cell;
 use crate::id::IdType;
@@ -118,12 +117,5 @@ pub(crate) fn condition(source: &Source, columns: &[String], summary: &str) -> S
     if cover.time.as_ref().is_some_and(|time| time.least_step() == 1) && !values.is_empty() {
         terms.push(format!("{step} != 1 OR {}", in_cells(values.len(), key.as_slice())));
     }
-    // After `toStartOfHour(ts) AS ts`, ClickHouse passes the rounded time, by which the cover would skip matches. Only
-    // its type can show that, and then the cover is not used.
-    let is_rounded = cover.columns.iter().filter(|listed| listed.type_name.starts_with("DateTime")).map(|listed| {
-        let family = listed.type_name.split('(').next().unwrap_or_default();
-        format!("position(toTypeName({}), {}) = 0", value(&listed.column), literal(family))
-    });
-    let is_covered = format!("({})", terms.join(")\n        AND ("));
-    format!("({})", Vec::from_iter(is_rounded.chain([is_covered])).join(" OR "))
+    format!("(({}))", terms.join(")\n        AND ("))
 }

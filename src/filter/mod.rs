@@ -3,11 +3,16 @@
 //! While ClickHouse plans a query it gets the answer's [`Summary`], as a constant tuple. Each filter has some fields of
 //! that tuple, and SQL that tests a row by them. The fields are constants, so ClickHouse drops the tests that do not
 //! apply to this answer, and skips granules by the others.
+//!
+//! One of the [`list`], the [`set`] and the [`lookup`] decides each row. The [`cover`] and the [`range`] only save reading.
+//! While ClickHouse works out the types of a view, it takes a tuple of zeros for the summary. That chooses the lookup,
+//! which would fail if it were ever run with it.
 
 mod cover;
 mod list;
 pub(crate) mod lookup;
-mod ranges;
+mod range;
+mod set;
 
 use anyhow::Result;
 
@@ -15,9 +20,10 @@ pub(crate) use self::cover::condition as cover_condition;
 use self::lookup::SnapshotName;
 use crate::answer::Summary;
 use crate::config::Source;
+use crate::id::write_text;
 
 /// In the order in which a row is tested, cheapest first.
-const FILTERS: [&dyn Filter; 4] = [&cover::Cover, &list::List, &ranges::Ranges, &lookup::Lookup];
+const FILTERS: [&dyn Filter; 5] = [&cover::Cover, &list::List, &range::Range, &set::Set, &lookup::Lookup];
 
 trait Filter {
     /// The name and type of each of its fields of the tuple.
@@ -31,12 +37,11 @@ trait Filter {
 }
 
 /// The SQL for what a condition reads.
+#[derive(Clone, Copy)]
 pub(crate) struct Operands<'a> {
     pub(crate) summary: &'a str,
     pub(crate) id: &'a str,
-    /// The value that the table is sharded by, unless that is the id.
-    pub(crate) key: Option<&'a str>,
-    /// Each column of the source's cover.
+    /// Each column of the source's cover, or none where they are not at hand.
     pub(crate) cover: &'a [String],
 }
 
@@ -46,17 +51,39 @@ fn field(summary: &str, name: &str) -> String {
 
 /// The type that a summary has in ClickHouse.
 pub(crate) fn summary_type(source: &Source) -> String {
-    format!("Tuple({})", Vec::from_iter(FILTERS.iter().flat_map(|filter| filter.fields(source))).join(", "))
+    format!(
+        "Tuple(error String, {})",
+        Vec::from_iter(FILTERS.iter().flat_map(|filter| filter.fields(source))).join(", ")
+    )
 }
 
-/// `summary` as a Native column of one row.
-pub(crate) fn encode_summary(source: &Source, summary: &Summary, snapshot: &SnapshotName) -> Result<Vec<u8>> {
+/// `summary` as a Native column of one row. With an `error`, any condition that is made of it fails with that message.
+pub(crate) fn encode_summary(
+    source: &Source,
+    summary: &Summary,
+    snapshot: &SnapshotName,
+    error: &str,
+) -> Result<Vec<u8>> {
     let mut out = Vec::new();
+    write_text(error.as_bytes(), &mut out);
     FILTERS.iter().try_for_each(|filter| filter.encode(source, summary, snapshot, &mut out)).map(|()| out)
 }
 
 /// SQL that is true exactly for the rows that match.
 pub(crate) fn condition(source: &Source, row: &Operands) -> String {
     let conditions = FILTERS.iter().flat_map(|filter| filter.conditions(source, row));
-    Vec::from_iter([format!("isNotNull({})", row.id)].into_iter().chain(conditions)).join("\n    AND ")
+    Vec::from_iter([has_answer(row)].into_iter().chain(conditions)).join("\n    AND ")
+}
+
+/// SQL for the row's score, which is 0 unless it matches.
+pub(crate) fn score(source: &Source, row: &Operands) -> String {
+    format!("if({}, {}, toFloat32(0))", has_answer(row), lookup::call("score", source, row))
+}
+
+/// SQL that fails if the search did, and is true unless the id is NULL. When a program fails, ClickHouse first quotes its
+/// command, but the message of `throwIf` comes first. In a lambda, it is thrown while the query is planned.
+fn has_answer(row: &Operands) -> String {
+    let error = field(row.summary, "error");
+    let throw = format!("arrayMap(clickwit_failed -> throwIf(clickwit_failed, {error}), [{error} != ''])[1]");
+    format!("({error} = '' OR {throw})\n    AND isNotNull({})", row.id)
 }

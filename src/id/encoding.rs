@@ -214,3 +214,9 @@ impl fmt::Display for Value<'_> {
         }
     }
 }
+
+/// Writes a String as RowBinary and Native have it.
+pub(crate) fn write_text(text: &[u8], out: &mut Vec<u8>) {
+    write_varint(text.len() as u64, out);
+    out.extend_from_slice(text);
+}

@@ -11,7 +11,7 @@ mod tests;
 
 use jiff::tz::TimeZone;
 
-pub(crate) use self::encoding::{Value, read_time, read_varint, text_of, write_varint};
+pub(crate) use self::encoding::{Value, read_time, read_varint, text_of, write_text, write_varint};
 
 /// The longest id, in bytes.
 pub(crate) const MAX_TEXT: usize = 2048;

@@ -44,7 +44,7 @@ impl Arguments {
         };
         ensure!(
             expected.len() == self.block.columns.len() && expected.iter().zip(&self.block.columns).all(is_alike),
-            "the functions were made for another `id_type` or sharding key than this host's source `{}` has: `clickwit \
+            "the functions were made for another `id_type` than this host's source `{}` has: `clickwit \
              install` makes them anew",
             source.name
         );
@@ -57,9 +57,9 @@ impl Arguments {
         position.and_then(|position| self.block.columns.get(position)).map_or(&[], |(_, values)| values)
     }
 
-    /// The first row's value of a String.
+    /// The first value of a String that is not empty, if there is one.
     pub(crate) fn bytes(&self, argument: Argument) -> &[u8] {
-        IdType::String.split(self.values(argument)).next().map_or(&[], text_of)
+        IdType::String.split(self.values(argument)).map(text_of).find(|text| !text.is_empty()).unwrap_or_default()
     }
 
     pub(crate) fn text(&self, argument: Argument) -> Result<&str> {

@@ -4,6 +4,7 @@
 //! [XML](xml) that declares them to ClickHouse, and the decoding of their [arguments](Arguments), are made from that table.
 
 mod arguments;
+mod guards;
 mod signature;
 pub(crate) mod sql;
 pub(crate) mod xml;

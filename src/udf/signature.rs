@@ -13,6 +13,8 @@ pub(crate) enum Executable {
     Top,
     /// Describe the answer to a search
     Summary,
+    /// Give the ids of a snapshot
+    Set,
     /// Tell whether each row is a match
     Has,
     /// Give each row's score
@@ -33,17 +35,15 @@ pub(crate) enum Argument {
     QueryId,
     /// In seconds, or 0.
     TimeLimit,
-    /// The name of a snapshot in the first row of a block, and empty in the others.
+    /// The name of a snapshot. In a lookup only one row of a block has it.
     Snapshot,
     /// The low byte of the number of the shard that has the rows.
     RowShard,
     Id,
-    /// The value that the table is sharded by. It comes last, and only if that is not the id.
-    Key,
 }
 
 impl Executable {
-    pub(super) const ALL: [Self; 5] = [Self::Ids, Self::Top, Self::Summary, Self::Has, Self::Score];
+    pub(super) const ALL: [Self; 6] = [Self::Ids, Self::Top, Self::Summary, Self::Set, Self::Has, Self::Score];
 
     pub(super) fn arguments(self) -> &'static [Argument] {
         use Argument::*;
@@ -51,23 +51,21 @@ impl Executable {
             Self::Ids => &[Query, Shard, Since, Until],
             Self::Top => &[Query, Shard, Since, Until, Top],
             Self::Summary => &[Query, Since, Until, Fault, Scored, QueryId, TimeLimit],
-            Self::Has | Self::Score => &[Snapshot, RowShard, Id, Key],
+            Self::Set => &[Snapshot],
+            Self::Has | Self::Score => &[Snapshot, RowShard, Id],
         }
     }
 
     /// The arguments that it has for `source`, each with its type.
     pub(super) fn typed_arguments(self, source: &Source) -> Vec<(Argument, String)> {
-        let typed = |&argument: &Argument| {
-            let of_source = if argument == Argument::Id { Some(source.id_type()) } else { source.key_type() };
-            Some((argument, argument.fixed_type().map(str::to_owned).or(of_source.map(|id_type| id_type.sql_type()))?))
-        };
-        self.arguments().iter().filter_map(typed).collect()
+        let type_of = |argument: Argument| argument.fixed_type().map_or(source.id_type().sql_type(), str::to_owned);
+        self.arguments().iter().map(|&argument| (argument, type_of(argument))).collect()
     }
 
     pub(crate) fn return_type(self, source: &Source) -> String {
         let id = source.id_type().sql_type();
         match self {
-            Self::Ids => format!("Array({id})"),
+            Self::Ids | Self::Set => format!("Array({id})"),
             Self::Top => format!("Array(Tuple(id {id}, rank UInt32, score Float32))"),
             Self::Summary => filter::summary_type(source),
             Self::Has => "UInt8".into(),
@@ -81,8 +79,8 @@ impl Executable {
         twox_hash::XxHash32::oneshot(0, self.return_type(source).as_bytes())
     }
 
-    /// Users may call these themselves. They speak RowBinary, and the others Native.
-    pub(crate) fn gives_array(self) -> bool {
+    /// These answer for one shard, in RowBinary. The others speak Native.
+    pub(crate) fn is_by_shard(self) -> bool {
         matches!(self, Self::Ids | Self::Top)
     }
 
@@ -94,6 +92,11 @@ impl Executable {
     pub(crate) fn name(self, source: &Source) -> String {
         crate::clickhouse::sql::executable_function(&self.role(), &source.name)
     }
+
+    /// Scores from different indexes cannot be compared.
+    pub(super) fn exists_for(self, source: &Source) -> bool {
+        self != Self::Top || !source.engine.is_per_shard()
+    }
 }
 
 impl Argument {
@@ -104,7 +107,7 @@ impl Argument {
             Self::Shard | Self::Top | Self::TimeLimit => Some("UInt32"),
             Self::Since | Self::Until => Some("DateTime"),
             Self::Fault | Self::Scored | Self::RowShard => Some("UInt8"),
-            Self::Id | Self::Key => None,
+            Self::Id => None,
         }
     }
 

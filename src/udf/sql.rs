@@ -1,10 +1,11 @@
 //! The SQL functions of a source.
 //!
-//! `search_NAME` gets the answer's summary, which ClickHouse asks for once, while it plans the query. The
-//! [filters](crate::filter) make a condition of that. There is no subquery, so the function may stand wherever any other may.
+//! A search gets its answer's summary, which ClickHouse asks for once, while it plans the query. The
+//! [filters](crate::filter) make a condition of that, and the [guards](super::guards) refuse it where it could be wrong.
 
 use anyhow::{Result, ensure};
 
+use super::guards::{self, own_column};
 use super::signature::Executable;
 use crate::clickhouse::sql::{on_cluster, plain_identifier};
 use crate::config::{Config, Source};
@@ -16,9 +17,8 @@ use crate::query::plain;
 pub(crate) const PROGRAM: &str = "clickwit-udf";
 /// ClickHouse waits this many seconds longer than we do, so that our message is the one that the user sees.
 const MARGIN: u64 = 10;
-/// Up to 25.8 an argument is sent in its own type, not in the one that the XML declares.
-pub(crate) const ALL_SHARDS: &str = "toUInt32(0)";
-pub(crate) const ALL_TIME: &str = "toDateTime(0), toDateTime(0)";
+pub(crate) const ALL_SHARDS: &str = "0";
+pub(crate) const ALL_TIME: &str = "0, 0";
 
 /// What can be wrong with a time window. `toDateTime` would hide both: it wraps around, and it could read a date in
 /// another zone than the scan beside it does.
@@ -54,13 +54,15 @@ pub(super) fn patience(source: &Source) -> u64 {
 }
 
 /// The names of the SQL functions that users call.
-pub(crate) fn public_names(source: &str) -> [String; 5] {
-    ["search_*", "search_*_between", "search_*_all", "score_*", "score_*_between"].map(|name| name.replace('*', source))
+pub(crate) fn public_names(source: &str) -> [String; 9] {
+    let filters = ["match_*", "match_*_between", "search_*", "search_*_between", "search_*_all"];
+    let others = ["score_*", "score_*_between", "clickwit_ids_*", "clickwit_top_*"];
+    std::array::from_fn(|at| [&filters[..], &others].concat()[at].replace('*', source))
 }
 
 /// The names of the SQL functions that those call.
-pub(crate) fn inner_names(source: &str) -> [String; 2] {
-    ["matches", "scores"].map(|role| format!("clickwit_{role}_{source}"))
+pub(crate) fn inner_names(source: &str) -> [String; 4] {
+    ["key", "finds", "matches", "scores"].map(|role| format!("clickwit_{role}_{source}"))
 }
 
 /// A source's SQL functions, each after those that it calls.
@@ -76,51 +78,70 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         create: format!("CREATE OR REPLACE FUNCTION {name}{on_cluster} AS ({parameters}) ->\n    {body}"),
         name: name.to_owned(),
     };
-    let [search, search_between, search_all, score, score_between] = public_names(name);
-    let [matches, scores] = inner_names(name);
-
-    // Each of the table's columns is one parameter, even if it has several roles.
-    let columns = columns(source);
-    let parameter = |column: &str| match columns.iter().position(|known| *known == column) {
-        _ if source.id_column == column => "id".to_owned(),
-        // ClickHouse shows these names when a call has too few arguments.
-        index => {
-            let plain_name = column.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            format!("{plain_name}_column{}", index.expect("each role's columns are listed") + 1)
-                .trim_start_matches(|c: char| !c.is_ascii_alphabetic())
-                .to_owned()
-        }
+    let [match_, match_between, search, search_between, search_all, score, score_between, ids, top] =
+        public_names(name);
+    let [key, finds, matches, scores] = inner_names(name);
+    let guards = |window: Option<&str>, own: Option<guards::Refusal>| {
+        let not_constant = guards::not_constant(if window.is_some() { "query, since, until" } else { "query" });
+        guards::all(source, own.into_iter().chain([not_constant]))
     };
-    let parameters = |columns: &mut dyn Iterator<Item = &str>| columns.map(parameter).collect::<Vec<_>>();
-    let id_parameters = parameters(&mut source.id_type().names(&source.id_column));
-    let mut row = vec![value(source.id_type(), &id_parameters)];
-    row.extend(source.key_type().map(|key_type| value(key_type, &parameters(&mut key_columns(source)))));
-    let with_cover =
-        [parameters(&mut source.cover.columns.iter().map(|listed| &listed.column[..])), row.clone()].concat();
+    let summary = |window, scored| summary_call(source, "query", window, scored);
 
-    let plain = parameters(&mut columns.iter().copied()).join(", ") + ", query";
+    // `match_NAME` finds the id and the cover among the table's own columns.
+    let id_columns: Vec<&str> = source.id_type().names(&source.id_column).collect();
+    let cover_columns = source.cover.columns.iter().map(|listed| &listed.column[..]);
+    let own_id = value(source.id_type(), &Vec::from_iter(id_columns.iter().copied().map(own_column)));
+    let own_cover = Vec::from_iter(cover_columns.clone().map(own_column));
+    let elsewhere = guards::not_on_own_table(source, &Vec::from_iter(id_columns.iter().copied().chain(cover_columns)));
+    let matching =
+        |window| format!("{}\n    AND {matches}({})", guards(window, Some(elsewhere.clone())), summary(window, false));
+
+    // The others are given the id. ClickHouse shows the names of the parameters when a call has too many or too few.
+    let id_parameters = match id_columns.len() {
+        1 => vec!["id".to_owned()],
+        count => (1..=count).map(|number| format!("id_column{number}")).collect(),
+    };
+    let (given_id, plain) = (value(source.id_type(), &id_parameters), id_parameters.join(", ") + ", query");
     let between = format!("{plain}, since, until");
-    let searching =
-        |window| format!("{matches}({}, {})", with_cover.join(", "), summary_call(source, "query", window, false));
-    let scoring = |window| format!("{scores}({}, {})", row.join(", "), summary_call(source, "query", window, true));
-    let every_id = format!("{}(query, {ALL_SHARDS}, {ALL_TIME})", Executable::Ids.name(source));
-    let sorted = Vec::from_iter((1..=source.cover.columns.len()).map(|number| format!("sorted{number}")));
-    let operands = Operands { summary: "summary", id: "id", key: source.key_type().map(|_| "key"), cover: &sorted };
-    let inner = if operands.key.is_some() { "id, key, summary" } else { "id, summary" };
-    Ok(vec![
-        function(&matches, &[&sorted[..], &[inner.into()]].concat().join(", "), filter::condition(source, &operands)),
-        function(&scores, inner, filter::lookup::score(source, &operands)),
+    let searching = |window| {
+        format!(
+            "{}\n    AND {finds}({given_id}, {})",
+            guards(window, guards::not_an_id(source)),
+            summary(window, false)
+        )
+    };
+    let scoring = |window| {
+        format!(
+            "if({},\n    {scores}({given_id}, {}), 0)",
+            guards(window, guards::not_an_id(source)),
+            summary(window, true)
+        )
+    };
+    let given = Operands { summary: "summary", id: "id", cover: &[] };
+
+    // Up to 25.8 an argument is sent in its own type, not in the one that the XML declares.
+    let array = |function: Executable, more| {
+        format!("{}(query, toUInt32(shard), toDateTime(since), toDateTime(until){more})", function.name(source))
+    };
+    let mut functions = vec![
+        function(&key, "", "CAST([], 'Array(String)')".to_owned()),
+        function(&finds, "id, summary", filter::condition(source, &given)),
+        function(&matches, "summary", filter::condition(source, &Operands { id: &own_id, cover: &own_cover, ..given })),
+        function(&scores, "id, summary", filter::score(source, &given)),
+        function(&match_, "query", matching(None)),
+        function(&match_between, "query, since, until", matching(Some(WINDOW))),
         function(&search, &plain, searching(None)),
         function(&search_between, &between, searching(Some(WINDOW))),
+        function(&search_all, &plain, format!("{search}({plain})")),
         function(&score, &plain, scoring(None)),
         function(&score_between, &between, scoring(Some(WINDOW))),
-        function(
-            &search_all,
-            &(id_parameters.join(", ") + ", query"),
-            format!("{} IN (SELECT arrayJoin({every_id}))", row[0]),
-        ),
+        function(&ids, "query, shard, since, until", array(Executable::Ids, "")),
         function(plain::FUNCTION, "text", plain_text()),
-    ])
+    ];
+    if Executable::Top.exists_for(source) {
+        functions.push(function(&top, "query, shard, since, until, k", array(Executable::Top, ", toUInt32(k)")));
+    }
+    Ok(functions)
 }
 
 /// The body of the function that marks the text of a search box as plain text. It writes what [`plain::wrap`] does.
@@ -130,24 +151,12 @@ fn plain_text() -> String {
     format!("concat('{}', {escaped}, '\")')", plain::OPENING)
 }
 
-/// The table's columns that the functions take: those of the cover, of the id, and of the sharding key, each once.
-fn columns(source: &Source) -> Vec<&str> {
-    let cover = source.cover.columns.iter().map(|listed| &listed.column[..]);
-    let mut columns = Vec::new();
-    for column in cover.chain(source.id_type().names(&source.id_column)).chain(key_columns(source)) {
-        columns.extend((!columns.contains(&column)).then_some(column));
-    }
-    columns
-}
-
-fn key_columns(source: &Source) -> impl Iterator<Item = &str> {
-    let key = source.key_type().zip(source.placement.as_ref());
-    key.into_iter().flat_map(|(key_type, placement)| key_type.names(placement.column()))
-}
-
-/// A call of `search_NAME` on the table's own columns, for the SQL `query`.
+/// The best condition on the source's own table, for the SQL `query`.
 pub(crate) fn call(source: &Source, query: &str) -> String {
-    let columns: Vec<String> = columns(source).into_iter().map(plain_identifier).collect();
+    if source.table.is_some() {
+        return format!("match_{}({query})", source.name);
+    }
+    let columns: Vec<String> = source.id_type().names(&source.id_column).map(plain_identifier).collect();
     format!("search_{}({}, {query})", source.name, columns.join(", "))
 }
 
@@ -158,16 +167,14 @@ pub(crate) fn example(source: &Source) -> String {
     format!("SELECT count() FROM {table}{folded} WHERE {};", call(source, "'error'"))
 }
 
-/// SQL for the id or sharding value that `columns` make. A lone id is not cast, so that the primary index serves it.
+/// SQL for the id that `columns` make. A lone id is not cast, so that the primary index serves it.
 pub(crate) fn value(id_type: IdType, columns: &[String]) -> String {
-    match columns {
-        [only] if !id_type.is_time() => only.clone(),
-        _ => id_type.sql_value(columns),
-    }
+    if let [only] = columns { only.clone() } else { id_type.sql_value(columns) }
 }
 
 /// The summary for the SQL `query`, in all time unless a `window` is given.
 pub(crate) fn summary_call(source: &Source, query: &str, window: Option<&str>, scored: bool) -> String {
     let (function, window) = (Executable::Summary.name(source), window.unwrap_or(NO_WINDOW));
-    format!("{function}({query}, {window}, {}, {QUERY_ID}, {TIME_LIMIT})", u8::from(scored))
+    // As a subquery it is asked for once, however often a function's body uses it.
+    format!("assumeNotNull((SELECT {function}({query}, {window}, {}, {QUERY_ID}, {TIME_LIMIT})))", u8::from(scored))
 }

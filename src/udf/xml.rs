@@ -5,29 +5,43 @@ use super::sql::{PROGRAM, patience};
 use crate::config::Source;
 
 /// The file for ClickHouse's `user_defined_executable_functions_config`. `pooled` is for the functions that give
-/// arrays; the others always are.
+/// arrays of ids.
 pub(crate) fn xml(source: &Source, pooled: bool) -> String {
-    // Scores from different indexes cannot be compared.
-    let exists = |function: &Executable| *function != Executable::Top || !source.engine.is_per_shard();
-    let functions = Executable::ALL.into_iter().filter(exists);
-    let functions: String =
-        functions.map(|function| declare(function, source, pooled || !function.gives_array())).collect();
+    let functions = Executable::ALL.into_iter().filter(|function| function.exists_for(source));
+    let functions: String = functions.map(|function| declare(function, source, pooled)).collect();
     // A source's name needs no escaping.
     format!("<!-- Written by clickwit for the source `{}`. -->\n<functions>\n{functions}</functions>\n", source.name)
 }
 
-/// Whether the functions that give arrays are pooled in the installed `xml`.
+/// Whether the functions that give arrays of ids are pooled in the installed `xml`.
 pub(crate) fn is_pooled(xml: &str) -> bool {
     xml.split("</function>").next().is_some_and(|first| first.contains("executable_pool"))
 }
 
+/// How many processes ClickHouse may keep for `function`, where 0 is no bound. `None` if it starts one for each call.
+///
+/// A kept process cannot end by itself, since ClickHouse would fail the next query that it gives to it. So only those
+/// functions are kept that gain much by it.
+fn pool_size(function: Executable, pooled: bool) -> Option<u32> {
+    match function {
+        // It keeps the embedded index mapped. Queries that wait for a slow search must not use the pool up.
+        Executable::Summary => Some(0),
+        // These are called for each block of rows, and wait for nothing but the processor.
+        Executable::Has | Executable::Score => Some(16),
+        Executable::Ids | Executable::Top | Executable::Set => pooled.then_some(0),
+    }
+}
+
 fn declare(function: Executable, source: &Source, pooled: bool) -> String {
     let mut tags = vec![("name", function.name(source))];
-    if pooled {
-        // A pool of size 0 has no bound, so queries that wait for a slow search cannot use it up.
-        tags.extend([("type", "executable_pool".into()), ("pool_size", "0".into())]);
-    } else {
-        tags.push(("type", "executable".into()));
+    match pool_size(function, pooled) {
+        Some(size) => tags.extend([
+            ("type", "executable_pool".into()),
+            ("pool_size", size.to_string()),
+            // This limits the wait for a free process.
+            ("max_command_execution_time", patience(source).to_string()),
+        ]),
+        None => tags.push(("type", "executable".into())),
     }
     for (argument, type_name) in function.typed_arguments(source) {
         tags.push(("argument", format!("<name>{}</name><type>{type_name}</type>", argument.name())));
@@ -39,12 +53,13 @@ fn declare(function: Executable, source: &Source, pooled: bool) -> String {
     };
     let command = format!("{PROGRAM} {options} --returns {} {}", function.return_hash(source), source.name);
     tags.extend([("return_type", function.return_type(source)), ("command", command)]);
-    match function.gives_array() {
+    match function.is_by_shard() {
         true => tags.extend([("format", "RowBinary".into()), ("send_chunk_header", "true".into())]),
         false => tags.push(("format", "Native".into())),
     }
     // This lets ClickHouse get the summary once, while it plans the query, and skip granules by it.
-    tags.extend((function == Executable::Summary).then(|| ("deterministic", "true".into())));
+    // And a subquery over any other kind of function works only in WHERE.
+    tags.extend(matches!(function, Executable::Summary | Executable::Set).then(|| ("deterministic", "true".into())));
     tags.extend([
         ("command_read_timeout", (patience(source) * 1000).to_string()),
         ("check_exit_code", "true".into()),

@@ -11,6 +11,7 @@ from testbed import lookup
 from testbed.faults.call import CAUSES, Call, Wrong
 from testbed.faults.engine import BULK, scatter
 from testbed.faults.machine import Machine
+from testbed.product import Failure
 from testbed.rowbinary import CutOff, Id
 
 # The table: the id of every document, some ids of each bulk answer, and some that no answer has.
@@ -19,6 +20,10 @@ ROWS = [scatter(n) for n in (*range(5000), *range(5000, 2 * max(BULK.values()), 
 
 class Ended(Exception):
     """A step failed the query, for the cause that is the exception's text."""
+
+
+def cause_of(message: str) -> str | None:
+    return next((cause for cause, pattern in CAUSES.items() if re.search(pattern, message)), None)
 
 
 def judge(
@@ -34,9 +39,8 @@ def judge(
             return output
         if process.returncode == -signal.SIGKILL and call.fault.startswith("kill"):
             raise Ended("killed")
-        for cause, pattern in CAUSES.items():
-            if re.search(pattern, stderr.decode()):
-                raise Ended(cause)
+        if cause := cause_of(stderr.decode()):
+            raise Ended(cause)
         raise Wrong(f"{call} on {machine.root.name} ended its `{name}` with {process.returncode} and {stderr!r}")
 
     try:
@@ -46,6 +50,10 @@ def judge(
         found: list[Id] = lookup.matching(step, summary, ROWS, "UInt64", call.shard)
     except Ended as ended:
         return str(ended)
+    except Failure as failure:
+        if cause := cause_of(str(failure)):
+            return cause
+        raise Wrong(f"{call} on {machine.root.name} got a summary with the error {failure}") from None
     except CutOff:
         raise Wrong(f"{call} on {machine.root.name} ended in good order without a whole reply") from None
     if {*found} != {*right} & {*ROWS}:

@@ -24,7 +24,7 @@ def test_three_commands_give_a_plain_table_a_live_search(host, tmp_path):
         server.query(next(line for line in done.stderr.decode().splitlines() if line.startswith("ALTER")))
         folders = [f"--scripts-dir={server.scripts}", f"--functions-dir={server.scripts}"]
         host.cli("install", node, *folders, f"--user={os.getuid()}")
-        count = "SELECT count() FROM logs WHERE search_logs(ts, id, 'error')"
+        count = "SELECT count() FROM logs WHERE match_logs('error')"
         with pytest.raises(RuntimeError, match="first copy"):
             server.query(count)
         with Follower(host, "logs", node) as follower:

@@ -4,7 +4,7 @@
 //! by its digest, and the summary says only roughly where the matches lie.
 
 mod cover;
-mod ranges;
+mod range;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cover::Cells;
 use self::cover::find_cover;
-pub(crate) use self::ranges::IdRanges;
+pub(crate) use self::range::widest_id_range;
 use super::call::Call;
 use super::claims::Claim;
 use super::join;
@@ -31,9 +31,12 @@ const MAX_LISTED_BYTES: u64 = 128 << 10;
 /// The answer's digest and its age are those of the entry that holds the summary. The default rules no row out.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
+    /// No fewer than the matches.
+    pub(crate) count: Option<u64>,
     /// Every id, in Base64, if they are few.
     listed: Option<String>,
-    pub(crate) id_ranges: Option<IdRanges>,
+    /// The least and the greatest id, if they are integers and are not listed.
+    pub(crate) id_range: Option<(i128, i128)>,
     pub(crate) cover: Option<Cells>,
 }
 
@@ -70,14 +73,14 @@ pub(super) fn fill(
     let (meta, stamp) = join::sum_up(call, answers)?;
     let (id_type, has_only_ids) = (call.source.id_type(), call.request.collect.of_engine() == Collect::Ids);
     let runs: Vec<&[u8]> = answers.iter().flat_map(|answer| &answer.rows).map(|rows| &rows.bytes[..]).collect();
-    let mut summary = Summary::default();
+    let mut summary = Summary { count: Some(meta.whole.ids), ..Summary::default() };
     if has_only_ids && meta.whole.ids <= MAX_LISTED && meta.whole.bytes <= MAX_LISTED_BYTES {
         let mut ids = runs.concat();
         set::sort(id_type, &mut ids);
         summary.listed = Some(BASE64_STANDARD.encode(ids));
     } else {
         keep_snapshot(call, searches, answers, meta, stamp)?;
-        summary.id_ranges = has_only_ids.then(|| IdRanges::of(id_type, &runs)).flatten();
+        summary.id_range = has_only_ids.then(|| range::id_range(id_type, &runs)).flatten();
     }
     if meta.whole.ids > 0 && finest_cover(call).is_some() {
         let warn = |error: anyhow::Error| {
@@ -103,7 +106,12 @@ fn cover(call: &Call, mut found: Option<Cover>) -> Result<Option<Cells>> {
 fn keep_snapshot(call: &Call, searches: &Searches, answers: &[Answer], meta: Meta, stamp: Stamp) -> Result<()> {
     let (cache, key) = (&call.host.cache, call.planner().snapshot(meta.digest).key);
     let is_kept = match &searches.entries[..] {
-        [only] if only.key.holds == (Holds::Search { searcher: 0 }) => cache.keep_as_snapshot(&only.key, meta.digest),
+        [only]
+            if only.key.holds == (Holds::Search { searcher: 0 })
+                && only.sections.len() == call.source.snapshot_sections() =>
+        {
+            cache.keep_as_snapshot(&only.key, meta.digest)
+        }
         _ => cache.find(&key).inspect(|entry| entry.touch()).is_some(),
     };
     // Whoever holds the claim is writing this very answer.

@@ -103,7 +103,7 @@ impl Nodes<'_> {
         // An empty window is answered without a search.
         let window = if query.is_some() { sql::ALL_TIME } else { "toDateTime(1), toDateTime(1)" };
         let text = format!("materialize({})", literal(query.unwrap_or_default()));
-        let (function, shard) = (Executable::Ids.name(source), source.weights.len());
+        let (function, shard) = (format!("clickwit_ids_{}", source.name), source.weights.len());
         let ids = format!("{function}({text}, toUInt32({shard}), {window})");
         let wanted = format!("Array({})", source.id_type().sql_type());
         // ClickHouse knows the type without running the program, so the result's length is asked for too.

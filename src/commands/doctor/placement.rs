@@ -16,7 +16,7 @@ use crate::deadline::Deadline;
 use crate::engine::{Collected, Sink};
 use crate::id::Value;
 use crate::request::{Collect, Search};
-use crate::udf::{Executable, sql};
+use crate::udf::sql;
 use crate::window::Window;
 
 /// The sample is the best matches of this search, since a ranking is the only answer whose size a caller can limit.
@@ -73,7 +73,7 @@ fn sample(source: &Source, size: u32) -> Result<Vec<(String, Option<u32>)>> {
 /// Fails if a node places an id of `sample` in another way. Gives the fewest ids that were compared on any node.
 fn compare(nodes: &Nodes, source: &Source, sample: &[(String, Option<u32>)], size: u32) -> Result<usize> {
     let ask = |shard: u32| -> Result<Answers> {
-        let (function, query) = (Executable::Top.name(source), literal(EVERYTHING));
+        let (function, query) = (format!("clickwit_top_{}", source.name), literal(EVERYTHING));
         let hits = format!("{function}(materialize({query}), toUInt32({shard}), {}, toUInt32({size}))", sql::ALL_TIME);
         let ids = format!("arrayStringConcat(arrayMap(hit -> lower(hex(formatRow('RowBinary', hit.1))), {hits}), ' ')");
         let answers = nodes.ask(&ids, "system.one")?.into_iter();

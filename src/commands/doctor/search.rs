@@ -8,7 +8,7 @@ use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::{identifier, literal};
 use crate::clickhouse::table::Table;
 use crate::config::{Layout, Source};
-use crate::udf::{Executable, sql};
+use crate::udf::sql;
 
 pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table, query: Option<&str>) {
     super::cover::check(report, server, source, table);
@@ -49,7 +49,7 @@ impl Trial<'_> {
     fn is_among(&self, shard: &str) -> String {
         let Self { source, query, .. } = self;
         let columns: Vec<_> = source.id_type().names(&source.id_column).map(identifier).collect();
-        let ids = format!("{}({query}, {shard}, {})", Executable::Ids.name(source), sql::ALL_TIME);
+        let ids = format!("clickwit_ids_{}({query}, {shard}, {})", source.name, sql::ALL_TIME);
         format!("{} IN (SELECT arrayJoin({ids}))", sql::value(source.id_type(), &columns))
     }
 
@@ -89,6 +89,6 @@ impl Trial<'_> {
         let (found, read) =
             server.one_and_rows_read::<u64>(&format!("SELECT count() FROM {table} WHERE {condition} {STRICT}"))?;
         let share = 100.0 * read.min(total) as f64 / total.max(1) as f64;
-        Ok(format!("search_{} finds {found} rows, and reads {share:.1}% of the table's {total}", self.source.name))
+        Ok(format!("match_{} finds {found} rows, and reads {share:.1}% of the table's {total}", self.source.name))
     }
 }

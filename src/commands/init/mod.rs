@@ -112,10 +112,13 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let engine = filler.is_none().then(|| doctor::describe_engine(source)).transpose()?;
     let local = table.local_engine(&server)?;
     let is_final = folds_rows(&local);
-    // A source that is configured already gets no `cover`, since that would change the arguments of its functions.
+    // A source that is configured already is never changed, even if it lacks these keys.
     if !addition.added.is_empty() {
         if !keys.contains_key("cover") {
             keys.extend(cover::choose(&server, &table, source, is_final)?.map(|cover| ("cover", cover)));
+        }
+        if table.cluster.is_some() && !keys.contains_key("local_table") {
+            keys.extend([("local_table", Value::from(table.local().full_name()))]);
         }
         if is_final && !keys.contains_key("read_with_final") {
             keys.extend([("read_with_final", Value::from(true))]);

@@ -3,15 +3,17 @@
 use std::fs::File;
 use std::io::BufReader;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
 
 use super::Udf;
-use crate::answer::{Host, Outcome, Summary};
+use crate::answer::{Host, Outcome, Stop, Summary};
 use crate::cache::PinNames;
 use crate::clickhouse::blocks::Reply;
 use crate::clickhouse::{self, array, input};
+use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::filter;
 use crate::filter::lookup::{Probe, SnapshotName, Snapshots};
@@ -42,7 +44,7 @@ impl Udf {
     }
 
     pub(super) fn answer_blocks(&mut self, function: Executable) -> Outcome {
-        if function != Executable::Summary {
+        if matches!(function, Executable::Has | Executable::Score) {
             clickhouse::widen_input();
         }
         let mut input = BufReader::new(File::from(std::io::stdin().as_fd().try_clone_to_owned()?));
@@ -58,6 +60,7 @@ impl Udf {
             match function {
                 _ if arguments.rows() == 0 => {}
                 Executable::Summary => self.summarize(&arguments)?,
+                Executable::Set => self.send_set(&arguments)?,
                 _ => self.look_up(function, &arguments, &mut snapshots, &mut results)?,
             }
             self.subject = None;
@@ -71,6 +74,24 @@ impl Udf {
         if arguments.rows() > 1 {
             return Err(anyhow!("the search and its time window must be constants, not columns").into());
         }
+        let encoded = match self.summary(arguments, &config, &source) {
+            Ok((summary, snapshot)) => filter::encode_summary(&source, &summary, &snapshot, "")?,
+            Err(Stop::ReaderLeft) => return Err(Stop::ReaderLeft),
+            Err(stop) => {
+                let message = self.report(&stop.into_error());
+                filter::encode_summary(&source, &Summary::default(), &SnapshotName::default(), &message)?
+            }
+        };
+        self.pipe.limit(Deadline::after(source.timeout), source.timeout);
+        Reply::new(&mut self.pipe, &Executable::Summary.return_type(&source)).send(1, &encoded)
+    }
+
+    fn summary(
+        &mut self,
+        arguments: &Arguments,
+        config: &Config,
+        source: &Arc<Source>,
+    ) -> Outcome<(Summary, SnapshotName)> {
         if let Some(fault) =
             arguments.number(Argument::Fault).checked_sub(1).and_then(|at| WINDOW_FAULTS.get(at as usize))
         {
@@ -84,12 +105,10 @@ impl Udf {
             }
             _ => Deadline::after(source.timeout),
         };
-        let call = self.begin(&config, &source, request, deadline)?;
-        let return_type = Executable::Summary.return_type(&source);
-        let mut reply = Reply::new(&mut self.pipe, &return_type);
+        let call = self.begin(config, source, request, deadline)?;
+        let mut reply = Reply::new(&mut self.pipe, "");
 
-        // In a stored view, ClickHouse asks once for each field of the summary that the function uses. Fields of different
-        // summaries would not fit together, so a query is held to the first one that it was given.
+        // A query may ask several times, as when it reads a view. It is held to the first summary that it was given.
         let (query_id, search) = (arguments.text(Argument::QueryId)?, call.request().search.clone());
         // An id that a client chose is often used again, but one that ClickHouse made is a UUID.
         let shared = query_id.split('@').next().filter(|id| id.parse::<uuid::Uuid>().is_ok());
@@ -99,7 +118,25 @@ impl Udf {
             None => (Summary::default(), None),
         };
         let snapshot = SnapshotName { search, answer, query_id: answer.is_none().then(|| query_id.to_owned()) };
-        reply.send(1, &filter::encode_summary(&source, &summary, &snapshot)?)
+        Ok((summary, snapshot))
+    }
+
+    fn send_set(&mut self, arguments: &Arguments) -> Outcome {
+        let (config, source) = self.settings()?;
+        self.args.check_returns(&source, Executable::Set)?;
+        arguments.check(&source)?;
+        let return_type = Executable::Set.return_type(&source);
+        let name = match (arguments.rows(), arguments.bytes(Argument::Snapshot)) {
+            // Old servers build the set even where the summary lists the ids, and the condition does not use it.
+            (1, []) => return Reply::new(&mut self.pipe, &return_type).send_array(&[]),
+            (1, text) => SnapshotName::read(text)?,
+            _ => return Err(anyhow!("the search and its time window must be constants, not columns").into()),
+        };
+        let call =
+            self.begin(&config, &source, name.request(&source, Collect::Ids, 0), Deadline::after(source.timeout))?;
+        let mut reply = Reply::new(&mut self.pipe, &return_type);
+        let answer = call.cached().map_or_else(|| call.respond(&mut reply), Ok)?;
+        reply.send_array(&answer.rows)
     }
 
     fn look_up(
@@ -113,9 +150,8 @@ impl Udf {
         let snapshot = snapshots.open(arguments.bytes(Argument::Snapshot), settings)?;
         let source = snapshot.source.clone();
         arguments.check(&source)?;
-        let [ids, keys] = [Argument::Id, Argument::Key].map(|argument| arguments.values(argument));
         let (count, shard) = (arguments.rows(), arguments.number(Argument::RowShard) as u8);
-        let probe = Probe { count, ids, keys: if keys.is_empty() { ids } else { keys }, shard };
+        let probe = Probe { count, ids: arguments.values(Argument::Id), shard };
         self.subject = Some((snapshot.name.search.query.clone(), shard.into()));
         self.pipe.limit(Deadline::after(source.timeout), source.timeout);
         let return_type = function.return_type(&source);

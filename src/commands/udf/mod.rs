@@ -163,8 +163,8 @@ impl Udf {
         .map(drop)
     }
 
-    /// The one place where an error becomes what ClickHouse and the DBA see.
-    fn fail(&mut self, error: &anyhow::Error) -> ExitCode {
+    /// Logs `error` for the DBA, and gives the message for ClickHouse's user.
+    fn report(&self, error: &anyhow::Error) -> String {
         let message = log::describe(error);
         if !log::is_open() && super::enter(&Config::default_path()).is_err() {
             log::open(&Config::log_file_of_faulty(&Config::default_path()));
@@ -172,7 +172,12 @@ impl Udf {
         Record::new(Level::Error, message.clone())
             .about(&self.args.source, self.subject.as_ref().map(|(query, shard)| (&query[..], *shard)))
             .write();
-        let message = format!("clickwit: {message}");
+        format!("clickwit: {message}")
+    }
+
+    /// Fails the query in whichever way the output's format allows.
+    fn fail(&mut self, error: &anyhow::Error) -> ExitCode {
+        let message = self.report(error);
         // If either fails, nobody is left to tell.
         let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
         let _ = match self.args.format {

@@ -1,6 +1,6 @@
 //! The snapshots that a lookup process has open.
 //!
-//! A row's shard is worked out from the row itself, and that shard's section is read. So the result is right on
+//! Where the id decides a row's shard, that shard's section is read. So the result is right on
 //! whichever shard the row really lies, and a host needs only its own section until it meets a misplaced row.
 
 use std::sync::Arc;
@@ -25,7 +25,7 @@ const MAX_OPEN: usize = 16;
 const AGE_SLACK: Duration = Duration::from_millis(50);
 
 /// All that any host needs to find a summary's answer again. It travels through SQL as JSON.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SnapshotName {
     pub(crate) search: Search,
     /// The answer's digest, and when it was last known to be right. Without them any fresh answer will do.
@@ -35,8 +35,13 @@ pub(crate) struct SnapshotName {
 }
 
 impl SnapshotName {
+    pub(crate) fn read(text: &[u8]) -> Result<Self> {
+        let name = serde_json::from_slice(text).ok();
+        name.context("a lookup came without the search that it belongs to: use the functions of `clickwit sql`")
+    }
+
     /// The request for `shard`'s rows of this answer.
-    fn request(&self, source: &Source, collect: Collect, shard: u32) -> Request {
+    pub(crate) fn request(&self, source: &Source, collect: Collect, shard: u32) -> Request {
         let mut request = source.request(self.search.clone(), collect, shard, None);
         if let Some((digest, checked)) = self.answer {
             request.snapshot = Some(digest);
@@ -48,12 +53,10 @@ impl SnapshotName {
     }
 }
 
-/// Rows to look up. Ids and keys are encoded, end to end.
+/// Rows to look up. The ids are encoded, end to end.
 pub(crate) struct Probe<'a> {
     pub(crate) count: usize,
     pub(crate) ids: &'a [u8],
-    /// The values that the source's sharding key reads, which may be the ids.
-    pub(crate) keys: &'a [u8],
     /// The low byte of the number of the shard that has the rows, or 0 outside a distributed query.
     pub(crate) shard: u8,
 }
@@ -81,9 +84,7 @@ impl Snapshots {
             self.0.pop_lru();
         }
         self.0.try_get_or_insert_mut_ref(text, || {
-            let name = serde_json::from_slice(text).ok();
-            let name = name
-                .context("a lookup came without the search that it belongs to: use the functions of `clickwit sql`")?;
+            let name = SnapshotName::read(text)?;
             let (host, source) = settings()?;
             let sections = std::iter::repeat_with(|| None).take(source.snapshot_sections()).collect();
             Ok(Snapshot { name, host, source, sections, shards: Vec::new() })
@@ -112,7 +113,7 @@ impl Snapshot {
         waiting: &mut dyn Output,
     ) -> Outcome {
         for section in self.missing_sections(probe)? {
-            let shard = if self.source.placement.is_some() { section as u32 + 1 } else { 0 };
+            let shard = if self.source.placement_by_id().is_some() { section as u32 + 1 } else { 0 };
             let mut request = self.name.request(&self.source, collect.clone(), shard);
             request.for_misplaced_row = self.is_misplaced(probe, section as u32);
             let call =
@@ -129,11 +130,11 @@ impl Snapshot {
     /// Works out each row's section, and gives those that are needed and not open.
     fn missing_sections(&mut self, probe: &Probe) -> Result<Vec<usize>> {
         self.shards.clear();
-        match &self.source.placement {
-            Some(placement) => placement.place(probe.keys, &mut self.shards),
+        match self.source.placement_by_id() {
+            Some(placement) => placement.place(probe.ids, &mut self.shards),
             None => self.shards.resize(probe.count, 0),
         }
-        ensure!(self.shards.len() == probe.count, "a lookup's sharding values do not fit the source's type");
+        ensure!(self.shards.len() == probe.count, "a lookup's ids do not fit the source's type");
         let mut is_needed = vec![false; self.sections.len()];
         self.shards.iter().for_each(|&section| is_needed[section as usize] = true);
         Ok((0..is_needed.len()).filter(|&section| is_needed[section] && self.sections[section].is_none()).collect())
@@ -157,7 +158,7 @@ impl Snapshot {
     }
 
     fn is_misplaced(&self, probe: &Probe, section: u32) -> bool {
-        self.source.placement.is_some() && probe.shard != 0 && probe.shard != (section + 1) as u8
+        self.source.placement_by_id().is_some() && probe.shard != 0 && probe.shard != (section + 1) as u8
     }
 
     fn memory(&self) -> usize {

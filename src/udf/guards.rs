@@ -1,0 +1,82 @@
+//! Conditions that turn a search into an error wherever its answer could be wrong. Each is true, or fails the statement
+//! while ClickHouse analyses it, with our words in the message.
+
+use crate::clickhouse::sql::{identifier, literal};
+use crate::config::Source;
+
+/// A mutation and a TTL run later, on rows that the answer knows nothing of. ClickHouse takes no `COLUMNS` in either, and
+/// quotes it in the refusal. In a query this one matches no column, and does nothing.
+const NOT_STORED: &str =
+    "toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''";
+
+/// True while a materialized view's query runs over an inserted block, for which ClickHouse turns this setting off.
+pub(super) const INSERTING: &str = "NOT getSetting('parallelize_output_from_storages')";
+
+/// A constant condition under which a call is refused, and the words that say why.
+pub(super) type Refusal = (String, String);
+
+/// The guards that every use of the source's index must pass, and `more`. A refusal asks for a setting whose name is
+/// its words, since that fails at once, even in a query that reads no row.
+pub(super) fn all(source: &Source, more: impl IntoIterator<Item = Refusal>) -> String {
+    let in_view = "this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0";
+    let mut refusals = vec![(INSERTING.to_owned(), in_view.to_owned())];
+    refusals.extend(source.cover.is_final.then(|| {
+        let setting = "do_not_merge_across_partitions_select_final";
+        (
+            format!("getSetting('{setting}')"),
+            format!("the index has only the last version of a row, so set {setting} = 0"),
+        )
+    }));
+    let branch = |(holds, words): Refusal| {
+        format!("\n        {holds},\n            {},", literal(&format!("clickwit: {words}")))
+    };
+    let branches: String = refusals.into_iter().chain(more).map(branch).collect();
+    format!("{NOT_STORED}\n    AND toTypeName(getSetting(multiIf({branches}\n        'max_threads'))) != ''")
+}
+
+/// SQL for the constant that says whether ClickHouse would refuse `sql`. An error in the dead branch of an `if` is ignored,
+/// and the branch then has no say in the result's type. The lambda keeps that error from breaking the query's own aliases.
+fn fails(sql: &str) -> String {
+    format!("toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore({sql})), 0), [1])) = 'Array(UInt8)'")
+}
+
+/// `parameters` are the query and the bounds of its window. The name of a setting must be a constant too.
+pub(super) fn not_constant(parameters: &str) -> Refusal {
+    (
+        fails(&format!("getSetting(if(toString(({parameters}, 0)) = '', '', 'max_threads'))")),
+        "the search and its time window must be constants, not columns".into(),
+    )
+}
+
+/// ClickHouse would compare any other value with the text of the listed ids, and find nothing.
+pub(super) fn not_an_id(source: &Source) -> Option<Refusal> {
+    let words = format!("the first argument must be the id, which is a {}", source.id_type());
+    source.id_type().range().map(|_| ("NOT match(toTypeName(id), 'Int|Nothing|Enum')".to_owned(), words))
+}
+
+/// The table's own column of that name, whatever an alias of the query calls so.
+pub(super) fn own_column(name: &str) -> String {
+    format!("COLUMNS({})", literal(&format!("^{}$", regex_syntax::escape(name))))
+}
+
+/// Holds unless the query reads the source's table itself, and no other table that has one of `columns`.
+pub(super) fn not_on_own_table(source: &Source, columns: &[&str]) -> Refusal {
+    let (name, tables) =
+        (&source.name, Vec::from_iter(source.table.iter().chain(&source.local_table).map(String::as_str)));
+    if tables.is_empty() {
+        return ("1".into(), format!("match_{name} needs the source's `table`: use search_{name}(id, query)"));
+    }
+    let is_not_read = |table: &&str| {
+        let name = Vec::from_iter(table.splitn(2, '.').map(identifier)).join(".");
+        fails(&format!("{name}.{}", own_column(columns[0])))
+    };
+    let once_each = Vec::from_iter(columns.iter().map(|column| format!("identity({})", own_column(column)))).join(", ");
+    (
+        format!(
+            "{}\n        OR {}",
+            Vec::from_iter(tables.iter().map(is_not_read)).join("\n        AND "),
+            fails(&once_each)
+        ),
+        format!("use search_{name}(id, query) here, since match_{name} works only directly on {}", tables.join(" or ")),
+    )
+}
