@@ -44,6 +44,26 @@ def test_expansions_are_refused_unless_the_source_allows_them(host, real, query)
     assert host.ids(query)
 
 
+@pytest.mark.parametrize("query", ["fox -word7", "-word7", "fox-word7", "@ts:[-inf +inf] -word7", r"fox\\ -word7"])
+def test_an_exclusion_in_the_servers_own_syntax_is_refused(host, real, query):
+    for keys, text in [({}, query), ({"filter": query}, "fox")]:
+        host.source(**keys)
+        with pytest.raises(Failure, match=r"excludes something with `-`: set `syntax = .portable.`"):
+            host.ids(text)
+
+
+def test_a_sign_a_hyphen_and_a_portable_exclusion_are_taken(host, real):
+    assert host.ids("word7 @ts:[-inf +inf]") == ALL[7::300]
+    assert host.ids(r"word7|fox\-word7") == ALL[7::300]
+    host.source(syntax="portable")
+    assert host.ids("fox -word7") == [number for number in ALL if number % 300 != 7]
+
+
+def test_a_later_release_is_sent_an_exclusion(host, script):
+    script.replies["FT.AGGREGATE"] = [page(["1"])]
+    assert host.ids("fox -dog") == [1]
+
+
 def test_stop_words_match_nothing_beside_a_filter_too(host, real):
     assert host.ids("the") == []
     host.source(filter="word7")

@@ -57,6 +57,11 @@ impl<'a> Attempt<'a> {
         if has_unescaped(text, &['*', '%']) {
             check_expansion(self.engine.own, self.connection.release)?;
         }
+        ensure!(
+            !(self.connection.release.is_first_generation() && has_exclusion(text)),
+            "RediSearch 1.x misses matches when its own syntax excludes something with `-`: set `syntax = \"portable\"` \
+             in the source, or write `\\-` for a hyphen"
+        );
         if fields.is_empty() {
             return Ok(Translation::Query(format!("({text})")));
         }
@@ -89,12 +94,26 @@ fn is_everything(text: &str) -> bool {
     text.trim() == "*"
 }
 
-fn has_unescaped(text: &str, signs: &[char]) -> bool {
+/// The characters that no backslash escapes.
+fn unescaped(text: &str) -> impl Iterator<Item = char> {
     let mut is_escaped = false;
-    text.chars().any(|next| {
-        let is_found = !is_escaped && signs.contains(&next);
-        is_escaped = !is_escaped && next == '\\';
-        is_found
+    text.chars().filter(move |&next| {
+        let was_escaped = is_escaped;
+        is_escaped = !was_escaped && next == '\\';
+        !was_escaped
+    })
+}
+
+fn has_unescaped(text: &str, signs: &[char]) -> bool {
+    unescaped(text).any(|next| signs.contains(&next))
+}
+
+/// A `-` excludes what follows it, even within a word. Only in the brackets of a range is it a number's sign.
+fn has_exclusion(text: &str) -> bool {
+    let mut is_in_range = false;
+    unescaped(text).any(|next| {
+        is_in_range = next == '[' || is_in_range && next != ']';
+        next == '-' && !is_in_range
     })
 }
 
