@@ -99,6 +99,28 @@ def test_the_cache_goes_to_clickhouses_user_which_takes_root(site):
     assert {path.stat().st_uid for path in [site.host.cache, *site.host.cache.rglob("*")]} == {STRANGER}
 
 
+def test_a_cover_whose_values_differ_from_the_rows_is_not_installed(site):
+    site.source(cover=[{"column": "user", "type": "Int32"}])
+    site.table()
+    site.cluster.query("INSERT INTO events SELECT number, 7 FROM numbers(60)", insert_distributed_sync=1)
+    with pytest.raises(Failure, match=r"`match_events` could lose rows.*disagree.*take that column out of `cover`"):
+        site.install(*site.nodes)
+    assert list(site.cluster.scripts.iterdir()) == [] and functions(site) == ["[]", "[]"]
+
+    site.table()
+    site.fill()
+    site.install(*site.nodes)
+    assert site.count("match_events('disk')") == 30
+
+
+@pytest.mark.parametrize("missing", [{"index": "later"}, {"table": "default.later"}], ids=str)
+def test_a_cover_that_cannot_be_tested_yet_is_installed_with_a_warning(site, missing):
+    site.source(cover=[{"column": "user", "type": "Int32"}], **missing)
+    allowed = [*site.folders, f"--user={os.getuid()}", *site.nodes]
+    done = site.host.run("clickwit", "install", *allowed)
+    assert done.returncode == 0 and b"The cover of `events` is not tested" in done.stderr, done.stderr
+
+
 def test_a_refusal_comes_before_any_change(site, tmp_path):
     def refusal(*args):
         with pytest.raises(Failure) as failure:

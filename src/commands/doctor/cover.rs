@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::report::Report;
 use crate::clickhouse::server::Server;
@@ -21,6 +21,11 @@ use crate::window::Window;
 
 const SAMPLE: usize = 12;
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// How long `install` waits for an engine that may not be running yet.
+const FIRST_REPLY: Duration = Duration::from_secs(10);
+const MEND: &str =
+    "correct the engine's mapping or values, or take that column out of `cover` and run `clickwit install`";
+const NONE_FOUND: &str = "the engine finds none of the sampled rows by its id";
 
 pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table) {
     let lacks_final = !source.cover.columns.is_empty() && !source.cover.is_final;
@@ -28,35 +33,57 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
         let finding = "the table keeps old versions of its rows, so a search with FINAL could give one of those";
         report.warn("cover", finding, "add `read_with_final = true` to the source, and run `clickwit install`");
     }
-    // A followed index needs no test, since its values are copied from these columns. Behind a bridge the engine cannot
-    // be asked for a cover, so only `--query` tests it there.
-    if !source.cover.columns.is_empty() && source.follow.is_none() && source.engine.is_reachable() {
-        let mend =
-            "correct the engine's mapping or values, or take that column out of `cover` and run `clickwit install`";
+    if is_to_be_tested(source) {
         match test_on_rows(server, source, table, &source.cover) {
-            Ok(0) => report.warn(
-                "cover",
-                "the engine finds none of the sampled rows by its id",
-                "give `--query` a search that matches some rows",
-            ),
+            Ok(0) => report.warn("cover", NONE_FOUND, "give `--query` a search that matches some rows"),
             tested => drop(report.check(
                 "cover",
-                mend,
+                MEND,
                 tested.map(|rows| format!("the engine agrees on {rows} sampled rows")),
             )),
         }
     }
 }
 
+/// A followed index needs no test, since its values are copied from these columns. Behind a bridge the engine cannot be
+/// asked for a cover, so only `doctor --query` tests it there.
+fn is_to_be_tested(source: &Source) -> bool {
+    !source.cover.columns.is_empty() && source.follow.is_none() && source.engine.is_reachable()
+}
+
+/// For `install`: fails if a source's cover would skip a sampled row. It only warns where it cannot test, since the table
+/// or the index may be made later.
+pub(crate) fn refuse_wrong_covers(server: Option<&Server>, sources: &[Source]) -> Result<()> {
+    let Some(server) = server else { return Ok(()) };
+    for source in sources.iter().filter(|source| is_to_be_tested(source)) {
+        let (name, Some(table)) = (&source.name, &source.table) else { continue };
+        let rows = super::describe_engine_within(source, FIRST_REPLY)
+            .and_then(|_| sample(server, source, &Table::read(server, table)?, &source.cover));
+        let untested = match rows.map(|rows| compare(source, &source.cover, &rows)) {
+            Ok(Ok(0)) => anyhow!(NONE_FOUND),
+            Ok(Ok(_)) => continue,
+            Ok(Err(fault)) => bail!("`match_{name}` could lose rows, so nothing is installed: {fault:#}; {MEND}"),
+            Err(cause) => cause,
+        };
+        let cause = crate::secret::redact(&format!("{untested:#}"));
+        eprintln!("The cover of `{name}` is not tested, so run `clickwit doctor` later: {cause}");
+    }
+    Ok(())
+}
+
 /// Fails unless `cover` holds each sampled row that the engine has. Gives the number of those rows.
 pub(crate) fn test_on_rows(server: &Server, source: &Source, table: &Table, cover: &CoverSettings) -> Result<usize> {
+    compare(source, cover, &sample(server, source, table, cover)?)
+}
+
+fn compare(source: &Source, cover: &CoverSettings, rows: &[Row]) -> Result<usize> {
     let request = cover.request(cover.values.len(), 64);
-    let (rows, deadline, mut tested) = (sample(server, source, table, cover)?, Deadline::after(TIMEOUT), 0);
+    let (deadline, mut tested) = (Deadline::after(TIMEOUT), 0);
     for mut settings in source.searchers() {
         (settings.syntax, settings.filter) = (Syntax::Native, None);
         let engine = settings.connect(deadline)?;
         engine.can_collect(&Collect::Cover(request.clone()))?;
-        for row in &rows {
+        for row in rows {
             let search = Search::new(&row.query, Window::default());
             // A failure means that the id cannot be searched for, which says nothing about the cover.
             let cells = match engine.cover(&search, &request) {

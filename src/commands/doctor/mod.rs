@@ -15,7 +15,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub(super) use self::cover::test_on_rows;
+pub(super) use self::cover::{refuse_wrong_covers, test_on_rows};
 pub(super) use self::engine::{describe as describe_engine, describe_within as describe_engine_within};
 use self::report::Report;
 use super::owner::{Account, SERVICE_USER};

@@ -75,6 +75,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let names = if args.sources.is_empty() { &all } else { &args.sources };
     ensure!(!names.is_empty(), "{} has no source: `clickwit init` adds one", config.path.display());
     let sources = names.iter().map(|name| config.source(name)).collect::<Result<Vec<_>>>()?;
+    super::doctor::refuse_wrong_covers(servers.first(), &sources)?;
     apply(&install(&args, &config, &sources, &files)?)?;
     servers.iter().filter(|_| !args.dry_run).try_for_each(|server| warn_if_unseen(server, &sources[0]))?;
     sources.iter().for_each(|source| eprintln!("Search with: {}", sql::example(source)));
