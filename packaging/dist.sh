@@ -23,6 +23,7 @@ glibc=$(readelf --version-info "$usr"/bin/* | grep -o 'GLIBC_[0-9.]\+' | cut -d_
 "$programs/clickwit" manuals "$usr/share"
 gzip -9n "$usr"/share/man/man1/*
 install -D -m 644 -t "$usr/lib/systemd/system" "$here"/*.service
+install -D -m 644 -t "$usr/lib/sysusers.d" "$here/clickwit.conf"
 install -D -m 644 -t "$docs/examples" "$here/../udf_configs/clickwit.toml"
 for part in "$here"/../{*.md,docs,sql,udf_configs}; do
     [ ! -e "$part" ] || cp -r --no-preserve=mode "$part" "$docs"
@@ -36,7 +37,7 @@ echo "$out/$name.tar.gz needs glibc $glibc or later"
 
 command -v dpkg-deb >/dev/null || { echo "the .deb needs dpkg-deb" >&2; exit 1; }
 architecture=$(dpkg --print-architecture)
-mkdir "$root/DEBIAN"
+install -D -t "$root/DEBIAN" "$here/postinst"
 cat >"$root/DEBIAN/control" <<END
 Package: clickwit
 Version: $version

@@ -100,6 +100,19 @@ def test_manuals_completions_unit_and_example(dist, tmp_path, install):
     assert "search_events" in run(prefix / "bin/clickwit", "--config", example, "sql", "events")
 
 
+@pytest.mark.parametrize("before", ["", "clickhouse:x:321:321::/nonexistent:/bin/false\n"], ids=["a bridge", "a shard"])
+def test_the_package_gives_the_units_their_user_and_keeps_one_that_exists(dist, tmp_path, before):
+    root, control = tmp_path / "root", tmp_path / "control"
+    units = (from_deb(dist, root) / "lib/systemd/system").iterdir()
+    run("dpkg-deb", "--control", *dist.glob("*.deb"), control)
+    (root / "etc").mkdir()
+    (root / "etc/passwd").write_text(before)
+    run(control / "postinst", "configure", env=os.environ | {"DPKG_ROOT": str(root)})
+    [account] = (root / "etc/passwd").read_text().splitlines(keepends=True)
+    assert account.startswith(before)
+    assert {re.search(r"^User=(.*)", unit.read_text(), re.M)[1] for unit in units} == {account.split(":")[0]}
+
+
 def test_the_oldest_glibc_is_as_stated(dist):
     depends = run("dpkg-deb", "--field", *dist.glob("*.deb"), "Depends")
     needed = version(re.fullmatch(r"libc6 \(>= (.*)\)\n", depends)[1])
