@@ -1,6 +1,6 @@
 -- These functions call those that `clickwit sql events --xml` defines. The table function needs neither:
 --   executable('clickwit-udf events --format Native', Native, 'id UInt64',
---       (SELECT 'text', shardNum()), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
+--       (SELECT 'text', 0), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
 
 CREATE OR REPLACE FUNCTION clickwit_key_events AS () ->
     CAST([], 'Array(String)');

@@ -53,11 +53,12 @@ class Reader:
 
     opensearch: OpenSearch
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, more: str = "") -> None:
+        """`more` is further XML for the server's configuration."""
         self._running = ExitStack()
         self.host = Host(root / "host")
         self.host.set("cache", max_size="10 MiB")
-        self.cluster = self._running.enter_context(Cluster(root, [1], [self.host.env | {"TZ": "UTC"}]))
+        self.cluster = self._running.enter_context(Cluster(root, [1], [self.host.env | {"TZ": "UTC"}], more))
         self.host.env["CLICKHOUSE_URL"] = f"http://127.0.0.1:{self.cluster.http[0]}"
         self.addresses = {"http://localhost:8123": self.host.env["CLICKHOUSE_URL"]}
         self.user = f"--user={os.getuid()}"

@@ -42,9 +42,13 @@ def table_function(form, query=QUERY, settings=""):
     return f"id IN (SELECT id FROM executable({program}, (SELECT '{query}', shardNum()){settings}))"
 
 
+def ids_function(source, query=QUERY):
+    return f"SELECT arrayJoin(clickwit_ids_{source}('{query}', 0, 0, 0))"
+
+
 def functions(source):
     return {
-        "`search_events_all`": counted(f"search_{source}_all(id, '{QUERY}')"),
+        "`clickwit_ids_events`": counted(f"id IN ({ids_function(source)})"),
         "`sql/ranked_join.sql`": ([shipped("ranked_join")[0].replace("_top_events", f"_top_{source}")], BEST),
     }
 
@@ -55,6 +59,7 @@ FORMS = {
     **{f"{name}, pooled": form for name, form in functions("pooled").items()},
     "the table function in Native": (shipped("table_function")[:1], [len(MATCHES)]),
     "the table function in RowBinary": (shipped("table_function")[1:], [len(MATCHES)]),
+    "the table function with `shardNum()`": counted(table_function("Native")),
     "`sql/view.sql`": counted(f"id IN (SELECT id FROM events_matching(q = '{QUERY}'))"),
     # Every row has the same weight, and the categories take turns, so neither recipe changes the order.
     "`sql/rerank.sql`": (shipped("rerank"), BEST[:8]),
@@ -71,14 +76,21 @@ FORMS = {
 # `logs` has so many rows, sorted by service and time, and `by_id` has the same ones sorted by the id.
 LOGS = 40_000
 FEW, MANY = range(7, LOGS, 9001), range(20_000, 23_000)
+VIEW = "CREATE OR REPLACE VIEW v AS SELECT * FROM {}; SELECT count() FROM v"
 # Each use of the functions, with `{}` for the search, and how many rows it finds.
 USES = {
-    "`WHERE`, on a table sorted by the id": ("SELECT count() FROM by_id WHERE search_by_id(id, {})", len),
-    "`WHERE`, with a cover": ("SELECT count() FROM LOCAL WHERE match_logs({})", len),
+    "`search_events` in `WHERE`": ("SELECT count() FROM by_id WHERE search_by_id(id, {})", len),
+    "`search_events_all`, its other name": ("SELECT count() FROM by_id WHERE search_by_id_all(id, {})", len),
+    "`search_events` in `countIf`": ("SELECT countIf(search_by_id(id, {})) FROM by_id", len),
+    "`search_events` in a view": (VIEW.format("by_id WHERE search_by_id(id, {})"), len),
+    "`match_events` in `WHERE`": ("SELECT count() FROM LOCAL WHERE match_logs({})", len),
     "`WHERE NOT`": ("SELECT count() FROM logs WHERE NOT match_logs({})", lambda ids: LOGS - len(ids)),
     "`PREWHERE`": ("SELECT count() FROM LOCAL PREWHERE match_logs({})", len),
     "`countIf`": ("SELECT countIf(match_logs({})) FROM logs", len),
     "`GROUP BY`": ("SELECT count() FROM logs GROUP BY match_logs({}) ORDER BY 1 LIMIT 1", len),
+    "an alias that hides a column": ("WITH toDateTime(0) AS ts SELECT count() FROM LOCAL WHERE match_logs({})", len),
+    "a view": (VIEW.format("LOCAL WHERE match_logs({})"), len),
+    "above a subquery": ("SELECT count() FROM (SELECT * REPLACE 'x' AS service FROM LOCAL) WHERE match_logs({})", len),
     "`search_events_between`": (
         "SELECT count() FROM by_id "
         f"WHERE search_by_id_between(id, {{}}, {START + 8}, toDateTime64({START + 21_000}.5, 3))",
@@ -89,8 +101,8 @@ USES = {
 SHIPPED = ", SETTINGS check_exit_code = 1"
 FAILING = {
     "`search_events`": "search_events(id, 'nowhere:x')",
-    "`search_events_all`": "search_events_all(id, 'nowhere:x')",
-    "`search_events_all`, pooled": "search_pooled_all(id, 'nowhere:x')",
+    "`clickwit_ids_events`": f"id IN ({ids_function('events', 'nowhere:x')})",
+    "`clickwit_ids_events`, pooled": f"id IN ({ids_function('pooled', 'nowhere:x')})",
     "Native": table_function("Native", "nowhere:x", SHIPPED),
     "Native, without `SETTINGS`": table_function("Native", "nowhere:x"),
     "RowBinary": table_function("RowBinary", "nowhere:x", SHIPPED),
@@ -141,7 +153,9 @@ def add_logs(cluster, host):
     keys = {"engine": "tantivy", "path": "logs", "time_field": "ts", "ttl": "1h"}
     keys |= {"sharding_key": "cityHash64(id)", "shard_weights": [1, 1]}
     cover = [{"column": "service", "type": "String"}, {"column": "ts", "type": "DateTime"}]
-    for name, order, more in [("by_id", "id", {}), ("logs", "service, ts", {"cover": cover})]:
+    database, local = ("kept", "logs_rows") if isinstance(cluster, OldDeployment) else ("default", "logs_local")
+    covered = {"cover": cover, "table": f"{database}.logs", "local_table": f"{database}.{local}"}
+    for name, order, more in [("by_id", "id", {}), ("logs", "service, ts", covered)]:
         host.source(name, **keys, **more)
         cluster.install(name)
         cluster.table(name, "id UInt64, service String, ts DateTime", "cityHash64(id)", order, granule=64)
@@ -191,19 +205,25 @@ def test_a_failure_fails_the_query_and_tells_what_its_cell_says(cluster, release
 
 @pytest.mark.parametrize("use", USES)
 def test_a_use_of_the_functions_does_what_its_cell_says(cluster, release, use):
-    def outcome(word, ids):
-        sql = USES[use][0].format(f"'{word}'").replace("LOCAL", "logs_rows" if release in CHDB else "merge('^logs$')")
+    def outcome(word, ids, largest_set):
+        settings = {"max_rows_in_set": largest_set}
+        script = USES[use][0].format(f"'{word}'").replace("LOCAL", "logs_rows" if release in CHDB else "logs")
+        *earlier, sql = script.split("; ")
         try:
-            reply = json.loads(cluster.query(f"{sql} FORMAT JSONCompact"))
-        except RuntimeError:
+            for statement in earlier:
+                cluster.query(statement)
+            reply = json.loads(cluster.query(f"{sql} FORMAT JSONCompact", **settings))
+        except RuntimeError as error:
+            print(word, settings, str(error)[:400])
             return "error"
         rows_read = reply["statistics"]["rows_read"]
         if release in CHDB:
             # These builds report no rows read, but all their shards are in the one plan.
-            estimates = cluster.query(f"EXPLAIN ESTIMATE {sql}").splitlines()
+            estimates = cluster.query(f"EXPLAIN ESTIMATE {sql}", **settings).splitlines()
             rows_read = sum(int(line.split("\t")[3]) for line in estimates)
         assert int(reply["data"][0][0]) == USES[use][1](ids) and rows_read > 0
         return "prunes" if rows_read < LOGS / 3 else "right"
 
-    outcomes = dict.fromkeys([outcome("few", FEW), outcome("many", MANY)])
-    assert " / ".join(outcomes) == cells("The functions")[use, release]
+    # These take the list, the set and the lookup.
+    outcomes = [outcome(*each) for each in [("few", FEW, 0), ("many", MANY, 0), ("many", MANY, 2500)]]
+    assert (outcomes[0] if len(set(outcomes)) == 1 else " / ".join(outcomes)) == cells("The functions")[use, release]

@@ -51,6 +51,7 @@ def test_the_best_rows_of_a_table_with_a_cover_are_read_from_their_own_granules(
     )
     cover = [{"column": "service", "type": "String"}, {"column": "ts", "type": "DateTime"}]
     host.source("logs", engine="tantivy", path="logs", syntax="portable", time_field="ts", cover=cover, **PLACED)
+    host.source("logs", table="default.logs")
     host.cli("index", "logs", "--keyword=service", stdin="\n".join(map(json.dumps, documents)).encode())
     cluster.install("logs")
     cluster.table("logs", "id UInt64, service String, ts DateTime", "cityHash64(id)", "service, ts", granule=64)

@@ -46,7 +46,7 @@ def cluster(tmp_path_factory, quickwit):
     host = Host(root / "host")
     host.set("cache", ttl="1h")
     source = quickwit.source("events") | {"shard_weights": WEIGHTS}
-    host.source("events", **source, sharding_key="cityHash64(id)")
+    host.source("events", **source, sharding_key="cityHash64(id)", table="default.events")
     host.source("pooled", **source, sharding_key="cityHash64(id)")
     host.source("anywhere", **source, sharding_key="rand()")
     user = {"name": "user_id", "type": "UInt64"}
@@ -266,10 +266,40 @@ def test_the_shipped_table_functions_and_view(cluster):
     assert [int(cluster.query(sql)) for sql in queries] == [MATCHES] * 3
 
 
+def test_nothing_that_is_shipped_loses_a_row_that_was_copied_between_distributed_tables(cluster):
+    cluster.table("copied", "id UInt64, ts DateTime, user_id UInt64, likes UInt32", "cityHash64(id)")
+    # Each shard keeps the rows that it has, whatever the new table's key says.
+    cluster.insert("copied", "SELECT *, 1 FROM by_user", parallel_distributed_insert_select=2)
+    assert int(cluster.query(f"SELECT count() FROM copied WHERE {FORMS['Native']}")) < MATCHES
+
+    cluster.everywhere(*statements((ROOT / "sql/view.sql").read_text()))
+    printed = re.search(r"executable\(.*?\d\)$", cluster.hosts[0].cli("sql", "events"), re.M | re.S)[0]
+    printed = printed.replace("\n--", "").replace("'text'", "'error'")
+    queries = [
+        sql for name in ("table_function", "range_step") for sql in statements((ROOT / f"sql/{name}.sql").read_text())
+    ]
+    queries += [*examples("docs/sql.md#the-table-function"), *examples("docs/sql.md#time-windows")[1:]]
+    queries += [
+        f"SELECT count() FROM events WHERE id IN (SELECT id FROM {ids})"
+        for ids in (printed, "events_matching(q = 'error')")
+    ]
+    values = {"query": "error", "id_type": "UInt64", "low": r"\N", "high": r"\N", "since": T0, "until": T0 + ROWS}
+    for sql in queries:
+        on_copy, count = re.subn(r"FROM events\b", "FROM copied", sql)
+        found = cluster.query(on_copy, **{f"param_{name}": value for name, value in values.items()})
+        assert (count, int(found.split()[0])) == (1, MATCHES), sql
+
+
+def test_no_recipe_or_example_passes_a_shards_number():
+    # The functions tell a lookup where a row lies, and it finds the row's id wherever that belongs.
+    recipes = [path.read_text() for path in ROOT.glob("sql/*") if path.name != "functions.sql"]
+    pages = [sql for page in ROOT.glob("docs/*.md") for sql in examples(f"docs/{page.name}")]
+    assert [sql for sql in [*recipes, *pages, *examples("README.md")] if "shardNum" in sql] == []
+
+
 def test_the_manuals_queries(cluster):
     of_user_7 = sum(n % 10 != 1 for n in range(7, ROWS, 37))
-    by_user_id = sum(n % 37 % 10 == 0 for n in range(ROWS))
-    expected = [MATCHES, of_user_7, MATCHES, 370, by_user_id, MATCHES, MATCHES]
+    expected = [MATCHES, of_user_7, MATCHES, 370, MATCHES, MATCHES]
     # The tests of slices run these, on a table that has times.
     windows = examples("docs/sql.md#time-windows")
     assert [int(cluster.query(sql)) for sql in examples("docs/sql.md") if sql not in windows] == expected

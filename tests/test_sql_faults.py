@@ -193,7 +193,8 @@ def test_fifty_queries_of_each_shipped_form_outlast_a_search_of_30_seconds(clust
 
 def test_a_cancelled_query_does_not_wait_for_its_own_search(cluster, engine):
     with engine.faults.hold(), ThreadPoolExecutor() as pool:
-        for form, cause in [("Native", "TIMEOUT_EXCEEDED"), ("function", "`max_execution_time`")]:
+        for form in ("Native", "function"):
             cancelled = pool.submit(count, cluster, FORMS[form][0], max_execution_time=1)
             # ClickHouse would give a process that went on searching 10 s.
-            assert cause in str(cancelled.exception(timeout=9))
+            assert "TIMEOUT_EXCEEDED" in str(cancelled.exception(timeout=9))
+    assert any("`max_execution_time`" in line["message"] for line in cluster.hosts[0].log())

@@ -130,9 +130,9 @@ def test_a_search_finds_the_rows_of_its_ids(site, ids, key):
     add_source(site, name, id_field=ids, id_type=types, sharding_key=key, sharding_field=fields, table=name)
     site.install(name)
     foxes = [str(n) for n in range(0, ROWS, 3)]
-    for function, columns in [(f"search_{name}", dict.fromkeys(ids + extra)), (f"search_{name}_all", ids)]:
-        assert site.query(f"SELECT n {rows} WHERE {function}({', '.join(columns)}, 'fox') ORDER BY n").split() == foxes
-    scored = f"score_{name}({', '.join(dict.fromkeys(ids + extra))}, 'fox') > 0"
+    for function in (f"search_{name}", f"search_{name}_all"):
+        assert site.query(f"SELECT n {rows} WHERE {function}({', '.join(ids)}, 'fox') ORDER BY n").split() == foxes
+    scored = f"score_{name}({', '.join(ids)}, 'fox') > 0"
     assert site.query(f"SELECT n {rows} WHERE {scored} ORDER BY n").split() == foxes
     # This one has ClickHouse work out each row's shard, by the key as clickwit spells it.
     report = site.hosts[0].run("clickwit", "doctor", name, "--clickhouse", f"http://127.0.0.1:{site.http[0]}").stdout

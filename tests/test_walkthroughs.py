@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from testbed.deployment import examples, literal
+from testbed.manual import passage
 from testbed.quickwit import StandIn, index_config
 from testbed.reader import Reader, steps
 
@@ -15,6 +16,11 @@ TABLE = "docs/getting-started.md#with-the-built-in-index"
 ENGINE = "docs/getting-started.md#with-quickwit-or-elasticsearch"
 GRAFANA = "docs/getting-started.md#in-grafana"
 NOON = int(datetime(2026, 1, 31, 12, tzinfo=UTC).timestamp())
+[PROFILE] = re.findall(r"^```xml\n(.*?)^```", passage(GRAFANA), re.M | re.S)
+USER = "<{0}><password/><profile>{0}</profile></{0}>"
+USERS = f"""<users_config>config.xml</users_config>
+<profiles><default/>{PROFILE}<strict><readonly>1</readonly></strict></profiles>
+<users>{"".join(map(USER.format, ["default", "grafana", "strict"]))}</users>"""
 
 
 @pytest.fixture
@@ -26,7 +32,7 @@ def reader(tmp_path):
 @pytest.fixture(scope="module")
 def with_logs(tmp_path_factory):
     """A reader who has made the table `logs` searchable with the built-in index."""
-    with Reader(tmp_path_factory.mktemp("logs")) as reader:
+    with Reader(tmp_path_factory.mktemp("logs"), USERS) as reader:
         reader.take(steps(TABLE))
         yield reader
 
@@ -78,6 +84,14 @@ def test_grafanas_panel(with_logs):
     [panel] = steps(GRAFANA)
     assert panel.shown
     with_logs.take([panel._replace(code=as_grafana_sends(panel.code, 'connection -"health check"'))])
+
+
+def test_grafanas_read_only_user_needs_the_profile_that_is_shown(with_logs):
+    sql = f"SELECT sum(lines) FROM ({as_grafana_sends(examples(GRAFANA)[0], 'connection')})"
+    assert with_logs.cluster.query(sql, user="grafana", max_execution_time=64) == "4"
+    for user, statement in [("strict", sql), ("grafana", "TRUNCATE TABLE logs")]:
+        with pytest.raises(RuntimeError, match="READONLY"):
+            with_logs.cluster.query(statement, user=user, max_execution_time=64)
 
 
 def test_grafanas_box_takes_any_text_and_its_range_includes_both_ends(with_logs):

@@ -15,7 +15,7 @@ use crate::window::Window;
 pub(crate) const MAX_INPUT: usize = 8 * MAX_QUERY;
 /// No type that a request may have has a longer name, even with a time zone.
 const MAX_TYPE_NAME: usize = 200;
-const FORM: &str = "pass one row, as in (SELECT 'text', shardNum()) or (SELECT 'text', shardNum(), since, until)";
+const FORM: &str = "pass one row, as in (SELECT 'text', shard) or (SELECT 'text', shard, since, until)";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Row {

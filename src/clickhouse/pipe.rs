@@ -60,9 +60,7 @@ impl Pipe {
         let (stdin, mut input, mut piece) = (io::stdin(), Vec::new(), [0; 4096]);
         loop {
             let left = self.deadline.remaining().map_err(|_| {
-                anyhow!(
-                    "no whole request on stdin: `executable()` needs an input query, as in (SELECT 'text', shardNum())"
-                )
+                anyhow!("no whole request on stdin: `executable()` needs an input query, as in (SELECT 'text', 0)")
             })?;
             if is_ready(stdin.as_fd(), PollFlags::POLLIN, left)? {
                 match nix::unistd::read(&stdin, &mut piece).context("cannot read the request")? {

@@ -44,6 +44,6 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         "-- These functions call those that `clickwit sql {name} --xml` defines. The table function needs neither:"
     )?;
     writeln!(out, "--   executable('{} {name} --format Native', Native, 'id {id_type}',", sql::PROGRAM)?;
-    writeln!(out, "--       (SELECT 'text', shardNum()), {settings})")?;
+    writeln!(out, "--       (SELECT 'text', 0), {settings})")?;
     Ok(functions.iter().try_for_each(|function| writeln!(out, "\n{};", function.create))?)
 }
