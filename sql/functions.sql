@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION clickwit_key_events AS () ->
 CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
     (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(id)
-    AND (NOT tupleElement(summary, 'listed') OR id IN tupleElement(summary, 'ids'))
+    AND (tupleElement(summary, 'listed') != 1 OR id IN tupleElement(summary, 'ids'))
     AND (tupleElement(summary, 'listed') OR id BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
     AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR id IN (SELECT arrayJoin(clickwit_run_set_events(materialize(tupleElement(summary, 'snapshot'))))))
     AND if(tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0), 1, arrayMap(
@@ -20,7 +20,7 @@ CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
 CREATE OR REPLACE FUNCTION clickwit_matches_events AS (summary) ->
     (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(COLUMNS('^id$'))
-    AND (NOT tupleElement(summary, 'listed') OR COLUMNS('^id$') IN tupleElement(summary, 'ids'))
+    AND (tupleElement(summary, 'listed') != 1 OR COLUMNS('^id$') IN tupleElement(summary, 'ids'))
     AND (tupleElement(summary, 'listed') OR COLUMNS('^id$') BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
     AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR COLUMNS('^id$') IN (SELECT arrayJoin(clickwit_run_set_events(materialize(tupleElement(summary, 'snapshot'))))))
     AND if(tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0), 1, arrayMap(
@@ -38,10 +38,12 @@ CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0));
 
 CREATE OR REPLACE FUNCTION match_events AS (query) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`default`.`events`.COLUMNS('^id$'))), 0), [1])) = 'Array(UInt8)'
         OR toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(identity(COLUMNS('^id$')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: use search_events(id, query) here, since match_events works only directly on default.events',
@@ -51,10 +53,12 @@ CREATE OR REPLACE FUNCTION match_events AS (query) ->
     AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION match_events_between AS (query, since, until) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`default`.`events`.COLUMNS('^id$'))), 0), [1])) = 'Array(UInt8)'
         OR toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(identity(COLUMNS('^id$')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: use search_events(id, query) here, since match_events works only directly on default.events',
@@ -67,10 +71,12 @@ CREATE OR REPLACE FUNCTION match_events_between AS (query, since, until) ->
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
         NOT match(toTypeName(id), 'Int|Nothing|Enum'),
             'clickwit: the first argument must be the id, which is a UInt64',
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
@@ -79,10 +85,12 @@ CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
     AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events_between AS (id, query, since, until) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
         NOT match(toTypeName(id), 'Int|Nothing|Enum'),
             'clickwit: the first argument must be the id, which is a UInt64',
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
@@ -97,10 +105,12 @@ CREATE OR REPLACE FUNCTION search_events_all AS (id, query) ->
     search_events(id, query);
 
 CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+            'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
         NOT match(toTypeName(id), 'Int|Nothing|Enum'),
             'clickwit: the first argument must be the id, which is a UInt64',
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
@@ -109,10 +119,12 @@ CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
     clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+            'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
         NOT match(toTypeName(id), 'Int|Nothing|Enum'),
             'clickwit: the first argument must be the id, which is a UInt64',
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
@@ -124,10 +136,20 @@ CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION clickwit_ids_events AS (query, shard, since, until) ->
-    clickwit_run_ids_events(query, toUInt32(shard), toDateTime(since), toDateTime(until));
+    clickwit_run_ids_events(if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: an array of ids cannot stand in a materialized view',
+        'max_threads'))) != ''
+    AND NOT throwIf(initialQueryID() = '', 'clickwit: a search cannot stand in a mutation: end this one with KILL MUTATION'), query, ''), toUInt32(shard), toDateTime(since), toDateTime(until));
 
 CREATE OR REPLACE FUNCTION clickwit_plain AS (text) ->
     concat('clickwit_plain("', replaceAll(replaceAll(toValidUTF8(ifNull(toString(text), '')), '\\', '\\\\'), '"', '\\"'), '")');
 
 CREATE OR REPLACE FUNCTION clickwit_top_events AS (query, shard, since, until, k) ->
-    clickwit_run_top_events(query, toUInt32(shard), toDateTime(since), toDateTime(until), toUInt32(k));
+    clickwit_run_top_events(if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: an array of ids cannot stand in a materialized view',
+        'max_threads'))) != ''
+    AND NOT throwIf(initialQueryID() = '', 'clickwit: a search cannot stand in a mutation: end this one with KILL MUTATION'), query, ''), toUInt32(shard), toDateTime(since), toDateTime(until), toUInt32(k));

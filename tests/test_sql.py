@@ -300,9 +300,9 @@ def test_no_recipe_or_example_passes_a_shards_number():
 def test_the_manuals_queries(cluster):
     of_user_7 = sum(n % 10 != 1 for n in range(7, ROWS, 37))
     expected = [MATCHES, of_user_7, MATCHES, 370, MATCHES, MATCHES]
-    # The tests of slices run these, on a table that has times.
-    windows = examples("docs/sql.md#time-windows")
-    assert [int(cluster.query(sql)) for sql in examples("docs/sql.md") if sql not in windows] == expected
+    # Other tests run these, on a table that has times and on one that is followed.
+    others = examples("docs/sql.md#time-windows") + examples("docs/sql.md#alerts-and-other-stored-statements")
+    assert [int(cluster.query(sql)) for sql in examples("docs/sql.md") if sql not in others] == expected
 
 
 @pytest.mark.parametrize("sql", ["SELECT countIf({}) FROM events", "SELECT sum({}) FROM (SELECT * FROM events)"])

@@ -10,7 +10,6 @@ use super::native::column;
 use super::pipe::Pipe;
 use crate::answer::{Outcome, Output};
 use crate::id::{IdType, write_varint};
-use crate::request::{MAX_QUERY, check_query_len};
 use crate::rows::Rows;
 
 /// A block of arguments. Its memory is used again for the next one.
@@ -60,8 +59,6 @@ fn read_values(type_name: &str, mut rows: u64, input: &mut impl BufRead, values:
         let empty = input.fill_buf()?.iter().take(rows as usize).take_while(|&&len| len == 0).count() as u64;
         let len = if empty > 0 { empty } else { varint(input)? };
         if empty == 0 {
-            // The longest String is a snapshot's name, in which JSON may spell a byte of the query as six.
-            check_query_len(len as usize / (MAX_INPUT / MAX_QUERY))?;
             write_varint(len, values);
         }
         copy(input, len, values)?;

@@ -14,6 +14,7 @@ mod serve;
 mod sql;
 mod time;
 mod udf;
+mod views;
 mod warm;
 
 use std::io::{self, Write};

@@ -23,7 +23,7 @@ pub(crate) use self::cover::{Cell, Cover};
 pub(crate) use self::ranking::Hit;
 use self::ranking::Ranking;
 pub(crate) use self::settings::*;
-pub(crate) use self::tantivy::{Builder, has_index};
+pub(crate) use self::tantivy::{Builder, MemoryIndex, has_index};
 use self::writer::Writer;
 use crate::deadline::Deadline;
 pub(crate) use crate::id::Field;

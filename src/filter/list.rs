@@ -16,7 +16,8 @@ impl Filter for List {
     }
 
     fn encode(&self, source: &Source, summary: &Summary, _: &SnapshotName, out: &mut Vec<u8>) -> Result<()> {
-        out.push(summary.is_listed().into());
+        // The other filters stand back unless this is 0, and this one does unless it is 1.
+        out.push(if summary.admits_all { 2 } else { summary.is_listed().into() });
         let ids = summary.listed_ids()?;
         out.write_u64::<LE>(source.id_type().split(&ids).count() as u64)?;
         out.extend(ids);
@@ -24,6 +25,6 @@ impl Filter for List {
     }
 
     fn conditions(&self, _: &Source, row: &Operands) -> Vec<String> {
-        vec![format!("(NOT {} OR {} IN {})", field(row.summary, "listed"), row.id, field(row.summary, "ids"))]
+        vec![format!("({} != 1 OR {} IN {})", field(row.summary, "listed"), row.id, field(row.summary, "ids"))]
     }
 }

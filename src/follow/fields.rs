@@ -57,19 +57,34 @@ pub(super) fn short_hash(arguments: &str) -> String {
     format!("bitShiftRight(cityHash64({arguments}), 1)")
 }
 
+/// The name and type of each field that is part of the id or of the sharding field, with the table's column for it.
+pub(super) fn identifying_columns(source: &Source) -> impl Iterator<Item = ((&str, IdType), &str)> {
+    let key = source.engine.sharding_field.as_ref().zip(source.placement.as_ref().map(|placement| placement.column()));
+    let fields = [(&source.engine.id, &source.id_column[..])].into_iter().chain(key);
+    fields.flat_map(|(field, columns)| field.columns().zip(field.id_type.names(columns)))
+}
+
 impl Fields {
     pub(super) fn new(source: &Source, follow: &Follow, table: &Table) -> Result<Self> {
+        identifying_columns(source).try_for_each(|((_, said), column)| table.check_type(column, said))?;
+        Self::of_types(source, follow, |column| table.declared_type(column))
+    }
+
+    /// `declared` gives the type of each column, or fails if there is no such column.
+    pub(super) fn of_types<'a>(
+        source: &Source,
+        follow: &Follow,
+        declared: impl Fn(&str) -> Result<&'a str>,
+    ) -> Result<Self> {
         let (engine, mut fields) = (&source.engine, Vec::<Field>::new());
-        let key = engine.sharding_field.as_ref().zip(source.placement.as_ref().map(|placement| placement.column()));
-        for (field, columns) in [(&engine.id, &source.id_column[..])].into_iter().chain(key) {
-            for ((name, said), column) in field.columns().zip(field.id_type.names(columns)) {
-                table.check_type(column, said)?;
-                match fields.iter().find(|known| known.name == name) {
-                    Some(known) => ensure!(
-                        known.column == column,
-                        "`id_field` and `sharding_field` use the name `{name}` for two columns"
-                    ),
-                    None => fields.push(Field { name: name.to_owned(), ..Field::identifying(table, column, said)? }),
+        for ((name, said), column) in identifying_columns(source) {
+            match fields.iter().find(|known| known.name == name) {
+                Some(known) => ensure!(
+                    known.column == column,
+                    "`id_field` and `sharding_field` use the name `{name}` for two columns"
+                ),
+                None => {
+                    fields.push(Field { name: name.to_owned(), ..Field::identifying(column, declared(column)?, said)? })
                 }
             }
         }
@@ -89,19 +104,20 @@ impl Fields {
                 continue;
             }
             let analysis = |usual| engine.analysis.get(column).copied().unwrap_or(usual);
-            let field = Field::of(column, table.declared_type(column)?, None)?;
+            let field = Field::of(column, declared(column)?, None)?;
             match (field.kind, analysis(if is_text { Analysis::Words } else { Analysis::Keyword })) {
                 (_, Analysis::Keyword) => fields.push(field),
                 (Kind::Map, analysis) => {
                     let name = format!("{column}_values");
                     ensure!(
-                        table.declared_type(&name).is_err(),
+                        declared(&name).is_err(),
                         "`{column}` cannot be cut into words: they would go into the field `{name}`, which is a column"
                     );
                     fields.extend([field.clone(), Field { name, kind: Kind::Text, analysis, ..field }]);
                 }
-                (_, analysis) => fields
-                    .push(Field { analysis, ..Field::of(column, table.declared_type(column)?, Some(Kind::Text))? }),
+                (_, analysis) => {
+                    fields.push(Field { analysis, ..Field::of(column, declared(column)?, Some(Kind::Text))? })
+                }
             }
         }
         if let Some(field) = fields.iter().find(|field| Some(&field.name) == engine.time_field.as_ref()) {
@@ -148,9 +164,9 @@ impl Fields {
 }
 
 impl Field {
-    fn identifying(table: &Table, column: &str, id_type: IdType) -> Result<Self> {
+    fn identifying(column: &str, declared: &str, id_type: IdType) -> Result<Self> {
         let kind = if id_type.is_time() { Kind::Time } else { Kind::of(id_type.stored_as()) };
-        let mut field = Self { identifies: true, ..Self::of(column, table.declared_type(column)?, Some(kind))? };
+        let mut field = Self { identifies: true, ..Self::of(column, declared, Some(kind))? };
         // A FixedString need not be UTF-8, and an id can have only one spelling, so it is indexed in hexadecimal.
         if let IdType::FixedString(_) = id_type {
             let values = format!("arrayFilter(v -> isNotNull(v), [{}])", identifier(column));

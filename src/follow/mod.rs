@@ -9,6 +9,7 @@ mod copy;
 mod fields;
 mod folding;
 mod hash_id;
+pub(crate) mod inserted;
 mod lateness;
 mod metrics;
 mod node;

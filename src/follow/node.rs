@@ -14,7 +14,8 @@ use crate::clickhouse::table::{Local, Table, folds_rows};
 /// With these settings, whatever the user's profile says, a query gives all of its current rows or fails.
 const STRICT: &str = "SETTINGS skip_unavailable_shards = 0, use_query_cache = 0, read_overflow_mode = 'throw',
     result_overflow_mode = 'throw', timeout_overflow_mode = 'throw', set_overflow_mode = 'throw',
-    read_overflow_mode_leaf = 'throw', group_by_overflow_mode = 'throw', limit = 0, offset = 0, final = 0";
+    read_overflow_mode_leaf = 'throw', group_by_overflow_mode = 'throw', limit = 0, offset = 0, final = 0,
+    precise_float_parsing = 1";
 
 pub(super) struct Node<'a> {
     pub(super) shard: u32,

@@ -49,20 +49,20 @@ impl<'a> Decoder<'a> {
 
 pub(super) const CUT: &str = "ClickHouse's reply ends inside a row";
 
-struct Bytes<'a>(&'a [u8]);
+pub(super) struct Bytes<'a>(pub(super) &'a [u8]);
 
 impl<'a> Bytes<'a> {
-    fn word(&mut self) -> Option<u64> {
+    pub(super) fn word(&mut self) -> Option<u64> {
         self.0.split_off(..8)?.try_into().ok().map(u64::from_le_bytes)
     }
 
-    fn count(&mut self) -> Option<usize> {
+    pub(super) fn count(&mut self) -> Option<usize> {
         let (count, len) = read_varint(self.0)?;
         self.0 = &self.0[len..];
         count.try_into().ok()
     }
 
-    fn string(&mut self) -> Option<&'a [u8]> {
+    pub(super) fn string(&mut self) -> Option<&'a [u8]> {
         let len = self.count()?;
         self.0.split_off(..len)
     }
@@ -97,12 +97,7 @@ fn read<'a>(row: &mut Row<'a>, place: usize, field: &Field, bytes: &mut Bytes<'a
             (Kind::Signed | Kind::Time, _) => {
                 row.values.push((place, Value::Signed(bytes.word().context(CUT)? as i64)))
             }
-            (Kind::Float, _) => {
-                let value = f64::from_bits(bytes.word().context(CUT)?);
-                // Not every engine takes an infinity, and NaN equals nothing. Adding zero turns -0 into 0.
-                row.values
-                    .extend((!value.is_nan()).then(|| (place, Value::Float(value.clamp(f64::MIN, f64::MAX) + 0.0))));
-            }
+            (Kind::Float, _) => push_float(row, place, f64::from_bits(bytes.word().context(CUT)?)),
             (_, Shape::Pairs) => push(row, place, field, Some(text(bytes)?), text(bytes)?),
             (_, Shape::Json) => flatten(row, place, field, "", serde_json::from_str(&text(bytes)?)?),
             _ if field.identifies => {
@@ -116,8 +111,13 @@ fn read<'a>(row: &mut Row<'a>, place: usize, field: &Field, bytes: &mut Bytes<'a
     Ok(())
 }
 
+pub(super) fn push_float(row: &mut Row, place: usize, value: f64) {
+    // Not every engine takes an infinity, and NaN equals nothing. Adding zero turns -0 into 0.
+    row.values.extend((!value.is_nan()).then(|| (place, Value::Float(value.clamp(f64::MIN, f64::MAX) + 0.0))));
+}
+
 /// Adds each plain value in `json` under its dotted path. An array's elements share the array's path.
-fn flatten<'a>(row: &mut Row<'a>, place: usize, field: &Field, path: &str, json: Json) {
+pub(super) fn flatten<'a>(row: &mut Row<'a>, place: usize, field: &Field, path: &str, json: Json) {
     match json {
         Json::Null => {}
         Json::Object(members) => members.into_iter().for_each(|(key, member)| match path {
@@ -130,7 +130,7 @@ fn flatten<'a>(row: &mut Row<'a>, place: usize, field: &Field, path: &str, json:
     }
 }
 
-fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Option<Cow<'a, str>>, text: Cow<'a, str>) {
+pub(super) fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Option<Cow<'a, str>>, text: Cow<'a, str>) {
     let value = match key {
         _ if field.kind == Kind::Text => {
             row.is_shortened |= has_long_word(&text);

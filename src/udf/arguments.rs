@@ -2,10 +2,11 @@
 
 use std::io::BufRead;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use byteorder::{ByteOrder, LE};
 
 use super::signature::{Argument, Executable};
+use super::sql::WINDOW_FAULTS;
 use crate::clickhouse::blocks::Block;
 use crate::config::Source;
 use crate::id::{IdType, text_of};
@@ -57,9 +58,14 @@ impl Arguments {
         position.and_then(|position| self.block.columns.get(position)).map_or(&[], |(_, values)| values)
     }
 
+    /// Each row's value of a String.
+    pub(crate) fn strings(&self, argument: Argument) -> impl Iterator<Item = &[u8]> {
+        IdType::String.split(self.values(argument)).map(text_of)
+    }
+
     /// The first value of a String that is not empty, if there is one.
     pub(crate) fn bytes(&self, argument: Argument) -> &[u8] {
-        IdType::String.split(self.values(argument)).map(text_of).find(|text| !text.is_empty()).unwrap_or_default()
+        self.strings(argument).find(|text| !text.is_empty()).unwrap_or_default()
     }
 
     pub(crate) fn text(&self, argument: Argument) -> Result<&str> {
@@ -70,6 +76,12 @@ impl Arguments {
     pub(crate) fn number(&self, argument: Argument) -> u32 {
         let values = self.values(argument);
         LE::read_uint(values, values.len() / self.rows()) as u32
+    }
+
+    /// Fails if the SQL has found a fault in the window.
+    pub(crate) fn check_window(&self) -> Result<()> {
+        let fault = self.number(Argument::Fault).checked_sub(1).and_then(|at| WINDOW_FAULTS.get(at as usize));
+        fault.map_or(Ok(()), |fault| bail!(*fault))
     }
 
     pub(crate) fn search(&self) -> Result<Search> {

@@ -6,8 +6,10 @@ use crate::config::Source;
 
 /// A mutation and a TTL run later, on rows that the answer knows nothing of. ClickHouse takes no `COLUMNS` in either, and
 /// quotes it in the refusal. In a query this one matches no column, and does nothing.
-const NOT_STORED: &str =
-    "toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''";
+const NOT_STORED: &str = "toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$')))";
+
+/// A mutation's subquery is analysed as any query is, so it can be refused only once it runs. It has then changed nothing.
+pub(crate) const IN_MUTATION: &str = "a search cannot stand in a mutation: end this one with KILL MUTATION";
 
 /// True while a materialized view's query runs over an inserted block, for which ClickHouse turns this setting off.
 pub(super) const INSERTING: &str = "NOT getSetting('parallelize_output_from_storages')";
@@ -15,23 +17,44 @@ pub(super) const INSERTING: &str = "NOT getSetting('parallelize_output_from_stor
 /// A constant condition under which a call is refused, and the words that say why.
 pub(super) type Refusal = (String, String);
 
-/// The guards that every use of the source's index must pass, and `more`. A refusal asks for a setting whose name is
-/// its words, since that fails at once, even in a query that reads no row.
-pub(super) fn all(source: &Source, more: impl IntoIterator<Item = Refusal>) -> String {
-    let in_view = "this search cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0";
-    let mut refusals = vec![(INSERTING.to_owned(), in_view.to_owned())];
-    refusals.extend(source.cover.is_final.then(|| {
+/// The guards that every search must pass, and `more`. The first one leaves the `edition` in each view that holds it.
+pub(super) fn all(source: &Source, edition: &str, more: impl IntoIterator<Item = Refusal>) -> String {
+    let unmerged = source.cover.is_final.then(|| {
         let setting = "do_not_merge_across_partitions_select_final";
         (
-            format!("getSetting('{setting}')"),
+            format!("getSetting('{setting}') AND NOT ({INSERTING})"),
             format!("the index has only the last version of a row, so set {setting} = 0"),
         )
-    }));
+    });
+    format!("{NOT_STORED} != '{edition}'\n    AND {}", refuse(more.into_iter().chain(unmerged)))
+}
+
+/// A refusal asks for a setting whose name is its words, since that fails at once, even in a query that reads no row.
+pub(super) fn refuse(refusals: impl IntoIterator<Item = Refusal>) -> String {
     let branch = |(holds, words): Refusal| {
         format!("\n        {holds},\n            {},", literal(&format!("clickwit: {words}")))
     };
-    let branches: String = refusals.into_iter().chain(more).map(branch).collect();
-    format!("{NOT_STORED}\n    AND toTypeName(getSetting(multiIf({branches}\n        'max_threads'))) != ''")
+    let branches: String = refusals.into_iter().map(branch).collect();
+    format!("toTypeName(getSetting(multiIf({branches}\n        'max_threads'))) != ''")
+}
+
+/// For whatever asks the index. `what` begins the message.
+pub(super) fn on_insert(what: &str) -> [Refusal; 2] {
+    // ClickHouse resolves no table's name before a `COLUMNS` in a projection, not even in a dead branch. It quotes the name.
+    let in_projection = format!("NOT {}", fails("`clickwit: a search cannot stand in a projection`.COLUMNS('')"));
+    let in_view =
+        format!("{what} cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0");
+    [(INSERTING.to_owned(), in_view), (in_projection, "a table has the name of one of clickwit's messages".into())]
+}
+
+/// SQL for the `query` of a function that gives ids by the shard. Such a call stands in a subquery, where a mutation takes
+/// a `COLUMNS`. But a running mutation belongs to no query.
+pub(super) fn unless_stored(query: &str) -> String {
+    let in_view = (INSERTING.to_owned(), "an array of ids cannot stand in a materialized view".to_owned());
+    format!(
+        "if({NOT_STORED} != ''\n    AND {}\n    AND NOT throwIf(initialQueryID() = '', 'clickwit: {IN_MUTATION}'), {query}, '')",
+        refuse([in_view])
+    )
 }
 
 /// SQL for the constant that says whether ClickHouse would refuse `sql`. An error in the dead branch of an `if` is ignored,
@@ -59,12 +82,12 @@ pub(super) fn own_column(name: &str) -> String {
     format!("COLUMNS({})", literal(&format!("^{}$", regex_syntax::escape(name))))
 }
 
-/// Holds unless the query reads the source's table itself, and no other table that has one of `columns`.
-pub(super) fn not_on_own_table(source: &Source, columns: &[&str]) -> Refusal {
-    let (name, tables) =
-        (&source.name, Vec::from_iter(source.table.iter().chain(&source.local_table).map(String::as_str)));
+/// Holds unless the query reads the source's table itself, and no other table that has one of `columns`. `what`
+/// begins the message.
+pub(super) fn not_on_own_table(source: &Source, columns: &[&str], what: &str) -> Refusal {
+    let tables = Vec::from_iter(source.table.iter().chain(&source.local_table).map(String::as_str));
     if tables.is_empty() {
-        return ("1".into(), format!("match_{name} needs the source's `table`: use search_{name}(id, query)"));
+        return ("1".into(), format!("{what} needs the source's `table`"));
     }
     let is_not_read = |table: &&str| {
         let name = Vec::from_iter(table.splitn(2, '.').map(identifier)).join(".");
@@ -77,6 +100,6 @@ pub(super) fn not_on_own_table(source: &Source, columns: &[&str]) -> Refusal {
             Vec::from_iter(tables.iter().map(is_not_read)).join("\n        AND "),
             fails(&once_each)
         ),
-        format!("use search_{name}(id, query) here, since match_{name} works only directly on {}", tables.join(" or ")),
+        format!("{what} works only directly on {}", tables.join(" or ")),
     )
 }

@@ -5,9 +5,12 @@
 
 mod arguments;
 mod guards;
+mod inserted;
 mod signature;
 pub(crate) mod sql;
 pub(crate) mod xml;
 
 pub(crate) use self::arguments::Arguments;
+pub(crate) use self::guards::IN_MUTATION;
+pub(crate) use self::inserted::NO_SEARCH;
 pub(crate) use self::signature::{Argument, Executable};

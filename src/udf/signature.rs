@@ -19,6 +19,8 @@ pub(crate) enum Executable {
     Has,
     /// Give each row's score
     Score,
+    /// Tell whether each row that is being inserted is a match
+    Inserted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,7 @@ pub(crate) enum Argument {
     Top,
     /// The number of one of the [faults that a window can have](super::sql::WINDOW_FAULTS), or 0.
     Fault,
+    /// 1 if the summary is for scores, or else 0 or [`NO_SEARCH`](super::NO_SEARCH).
     Scored,
     /// The query's id, `@`, and a time.
     QueryId,
@@ -40,10 +43,15 @@ pub(crate) enum Argument {
     /// The low byte of the number of the shard that has the rows.
     RowShard,
     Id,
+    /// The names and types of the columns of inserted rows. Only one row of a block has it.
+    Header,
+    /// The values of an inserted row.
+    Row,
 }
 
 impl Executable {
-    pub(super) const ALL: [Self; 6] = [Self::Ids, Self::Top, Self::Summary, Self::Set, Self::Has, Self::Score];
+    pub(super) const ALL: [Self; 7] =
+        [Self::Ids, Self::Top, Self::Summary, Self::Set, Self::Has, Self::Score, Self::Inserted];
 
     pub(super) fn arguments(self) -> &'static [Argument] {
         use Argument::*;
@@ -53,6 +61,7 @@ impl Executable {
             Self::Summary => &[Query, Since, Until, Fault, Scored, QueryId, TimeLimit],
             Self::Set => &[Snapshot],
             Self::Has | Self::Score => &[Snapshot, RowShard, Id],
+            Self::Inserted => &[Query, Since, Until, Fault, Header, Row],
         }
     }
 
@@ -68,7 +77,7 @@ impl Executable {
             Self::Ids | Self::Set => format!("Array({id})"),
             Self::Top => format!("Array(Tuple(id {id}, rank UInt32, score Float32))"),
             Self::Summary => filter::summary_type(source),
-            Self::Has => "UInt8".into(),
+            Self::Has | Self::Inserted => "UInt8".into(),
             Self::Score => "Float32".into(),
         }
     }
@@ -85,7 +94,7 @@ impl Executable {
     }
 
     /// The word that stands for it in its name and in the program's options.
-    pub(super) fn role(self) -> String {
+    pub(crate) fn role(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 
@@ -93,9 +102,13 @@ impl Executable {
         crate::clickhouse::sql::executable_function(&self.role(), &source.name)
     }
 
-    /// Scores from different indexes cannot be compared.
     pub(super) fn exists_for(self, source: &Source) -> bool {
-        self != Self::Top || !source.engine.is_per_shard()
+        match self {
+            // Scores from different indexes cannot be compared.
+            Self::Top => !source.engine.is_per_shard(),
+            Self::Inserted => source.follow.is_some(),
+            _ => true,
+        }
     }
 }
 
@@ -103,7 +116,7 @@ impl Argument {
     /// Its type, unless that depends on the source.
     pub(super) fn fixed_type(self) -> Option<&'static str> {
         match self {
-            Self::Query | Self::QueryId | Self::Snapshot => Some("String"),
+            Self::Query | Self::QueryId | Self::Snapshot | Self::Header | Self::Row => Some("String"),
             Self::Shard | Self::Top | Self::TimeLimit => Some("UInt32"),
             Self::Since | Self::Until => Some("DateTime"),
             Self::Fault | Self::Scored | Self::RowShard => Some("UInt8"),

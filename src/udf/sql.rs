@@ -6,6 +6,7 @@
 use anyhow::{Result, ensure};
 
 use super::guards::{self, own_column};
+use super::inserted;
 use super::signature::Executable;
 use crate::clickhouse::sql::{on_cluster, plain_identifier};
 use crate::config::{Config, Source};
@@ -61,8 +62,8 @@ pub(crate) fn public_names(source: &str) -> [String; 9] {
 }
 
 /// The names of the SQL functions that those call.
-pub(crate) fn inner_names(source: &str) -> [String; 4] {
-    ["key", "finds", "matches", "scores"].map(|role| format!("clickwit_{role}_{source}"))
+pub(crate) fn inner_names(source: &str) -> [String; 5] {
+    ["key", "finds", "matches", "scores", "inserted"].map(|role| format!("clickwit_{role}_{source}"))
 }
 
 /// A source's SQL functions, each after those that it calls.
@@ -80,21 +81,37 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
     };
     let [match_, match_between, search, search_between, search_all, score, score_between, ids, top] =
         public_names(name);
-    let [key, finds, matches, scores] = inner_names(name);
-    let guards = |window: Option<&str>, own: Option<guards::Refusal>| {
+    let [key, finds, matches, scores, in_block] = inner_names(name);
+    let edition = edition(source);
+    let guards = |window: Option<&str>, own: Vec<guards::Refusal>| {
         let not_constant = guards::not_constant(if window.is_some() { "query, since, until" } else { "query" });
-        guards::all(source, own.into_iter().chain([not_constant]))
+        guards::all(source, &edition, own.into_iter().chain([not_constant]))
     };
-    let summary = |window, scored| summary_call(source, "query", window, scored);
+    // `filter` is a call of a function that takes the summary last. `own_row` is what a materialized view must also pass.
+    let condition = |window: Option<&str>, own: Option<guards::Refusal>, filter: &str, own_row: &str| {
+        if source.follow.is_none() {
+            let on_insert = guards::on_insert(&format!("a search of `{name}`, which has no `follow`,"));
+            let guards = guards(window, on_insert.into_iter().chain(own).collect());
+            return format!("{guards}\n    AND {filter}{})", summary_call(source, "query", window, false));
+        }
+        let (guards, summary) =
+            (guards(window, Vec::from_iter(own)), summary(source, "query", window, &inserted::scored()));
+        let in_block =
+            inserted::only_on_insert(&format!("{own_row}{in_block}(query, {})", window.unwrap_or(NO_WINDOW)));
+        format!("{guards}\n    AND {filter}{summary})\n    AND {in_block}")
+    };
 
     // `match_NAME` finds the id and the cover among the table's own columns.
     let id_columns: Vec<&str> = source.id_type().names(&source.id_column).collect();
     let cover_columns = source.cover.columns.iter().map(|listed| &listed.column[..]);
     let own_id = value(source.id_type(), &Vec::from_iter(id_columns.iter().copied().map(own_column)));
     let own_cover = Vec::from_iter(cover_columns.clone().map(own_column));
-    let elsewhere = guards::not_on_own_table(source, &Vec::from_iter(id_columns.iter().copied().chain(cover_columns)));
-    let matching =
-        |window| format!("{}\n    AND {matches}({})", guards(window, Some(elsewhere.clone())), summary(window, false));
+    let own_columns = Vec::from_iter(id_columns.iter().copied().chain(cover_columns));
+    let elsewhere = |what: String| guards::not_on_own_table(source, &own_columns, &what);
+    let matching = |window| {
+        let elsewhere = elsewhere(format!("use search_{name}(id, query) here, since match_{name}"));
+        condition(window, Some(elsewhere), &format!("{matches}("), "")
+    };
 
     // The others are given the id. ClickHouse shows the names of the parameters when a call has too many or too few.
     let id_parameters = match id_columns.len() {
@@ -103,27 +120,25 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
     };
     let (given_id, plain) = (value(source.id_type(), &id_parameters), id_parameters.join(", ") + ", query");
     let between = format!("{plain}, since, until");
-    let searching = |window| {
-        format!(
-            "{}\n    AND {finds}({given_id}, {})",
-            guards(window, guards::not_an_id(source)),
-            summary(window, false)
-        )
-    };
+    let own_row = inserted::is_own_row(elsewhere(format!("in a materialized view, search_{name}")), &given_id, &own_id)
+        + "\n    AND ";
+    let searching = |window| condition(window, guards::not_an_id(source), &format!("{finds}({given_id}, "), &own_row);
     let scoring = |window| {
-        format!(
-            "if({},\n    {scores}({given_id}, {}), 0)",
-            guards(window, guards::not_an_id(source)),
-            summary(window, true)
-        )
+        let guards =
+            guards(window, guards::on_insert("a score").into_iter().chain(guards::not_an_id(source)).collect());
+        format!("if({guards},\n    {scores}({given_id}, {}), 0)", summary_call(source, "query", window, true))
     };
     let given = Operands { summary: "summary", id: "id", cover: &[] };
 
     // Up to 25.8 an argument is sent in its own type, not in the one that the XML declares.
     let array = |function: Executable, more| {
-        format!("{}(query, toUInt32(shard), toDateTime(since), toDateTime(until){more})", function.name(source))
+        let (function, query) = (function.name(source), guards::unless_stored("query"));
+        format!("{function}({query}, toUInt32(shard), toDateTime(since), toDateTime(until){more})")
     };
-    let mut functions = vec![
+    let in_block =
+        source.follow.as_ref().map(|follow| function(&in_block, inserted::PARAMETERS, inserted::body(source, follow)));
+    let mut functions = Vec::from_iter(in_block);
+    functions.extend([
         function(&key, "", "CAST([], 'Array(String)')".to_owned()),
         function(&finds, "id, summary", filter::condition(source, &given)),
         function(&matches, "summary", filter::condition(source, &Operands { id: &own_id, cover: &own_cover, ..given })),
@@ -137,11 +152,21 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         function(&score_between, &between, scoring(Some(WINDOW))),
         function(&ids, "query, shard, since, until", array(Executable::Ids, "")),
         function(plain::FUNCTION, "text", plain_text()),
-    ];
+    ]);
     if Executable::Top.exists_for(source) {
         functions.push(function(&top, "query, shard, since, until, k", array(Executable::Top, ", toUInt32(k)")));
     }
     Ok(functions)
+}
+
+/// A text that changes whenever a view that holds the functions' bodies would no longer work with the source.
+pub(crate) fn edition(source: &Source) -> String {
+    let signatures = Executable::ALL.map(|function| (function.typed_arguments(source), function.return_type(source)));
+    let cover = Vec::from_iter(source.cover.columns.iter().map(|listed| listed.column.clone()));
+    let condition = filter::condition(source, &Operands { summary: "summary", id: &source.id_column, cover: &cover });
+    let needed = source.follow.as_ref().map(|follow| crate::follow::inserted::needed_columns(source, follow));
+    let hash = twox_hash::XxHash32::oneshot(0, format!("{signatures:?} {condition} {needed:?}").as_bytes());
+    format!("clickwit:{}:{hash:08x}", source.name)
 }
 
 /// The body of the function that marks the text of a search box as plain text. It writes what [`plain::wrap`] does.
@@ -174,7 +199,11 @@ pub(crate) fn value(id_type: IdType, columns: &[String]) -> String {
 
 /// The summary for the SQL `query`, in all time unless a `window` is given.
 pub(crate) fn summary_call(source: &Source, query: &str, window: Option<&str>, scored: bool) -> String {
+    summary(source, query, window, &u8::from(scored).to_string())
+}
+
+fn summary(source: &Source, query: &str, window: Option<&str>, scored: &str) -> String {
     let (function, window) = (Executable::Summary.name(source), window.unwrap_or(NO_WINDOW));
     // As a subquery it is asked for once, however often a function's body uses it.
-    format!("assumeNotNull((SELECT {function}({query}, {window}, {}, {QUERY_ID}, {TIME_LIMIT})))", u8::from(scored))
+    format!("assumeNotNull((SELECT {function}({query}, {window}, {scored}, {QUERY_ID}, {TIME_LIMIT})))")
 }

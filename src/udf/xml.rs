@@ -26,6 +26,8 @@ fn pool_size(function: Executable, pooled: bool) -> Option<u32> {
     match function {
         // It keeps the embedded index mapped. Queries that wait for a slow search must not use the pool up.
         Executable::Summary => Some(0),
+        // An INSERT must not fail for want of a free process.
+        Executable::Inserted => Some(0),
         // These are called for each block of rows, and wait for nothing but the processor.
         Executable::Has | Executable::Score => Some(16),
         Executable::Ids | Executable::Top | Executable::Set => pooled.then_some(0),

@@ -38,11 +38,18 @@ pub(crate) struct Summary {
     /// The least and the greatest id, if they are integers and are not listed.
     pub(crate) id_range: Option<(i128, i128)>,
     pub(crate) cover: Option<Cells>,
+    /// Whether no search was made, and no filter is to test any row.
+    #[serde(skip)]
+    pub(crate) admits_all: bool,
 }
 
 impl Summary {
     pub(crate) fn read(answer: &Answer) -> Result<Self> {
         serde_json::from_slice(answer.table()).context("cannot read an answer's summary")
+    }
+
+    pub(crate) fn admitting_all() -> Self {
+        Self { listed: Some(String::new()), admits_all: true, ..Self::default() }
     }
 
     pub(crate) fn is_listed(&self) -> bool {

@@ -10,6 +10,7 @@ mod placement;
 mod report;
 mod rows;
 mod search;
+mod views;
 
 use std::path::Path;
 
@@ -99,6 +100,7 @@ fn check_cluster(report: &Report, server: &Server, config: &Config, source: &Sou
     };
     let nodes = nodes::Nodes { server, cluster: table.as_ref().and_then(|table| table.cluster.as_deref()) };
     let answers = nodes.check(report, config, source, query);
+    views::check(report, &nodes, source);
     if answers && query.is_some() {
         placement::check(report, &nodes, config, source);
     }

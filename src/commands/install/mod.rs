@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::files::{Files, XML_MARK};
 use super::owner::{Account, SERVICE_USER};
+use super::views::{self, Change};
 use crate::clickhouse::server::{ErrorCode, Login, Server};
 use crate::clickhouse::sql::{identifier, literal, on_cluster};
 use crate::config::{self, Config, Source};
@@ -69,13 +70,14 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         Ok(())
     };
     if args.undo {
-        return apply(&undo(&args, &config, &files)?);
+        return apply(&undo(&args, &config, &files, &servers)?);
     }
     let all: Vec<String> = config.source_names().map(str::to_owned).collect();
     let names = if args.sources.is_empty() { &all } else { &args.sources };
     ensure!(!names.is_empty(), "{} has no source: `clickwit init` adds one", config.path.display());
     let sources = names.iter().map(|name| config.source(name)).collect::<Result<Vec<_>>>()?;
     super::doctor::refuse_wrong_covers(servers.first(), &sources)?;
+    views::check(Change::Install(&sources), &servers, args.cluster.as_deref())?;
     apply(&install(&args, &config, &sources, &files)?)?;
     servers.iter().filter(|_| !args.dry_run).try_for_each(|server| warn_if_unseen(server, &sources[0]))?;
     sources.iter().for_each(|source| eprintln!("Search with: {}", sql::example(source)));
@@ -149,7 +151,7 @@ fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> R
 
 /// Removes the files, and gives the SQL that is left to run. It lists the installed XML files, so it also finds sources
 /// that the configuration no longer has.
-fn undo(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
+fn undo(args: &Args, config: &Config, files: &Files, servers: &[Server]) -> Result<Vec<String>> {
     let mut installed = Vec::new();
     for entry in fs_err::read_dir(&args.functions_dir)? {
         let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
@@ -166,6 +168,7 @@ fn undo(args: &Args, config: &Config, files: &Files) -> Result<Vec<String>> {
         ensure!(known.contains(&name.as_str()), "no source `{name}` is configured or installed");
     }
     known.retain(|name| args.sources.is_empty() || args.sources.iter().any(|given| given == name));
+    views::check(Change::Undo(&known), servers, args.cluster.as_deref())?;
 
     let on_cluster = on_cluster(args.cluster.as_deref());
     let mut statements = Vec::new();

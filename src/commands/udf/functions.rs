@@ -17,9 +17,9 @@ use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::filter;
 use crate::filter::lookup::{Probe, SnapshotName, Snapshots};
+use crate::follow::inserted;
 use crate::request::Collect;
-use crate::udf::sql::WINDOW_FAULTS;
-use crate::udf::{Argument, Arguments, Executable};
+use crate::udf::{Argument, Arguments, Executable, IN_MUTATION, NO_SEARCH};
 
 /// A process that has had no request for this long closes its snapshots, which may have been evicted since.
 const IDLE: Duration = Duration::from_secs(10);
@@ -44,7 +44,7 @@ impl Udf {
     }
 
     pub(super) fn answer_blocks(&mut self, function: Executable) -> Outcome {
-        if matches!(function, Executable::Has | Executable::Score) {
+        if matches!(function, Executable::Has | Executable::Score | Executable::Inserted) {
             clickhouse::widen_input();
         }
         let mut input = BufReader::new(File::from(std::io::stdin().as_fd().try_clone_to_owned()?));
@@ -61,6 +61,7 @@ impl Udf {
                 _ if arguments.rows() == 0 => {}
                 Executable::Summary => self.summarize(&arguments)?,
                 Executable::Set => self.send_set(&arguments)?,
+                Executable::Inserted => self.search_inserted(&arguments)?,
                 _ => self.look_up(function, &arguments, &mut snapshots, &mut results)?,
             }
             self.subject = None;
@@ -92,10 +93,12 @@ impl Udf {
         config: &Config,
         source: &Arc<Source>,
     ) -> Outcome<(Summary, SnapshotName)> {
-        if let Some(fault) =
-            arguments.number(Argument::Fault).checked_sub(1).and_then(|at| WINDOW_FAULTS.get(at as usize))
-        {
-            return Err(anyhow!(*fault).into());
+        arguments.check_window()?;
+        if arguments.number(Argument::Scored) == NO_SEARCH {
+            return Ok((Summary::admitting_all(), SnapshotName::default()));
+        }
+        if arguments.text(Argument::QueryId)?.starts_with('@') {
+            return Err(anyhow!(IN_MUTATION).into());
         }
         let collect = Collect::Summary { scored: arguments.number(Argument::Scored) != 0 };
         let request = source.request(arguments.search()?, collect, 0, self.args.max_age);
@@ -137,6 +140,17 @@ impl Udf {
         let mut reply = Reply::new(&mut self.pipe, &return_type);
         let answer = call.cached().map_or_else(|| call.respond(&mut reply), Ok)?;
         reply.send_array(&answer.rows)
+    }
+
+    fn search_inserted(&mut self, arguments: &Arguments) -> Outcome {
+        let (_, source) = self.settings()?;
+        arguments.check(&source)?;
+        arguments.check_window()?;
+        let (search, rows) = (arguments.search()?, Vec::from_iter(arguments.strings(Argument::Row)));
+        self.subject = Some((search.query.clone(), 0));
+        let results = inserted::matches(&source, &search, arguments.text(Argument::Header)?, &rows)?;
+        self.pipe.limit(Deadline::after(source.timeout), source.timeout);
+        Reply::new(&mut self.pipe, &Executable::Inserted.return_type(&source)).send(rows.len(), &results)
     }
 
     fn look_up(

@@ -186,7 +186,7 @@ impl<'a> Builder<'a> {
 
         let segments = self.draft.path.join("segments");
         let index = Index::create_in_dir(&segments, columns.schema().build())?;
-        columns.register_analyzers(&index);
+        columns.register_analyzers(index.tokenizers());
         let mut writer = index.writer(WRITER_MEMORY)?;
         // A search reads all its matches anyway, so fewer segments would not repay their merging.
         writer.set_merge_policy(Box::new(NoMergePolicy));

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tantivy::Term;
 use tantivy::schema::{self, FAST, Field, INDEXED, IndexRecordOption, STRING, Schema, TextFieldIndexing, TextOptions};
-use tantivy::tokenizer::MAX_TOKEN_LEN;
-use tantivy::{Index, Term};
+use tantivy::tokenizer::{MAX_TOKEN_LEN, TokenizerManager};
 use unicode_normalization::UnicodeNormalization;
 
 use super::analysis::Analyzer;
@@ -134,8 +134,8 @@ impl Columns {
     }
 
     /// Tells an index that is to be written how to cut each column's text.
-    pub(super) fn register_analyzers(&self, index: &Index) {
-        self.iter().for_each(|column| index.tokenizers().register(&column.analyzer.name(), column.analyzer.build()));
+    pub(super) fn register_analyzers(&self, tokenizers: &TokenizerManager) {
+        self.iter().for_each(|column| tokenizers.register(&column.analyzer.name(), column.analyzer.build()));
     }
 }
 

@@ -82,7 +82,7 @@ impl LiveIndex {
             schema.add_u64_field(name, options.clone());
         }
         let index = Index::open_or_create(Shared::open(&path)?, schema.build())?;
-        columns.register_analyzers(&index);
+        columns.register_analyzers(index.tokenizers());
         let committed = match index.load_metas()?.payload {
             Some(payload) => serde_json::from_str(&payload)?,
             None => {

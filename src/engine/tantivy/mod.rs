@@ -10,6 +10,7 @@ mod expansion;
 mod file;
 mod kept;
 mod live;
+mod memory;
 mod operators;
 mod phrase;
 mod portable;
@@ -22,14 +23,13 @@ mod steady;
 mod tests;
 mod writer;
 
-use std::ops::Bound;
 use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use tantivy::columnar::MonotonicallyMappableToU64;
-use tantivy::query::{BooleanQuery, ConstScoreQuery, EnableScoring, Query, RangeQuery, Scorer};
-use tantivy::{COLLECT_BLOCK_BUFFER_LEN, Searcher, SegmentReader, TERMINATED, Term};
+use tantivy::query::{BooleanQuery, EnableScoring, Query, Scorer};
+use tantivy::{COLLECT_BLOCK_BUFFER_LEN, Searcher, SegmentReader, TERMINATED};
 use twox_hash::XxHash3_64;
 
 use self::best::Best;
@@ -37,6 +37,7 @@ pub(crate) use self::build::Builder;
 use self::column::{Column, MICROS};
 use self::cover::Covering;
 use self::file::{Packed, REBUILD};
+pub(crate) use self::memory::MemoryIndex;
 use self::segment::{Segment, Words};
 pub(super) use self::writer::TantivyWriter;
 use super::{
@@ -103,30 +104,8 @@ impl<'a> OpenIndex<'a> {
         field.columns().map(find).collect()
     }
 
-    fn time(&self, window: Window) -> Result<Option<Column<'_>>> {
-        let Some(name) = self.settings.time_field_for(window)? else { return Ok(None) };
-        let column = self.packed.contents.columns.get(name)?;
-        ensure!(column.kind == Kind::Time, "the index holds `{name}` as {}, and not as time: {REBUILD}", column.kind);
-        Ok(Some(column))
-    }
-
-    /// The user's query, the filter and the window. Each is parsed alone, so none can change another's meaning.
     fn query(&self, search: &Search) -> Result<BooleanQuery> {
-        let columns = &self.packed.contents.columns;
-        let mut limits: Vec<Box<dyn Query>> = Vec::new();
-        if let Some(filter) = &self.settings.filter {
-            limits.push(query::filter(self.settings.syntax, filter, columns)?);
-        }
-        if let Some(column) = self.time(search.window)? {
-            let term = |second: u32| Term::from_field_i64(column.field, i64::from(second) * MICROS);
-            let since = search.window.start().map(term).map_or(Bound::Unbounded, Bound::Included);
-            let until = search.window.end().map(term).map_or(Bound::Unbounded, Bound::Excluded);
-            limits.push(Box::new(RangeQuery::new(since, until)));
-        }
-        let asked = query::asked(self.settings.syntax, search, columns)?;
-        let limits = limits.into_iter().map(|limit| Box::new(ConstScoreQuery::new(limit, 0.0)) as Box<dyn Query>);
-        let parts = [asked].into_iter().chain(limits);
-        Ok(BooleanQuery::intersection(parts.map(steady::steady).collect()))
+        query::whole(self.settings, search, &self.packed.contents.columns)
     }
 
     /// Runs `job` on the matches of each segment that has any, side by side. They include removed documents.
@@ -157,7 +136,8 @@ impl Tantivy<'_> {
     /// asked for.
     fn scan(&self, search: &Search, sink: Option<&Sink>, request: Option<&CoverRequest>) -> Result<Option<Cover>> {
         let index = OpenIndex::open(self.settings)?;
-        let time = index.time(search.window)?.filter(|_| sink.is_some_and(|sink| sink.step.is_some()));
+        let time = query::time(self.settings, search.window, &index.packed.contents.columns)?;
+        let time = time.filter(|_| sink.is_some_and(|sink| sink.step.is_some()));
         let covering = request.map(|request| Covering::new(&index, request));
         let scoring = EnableScoring::disabled_from_searcher(&index.searcher);
         let segments = index.each_segment(search, scoring, |reader, segment, mut documents| {

@@ -6,16 +6,46 @@
 use std::ops::Bound;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tantivy::query::{AllQuery, EmptyQuery, Occur, Query};
+use tantivy::Term;
+use tantivy::query::{AllQuery, BooleanQuery, ConstScoreQuery, EmptyQuery, Occur, Query, RangeQuery};
 use tantivy::query_grammar::{Delimiter, UserInputAst, UserInputBound, UserInputLeaf, UserInputLiteral, parse_query};
 
-use super::column::Columns;
+use super::column::{Column, Columns, MICROS};
+use super::file::REBUILD;
 use super::operators::{respell, unmask};
-use crate::engine::Search;
+use super::steady::steady;
+use crate::engine::{Search, Settings};
 use crate::query::{self, Explanation, Leaf, Syntax, Translation, Translator, Tree};
+use crate::schema::Kind;
+use crate::window::Window;
+
+/// The user's query, the filter and the window. Each is parsed alone, so none can change another's meaning.
+pub(super) fn whole(settings: &Settings, search: &Search, columns: &Columns) -> Result<BooleanQuery> {
+    let mut limits: Vec<Box<dyn Query>> = Vec::new();
+    if let Some(text) = &settings.filter {
+        limits.push(filter(settings.syntax, text, columns)?);
+    }
+    if let Some(column) = time(settings, search.window, columns)? {
+        let term = |second: u32| Term::from_field_i64(column.field, i64::from(second) * MICROS);
+        let since = search.window.start().map(term).map_or(Bound::Unbounded, Bound::Included);
+        let until = search.window.end().map(term).map_or(Bound::Unbounded, Bound::Excluded);
+        limits.push(Box::new(RangeQuery::new(since, until)));
+    }
+    let asked = asked(settings.syntax, search, columns)?;
+    let limits = limits.into_iter().map(|limit| Box::new(ConstScoreQuery::new(limit, 0.0)) as Box<dyn Query>);
+    Ok(BooleanQuery::intersection([asked].into_iter().chain(limits).map(steady).collect()))
+}
+
+/// The column that `window` tests, if it has a bound.
+pub(super) fn time<'a>(settings: &'a Settings, window: Window, columns: &'a Columns) -> Result<Option<Column<'a>>> {
+    let Some(name) = settings.time_field_for(window)? else { return Ok(None) };
+    let column = columns.get(name)?;
+    ensure!(column.kind == Kind::Time, "the index holds `{name}` as {}, and not as time: {REBUILD}", column.kind);
+    Ok(Some(column))
+}
 
 /// The user's query. Terms without a field search the fields of `search`, or every text column if it has none.
-pub(super) fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
+fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
     let text = &search.query;
     let query = || match query::read(syntax, text)? {
         Some(tree) => columns.translate(&tree, &search.fields),
@@ -27,7 +57,7 @@ pub(super) fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Resul
     query().map(boxed).context("bad query")
 }
 
-pub(super) fn filter(syntax: Syntax, text: &str, columns: &Columns) -> Result<Box<dyn Query>> {
+fn filter(syntax: Syntax, text: &str, columns: &Columns) -> Result<Box<dyn Query>> {
     tree(syntax, text).and_then(|tree| columns.translate_filter(&tree)).map(boxed).context("the source's `filter`")
 }
 

@@ -82,16 +82,7 @@ impl Writer for TantivyWriter {
         };
         let bytes = 32 + row.values.iter().map(size).sum::<usize>();
         let mut document = TantivyDocument::with_capacity(bytes);
-        for (place, value) in &row.values {
-            let field = self.fields[*place];
-            match value {
-                Value::Unsigned(value) => document.add_u64(field, *value),
-                Value::Signed(value) => document.add_i64(field, *value),
-                Value::Float(value) => document.add_f64(field, *value),
-                Value::Text(text) => document.add_text(field, text),
-                Value::Pair(key, text) => document.add_text(field, [key, "\0", text].concat()),
-            }
-        }
+        add_values(&mut document, &self.fields, row);
         for (field, value) in self.own.into_iter().zip([location.shard.into(), location.partition, row.block, row.hash])
         {
             document.add_u64(field, value);
@@ -120,6 +111,20 @@ impl Writer for TantivyWriter {
         self.flush()?;
         self.notes.extend(notes.clone());
         self.index.commit(serde_json::to_string(&self.notes)?, watermark.map(|watermark| watermark.until))
+    }
+}
+
+/// `fields` has tantivy's field for each column of the schema.
+pub(super) fn add_values(document: &mut TantivyDocument, fields: &[Field], row: &Row) {
+    for (place, value) in &row.values {
+        let field = fields[*place];
+        match value {
+            Value::Unsigned(value) => document.add_u64(field, *value),
+            Value::Signed(value) => document.add_i64(field, *value),
+            Value::Float(value) => document.add_f64(field, *value),
+            Value::Text(text) => document.add_text(field, text),
+            Value::Pair(key, text) => document.add_text(field, [key, "\0", text].concat()),
+        }
     }
 }
 

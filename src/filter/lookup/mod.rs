@@ -55,7 +55,7 @@ pub(super) fn call(role: &str, source: &Source, row: &Operands) -> String {
 /// The dictionary of that column is `0, 1`, padded with zeros to the block's length, so it marks the second row. A block of
 /// one byte has only a first. `rowNumberInBlock` would not do: ClickHouse computes it outside the lambda, before an earlier
 /// condition has taken rows away.
-pub(super) fn once_per_block(text: &str) -> String {
+pub(crate) fn once_per_block(text: &str) -> String {
     format!(
         "repeat({text}, lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1)"
     )

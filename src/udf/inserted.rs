@@ -1,0 +1,51 @@
+//! The SQL by which a materialized view on a followed table [searches the inserted rows](crate::follow::inserted).
+//!
+//! A search is then two conditions. In a materialized view, the one on the index gets a summary that lets every row pass.
+//! Anywhere else, the one on the inserted rows is a constant.
+
+use super::guards::{self, INSERTING, Refusal};
+use super::signature::Executable;
+use crate::config::{Follow, Source};
+use crate::filter::lookup::once_per_block;
+use crate::follow::inserted;
+
+/// As a summary's argument `scored`, this asks for one that lets every row pass, and needs no index.
+pub(crate) const NO_SEARCH: u32 = 2;
+/// The parameters of the function that has the [`body`].
+pub(super) const PARAMETERS: &str = "query, since, until, fault";
+
+/// SQL for the argument `scored` of a search's summary.
+pub(super) fn scored() -> String {
+    format!("if({INSERTING}, {NO_SEARCH}, 0)")
+}
+
+/// SQL that is `condition` in a materialized view, and true anywhere else.
+pub(super) fn only_on_insert(condition: &str) -> String {
+    // ClickHouse drops the dead branch of an `if` at its first error, so other queries do not pay for analysing the
+    // condition. A tuple has no element 0. The lambda keeps that error from breaking the query's own aliases.
+    let gate = format!("tupleElement(tuple(1), {INSERTING})");
+    format!("arrayMap(clickwit_gate -> if({INSERTING},\n        {gate} AND {condition}, 1), [1])[1]")
+}
+
+/// SQL that is true for the rows that match.
+pub(super) fn body(source: &Source, follow: &Follow) -> String {
+    let columns = inserted::columns(source, follow);
+    let (header, row) = inserted::arguments(&columns, "clickwit_row");
+    let (query, header) = (once_per_block("CAST(query, 'String')"), once_per_block(&header));
+    // `identity` fails unless exactly one of the query's tables has the column.
+    let values =
+        Vec::from_iter(columns.iter().map(|name| format!("identity({})", guards::own_column(name)))).join(", ");
+    let function = Executable::Inserted.name(source);
+    format!(
+        "arrayMap((clickwit_one, clickwit_row) -> {function}(
+        {query}, since, until, toUInt8(fault),\n        {header},\n        {row}),\n        [1], [tuple({values})])[1]"
+    )
+}
+
+/// The row's own values are searched, so this SQL fails `elsewhere` than on the table, and where the `given` id is not
+/// the row's `own`.
+pub(super) fn is_own_row(elsewhere: Refusal, given: &str, own: &str) -> String {
+    let words = "clickwit: in a materialized view, a search takes only the id of the inserted row";
+    let differs = format!("ifNull({given} != {own}, isNull({given}) != isNull({own}))");
+    format!("{}\n    AND NOT throwIf({differs}, '{words}')", guards::refuse([elsewhere]))
+}
