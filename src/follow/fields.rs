@@ -163,14 +163,22 @@ impl Fields {
     }
 }
 
+/// The name for a lambda's parameter. In a query that one node passes on to another, ClickHouse may take the lambdas of two
+/// columns for the same if their parameters have one name, and then keeps the NULLs of a map.
+fn parameter(column: &str) -> String {
+    format!("clickwit_value_{:x}", twox_hash::XxHash32::oneshot(0, column.as_bytes()))
+}
+
 impl Field {
     fn identifying(column: &str, declared: &str, id_type: IdType) -> Result<Self> {
         let kind = if id_type.is_time() { Kind::Time } else { Kind::of(id_type.stored_as()) };
         let mut field = Self { identifies: true, ..Self::of(column, declared, Some(kind))? };
         // A FixedString need not be UTF-8, and an id can have only one spelling, so it is indexed in hexadecimal.
         if let IdType::FixedString(_) = id_type {
-            let values = format!("arrayFilter(v -> isNotNull(v), [{}])", identifier(column));
-            (field.shape, field.sql) = (Shape::Many, format!("arrayMap(v -> lower(hex(assumeNotNull(v))), {values})"));
+            let v = parameter(column);
+            let values = format!("arrayFilter({v} -> isNotNull({v}), [{}])", identifier(column));
+            (field.shape, field.sql) =
+                (Shape::Many, format!("arrayMap({v} -> lower(hex(assumeNotNull({v}))), {values})"));
         }
         Ok(field)
     }
@@ -179,7 +187,7 @@ impl Field {
     pub(super) fn of(column: &str, declared: &str, kind: Option<Kind>) -> Result<Self> {
         let ColumnType { leaf, kind: natural, is_one } = ColumnType::parse(declared)
             .with_context(|| format!("`{column}` is a {declared}, which cannot be indexed"))?;
-        let (name, kind) = (identifier(column), kind.unwrap_or(natural));
+        let (name, v, kind) = (identifier(column), parameter(column), kind.unwrap_or(natural));
         let convert = |value: &str| match kind {
             Kind::Unsigned => format!("toUInt64({value})"),
             Kind::Signed => format!("toInt64({value})"),
@@ -188,21 +196,23 @@ impl Field {
             Kind::Time => format!("toUnixTimestamp64Micro(toDateTime64({value}, 6, 'UTC'))"),
             _ => format!("toString({value})"),
         };
-        let values = format!("arrayFilter(v -> isNotNull(v), arrayFlatten([{name}]))");
+        let values = format!("arrayFilter({v} -> isNotNull({v}), arrayFlatten([{name}]))");
         let (shape, sql) = match natural {
             Kind::Map if is_one && matches!(&leaf, DataTypeNode::Map([_, value]) if is_scalar(value)) => {
-                let pairs = format!("arrayFilter(v -> isNotNull(v.2), arrayZip(mapKeys({name}), mapValues({name})))");
-                (Shape::Pairs, format!("arrayMap(v -> (toString(v.1), toString(assumeNotNull(v.2))), {pairs})"))
+                let pairs =
+                    format!("arrayFilter({v} -> isNotNull({v}.2), arrayZip(mapKeys({name}), mapValues({name})))");
+                (Shape::Pairs, format!("arrayMap({v} -> (toString({v}.1), toString(assumeNotNull({v}.2))), {pairs})"))
             }
             Kind::Map => (Shape::Json, format!("ifNull(toJSONString({name}), 'null')")),
             // Such a column may hold text or bytes, so each value is found by its hexadecimal form too.
             Kind::Keyword if kind == natural && matches!(leaf, DataTypeNode::FixedString(_)) => {
-                let each = |form: &str| format!("arrayMap(v -> {form}, {values})");
-                let texts = format!("arrayFilter(v -> isValidUTF8(v), {})", each("toString(assumeNotNull(v))"));
-                (Shape::Many, format!("arrayConcat({texts}, {})", each("lower(hex(assumeNotNull(v)))")))
+                let each = |form: &str| format!("arrayMap({v} -> {form}, {values})");
+                let texts =
+                    format!("arrayFilter({v} -> isValidUTF8({v}), {})", each(&format!("toString(assumeNotNull({v}))")));
+                (Shape::Many, format!("arrayConcat({texts}, {})", each(&format!("lower(hex(assumeNotNull({v})))"))))
             }
             _ if is_one => (Shape::One, convert(&name)),
-            _ => (Shape::Many, format!("arrayMap(v -> {}, {values})", convert("assumeNotNull(v)"))),
+            _ => (Shape::Many, format!("arrayMap({v} -> {}, {values})", convert(&format!("assumeNotNull({v})")))),
         };
         let (name, column) = (column.to_owned(), column.to_owned());
         Ok(Self { name, column, kind, analysis: Analysis::Keyword, identifies: false, shape, sql })
