@@ -34,11 +34,12 @@ def load(cluster: Deployment, name: str, rows: int, columns: str = COLUMNS) -> N
 
 
 def add_sources(cluster: Deployment, host: Host, index: Path) -> None:
-    """The source `logs` has a cover, and `plain` is the same without."""
+    """The sources `logs` and `small` have a cover, and `plain` is the same without."""
     keys = {"engine": "tantivy", "path": index, "time_field": "ts", "sharding_key": "cityHash64(id)", "ttl": "1h"}
-    host.source("logs", **keys, shard_weights=cluster.weights, cover=COVER)
+    for table in ("logs", "small"):
+        host.source(table, **keys, shard_weights=cluster.weights, cover=COVER, table=f"default.{table}")
+        cluster.install(table)
     host.source("plain", **keys, shard_weights=cluster.weights)
-    cluster.install("logs")
     cluster.install("plain")
 
 
@@ -76,7 +77,7 @@ def run(report: Report, root: Path) -> None:
         )
         few = [
             partial(read, "logs", needle),
-            partial(read, "small", needle),
+            partial(read, "small", "match_small('needle')"),
             partial(read, "logs", f"(service, ts, id) IN ({keys[1:-1]})"),
             partial(read, "indexed", "hasToken(body, 'needle')"),
             partial(read, "logs", "search_plain(id, 'needle')"),

@@ -1,4 +1,4 @@
-"""`search_events` beside a plain `IN` over the same ids and the table function, for answers of four sizes."""
+"""`search_events` beside a plain `IN` over the same ids and over each shard's own, for answers of four sizes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from testbed.product import Host
 from testbed.ready import ReadyEngine
 
 SHARDS = 3
-PROGRAM = "'clickwit-udf events --format Native', Native, 'id UInt64'"
 TABLES = {"sorted by the id": ("by_id", "id"), "sorted otherwise": ("by_other", "intHash64(id)")}
 
 
@@ -21,7 +20,7 @@ def private_memory(cluster: Deployment) -> int:
     """The most anonymous memory that any of the cluster's lookup processes holds."""
     lists = (path for node in cluster.nodes for path in Path(f"/proc/{node.pid}/task").glob("*/children"))
     children = [Path("/proc", pid) for path in lists for pid in path.read_text().split()]
-    lookups = [child for child in children if re.search("--step\0(has|fetch)", (child / "cmdline").read_text())]
+    lookups = [child for child in children if re.search("--step\0has", (child / "cmdline").read_text())]
     return max(int(re.findall(r"RssAnon:\s*(\d+)", (child / "status").read_text())[0]) << 10 for child in lookups)
 
 
@@ -45,16 +44,19 @@ def run(report: Report, root: Path) -> None:
                 # Spread over the whole table and all shards, and sent in no order.
                 spread = f"number * 1000003 % {matches} * {rows // matches} + intHash32(number) % {rows // matches}"
                 engine.serve_file(query := f"q{matches}", ids.write(root / query, matches, spread))
-                listed = f"id IN (SELECT id FROM executable({PROGRAM}, (SELECT '{query}', shardNum())))"
-                conditions = [f"search_events(id, '{query}')", f"search_events_all(id, '{query}')", listed]
+                every_id, listed = (
+                    f"id IN (SELECT arrayJoin(clickwit_ids_events('{query}', {shard}, 0, 0)))"
+                    for shard in (0, "shardNum()")
+                )
+                conditions = [f"search_events(id, '{query}')", every_id, listed]
                 for shape, (table, _) in TABLES.items():
                     runners = [partial(count, table, condition, matches) for condition in conditions]
                     race(*runners, rounds=1)
-                    ours, plain, table_function = race(*runners, rounds=15)
+                    ours, plain, own = race(*runners, rounds=15)
                     case = f"{matches:,} matches, {shape}"
                     report.within(case, ours, ("a plain `IN`", plain), 1.15)
                     if matches == scaled(2_000_000):
-                        report.within(case, ours, ("the table function", table_function), 1)
+                        report.within(case, ours, ("each shard's own ids", own), None)
 
             engine.serve_file("large", ids.write(root / "large", large := scaled(30_000_000), "number"))
             count("by_id", "search_events(id, 'large')", rows)

@@ -62,4 +62,4 @@ def run(report: Report, root: Path) -> None:
     report.faster("the query on a miss", cold, ("`url()`", by_url), 3.5)
     report.faster("the query on a miss", cold, ("`GLOBAL IN url()`", by_global), 3.5)
     report.within("`search_events` on a hit", function, ("the table function", hit), 1)
-    report.faster("`search_events` on a hit", function, ("`url()`", by_url), None)
+    report.faster("`search_events` on a hit", function, ("`url()`", by_url), 3.5)

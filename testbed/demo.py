@@ -114,7 +114,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
     filters = [word for column in ("ServiceName", "SeverityText", "TimestampTime") for word in ("--filter", column)]
     demo.set_up("logs", "--text", "Body", *filters)
     with demo.following("logs"):
-        matches = f"FROM logs\nWHERE match_logs('conection~1 timout~1')"
+        matches = "FROM logs\nWHERE match_logs('conection~1 timout~1')"
         demo.show("A first search, with two typos", f"SELECT ServiceName, left(Body, 80) AS line {matches} LIMIT 3")
 
     more = f"{rows:,} more rows, and then {NEW_ROWS_PER_SECOND:,} each second"
@@ -157,7 +157,7 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
 
         start = time.monotonic()
         server.query("INSERT INTO logs (Timestamp, ServiceName, Body) VALUES (now(), 'demo', 'a unicorn was sighted')")
-        until(lambda: server.query(f"SELECT count() FROM logs WHERE match_logs('unicorn')") == "1", 300)
+        until(lambda: server.query("SELECT count() FROM logs WHERE match_logs('unicorn')") == "1", 300)
         print(f"\nA new line was inserted, and a search found it {time.monotonic() - start:.1f} s later.")
 
 

@@ -132,7 +132,9 @@ def test_final_within_partitions_is_refused(cluster):
 def test_an_error_starts_with_its_cause(cluster, sql):
     with pytest.raises(RuntimeError) as error:
         cluster.query(sql.format("'nowhere:x'"))
-    assert re.match(r"Code: \d+\. DB::Exception: clickwit: source `logs`: bad query: at `nowhere", str(error.value)), error.value
+    assert re.match(r"Code: \d+\. DB::Exception: clickwit: source `logs`: bad query: at `nowhere", str(error.value)), (
+        error.value
+    )
 
 
 def test_the_memory_of_a_score_does_not_grow_with_the_search_text(cluster):

@@ -1,50 +1,28 @@
-"""Every kind of search on 20M log rows, beside ClickHouse's text index, OpenSearch and `elasticsearch()`.
+"""Every kind of search on 20M log rows, beside ClickHouse's text index.
 
 Loading takes most of the time. With `BENCH_DATA=FOLDER` the rows and indexes are kept there for the next run.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
-from itertools import cycle, product
+from itertools import cycle
 from pathlib import Path
 from statistics import geometric_mean
 
 from benches.logs import shapes, stage
-from benches.logs.adapter import as_elasticsearch
+from benches.logs.conditions import report_conditions
 from benches.logs.contest import Contest, Result
 from benches.logs.dashboard import refresh_times
-from benches.logs.profile import report_parts
 from benches.logs.queries import FREQUENCIES, searches
-from benches.report import Report, shown
-from testbed.cluster import Cluster
-from testbed.opensearch import OpenSearch
-from testbed.product import Host
+from benches.report import Figure, Report, shown
 
 
 def run(report: Report, root: Path) -> None:
-    kept = os.environ.get("BENCH_DATA")
-    root = Path(kept) if kept else root
-    host = Host(root / "host")
-    with Cluster(root, [1], [host.env]) as server:
-        stage.fill_table(server, host)
-        stage.follow(server, host)
-        with OpenSearch("4g", brief=False, data=root / "opensearch" if kept else None) as opensearch:
-            stage.fill_opensearch(server, opensearch)
-            contest = Contest(server, host, opensearch)
-            warm_up(contest)
-            results = list(ask_all(contest))
-            report_targets(report, contest, results)
-            report_other_peers(report, contest, results)
-            report_parts(report, contest)
-
-
-def warm_up(contest: Contest) -> None:
-    """Java reaches its full speed only after many requests."""
-    quick = [search for search in searches() if search.frequency != "common" and search.kind != "wildcard"]
-    for search, shape in 20 * list(product(quick, (shapes.COUNT, shapes.BEST, shapes.GROUPS, shapes.LATEST))):
-        contest.ask_opensearch(search, shape)
+    with stage.loaded(root) as (server, host):
+        contest = Contest(server, host)
+        report_conditions(report, contest)
+        report_targets(report, contest, list(ask_all(contest)))
 
 
 def ask_all(contest: Contest) -> Iterable[Result]:
@@ -80,7 +58,8 @@ def report_targets(report: Report, contest: Contest, results: list[Result]) -> N
     counts = [result for result in unserved if result.shape is shapes.COUNT]
     scans = geometric_mean(contest.once(result, str(result.search.scan)) for result in counts)
     report.faster("their counts, on a miss", mean(counts, "miss"), ("a scan of the text", scans), None)
-    compare("top 100 with the rows", [result for result in results if result.shape is shapes.BEST], "OpenSearch", 2)
+    best = [result for result in results if result.shape is shapes.BEST]
+    report.add(Figure("top 100 with the rows, on a miss", shown(mean(best, "miss"), "s"), "", ""))
 
     dashboards = [search for search in searches() if search.kind == "term"]
     times = [refresh_times(contest, search) for search in dashboards]
@@ -88,17 +67,3 @@ def report_targets(report: Report, contest: Contest, results: list[Result]) -> N
         report.within(f"a dashboard on a {search.frequency} word", ours, ("ClickHouse", theirs), None)
     ours, theirs = map(geometric_mean, zip(*times, strict=True))
     report.within("the three dashboards", ours, ("ClickHouse", theirs), 1)
-
-
-def report_other_peers(report: Report, contest: Contest, results: list[Result]) -> None:
-    unranked = [result for result in results if result.shape is not shapes.BEST and result.shape.request]
-    with as_elasticsearch(contest.opensearch.url) as url:
-        for frequency in FREQUENCIES:
-            chosen = [result for result in unranked if result.search.frequency == frequency]
-            peer = ("OpenSearch", mean(chosen, "OpenSearch"))
-            report.within(f"all {frequency} searches, on a miss", mean(chosen, "miss"), peer, None)
-            # With millions of matches, `elasticsearch()` is so slow that one query must do.
-            counts = [result for result in chosen if result.shape is shapes.COUNT]
-            counts = counts[:1] if frequency == "common" else counts
-            theirs = geometric_mean(contest.through_table_function(result, url) for result in counts)
-            report.faster(f"{frequency} counts, on a miss", mean(counts, "miss"), ("`elasticsearch()`", theirs), None)

@@ -36,7 +36,7 @@ class Result:
 class Contest:
     server: Cluster
     host: Host
-    opensearch: OpenSearch
+    opensearch: OpenSearch | None = None
 
     def sql(self, query: str, **settings: object) -> Rows:
         text = self.server.query(query, 0, use_query_condition_cache=0, **settings)
@@ -46,6 +46,7 @@ class Contest:
         shutil.rmtree(self.host.cache / "v1/entries", ignore_errors=True)
 
     def ask_opensearch(self, search: Search, shape: Shape) -> Rows:
+        assert self.opensearch
         body = {"query": shapes.dsl(search), **(shape.request or {})}
         return shape.read(self.opensearch.call("POST", "/logs/_search?request_cache=false", body))
 
@@ -55,7 +56,7 @@ class Contest:
         for number, condition in enumerate(search.sql if shape.sql else []):
             query = shape.sql.format(shapes.in_window(search, condition))
             runners[f"ClickHouse {number}"] = partial(self.sql, query)
-        if shape.request:
+        if shape.request and self.opensearch:
             runners["OpenSearch"] = partial(self.ask_opensearch, search, shape)
         self.forget()
         start, rows = time.perf_counter(), {name: runner() for name, runner in runners.items()}
@@ -76,7 +77,8 @@ class Contest:
         ids = [int(row[0]) for row in rows["miss"]]
         condition = f"clickwit_id IN {[0, *ids]} AND {shapes.in_window(search, search.sql[0])}"
         [[matching]] = self.sql(f"SELECT count() FROM logs WHERE {condition}")
-        if rows["miss"] != rows["hit"] or not len(ids) == int(matching) == len(rows["OpenSearch"]):
+        [[count]] = self.sql(shapes.COUNT.sql.format(shapes.in_window(search, search.sql[0])))
+        if rows["miss"] != rows["hit"] or {*map(len, rows.values()), int(matching)} != {min(100, int(count))}:
             raise RuntimeError(f"the best rows of {search.portable} are wrong: {rows!r:.2000}")
 
     def once(self, result: Result, condition: str, **settings: object) -> float:

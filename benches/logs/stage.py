@@ -6,7 +6,10 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 from benches.report import scaled
 from testbed import logs
@@ -20,6 +23,7 @@ TEXT_INDEX = (
     "INDEX words Body TYPE text(tokenizer = splitByNonAlpha, preprocessor = lower(Body), support_phrase_search = 1)"
 )
 FILTERS = ["ServiceName", "SeverityText", "TimestampTime"]
+KEPT = Path(os.environ["BENCH_DATA"]) if os.environ.get("BENCH_DATA") else None
 ROWS_PER_INSERT = 1_000_000
 ROWS_PER_BULK = 20_000
 # OpenSearch cuts words where the other two do.
@@ -37,6 +41,16 @@ FIELDS = {
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def loaded(root: Path) -> Iterator[tuple[Cluster, Host]]:
+    """A server that has the rows, and a host that has their index."""
+    host = Host((KEPT or root) / "host")
+    with Cluster(KEPT or root, [1], [host.env]) as server:
+        fill_table(server, host)
+        follow(server, host)
+        yield server, host
 
 
 def fill_table(server: Cluster, host: Host) -> None:
@@ -62,7 +76,7 @@ def fill_table(server: Cluster, host: Host) -> None:
         server.query(f"OPTIMIZE TABLE logs PARTITION ID '{day}' FINAL", optimize_skip_merged_partitions=1)
     host.cli(*init)
     folders = [f"--scripts-dir={server.scripts}", f"--functions-dir={server.scripts}"]
-    host.cli("install", init[1], *folders, "--pool", f"--user={os.getuid()}")
+    host.cli("install", init[1], *folders, f"--user={os.getuid()}")
 
 
 def follow(server: Cluster, host: Host) -> None:

@@ -251,6 +251,10 @@ impl Entry {
     }
 }
 
+pub(super) fn size_on_disk(file: &std::fs::Metadata) -> u64 {
+    file.len().next_multiple_of(4096)
+}
+
 /// Sets the mtime to now, which write permission allows where setting a time of one's choice would not be.
 pub(super) fn touch(file: &File) {
     use nix::sys::time::TimeSpec;

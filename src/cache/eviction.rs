@@ -1,7 +1,7 @@
 //! Keeping the cache within its size while it is in use. Removing an entry never disturbs its readers.
 
 use std::collections::HashMap;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 
+use super::entry::size_on_disk;
 use super::fill::{SILENCE, is_named};
 use super::{Cache, Entry};
 use crate::log;
@@ -37,10 +38,6 @@ impl Stored {
         let name = entry.key().file_name();
         entry.key().snapshot.is_some() || !self.paths.iter().any(|path| path.ends_with(&name))
     }
-}
-
-pub(super) fn size_on_disk(file: &Metadata) -> u64 {
-    file.len().next_multiple_of(4096)
 }
 
 fn is_gone(error: &io::Error) -> bool {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 
 use super::entry::{self, Contents, Entry, Footer, NoEntry, Section};
-use super::{Cache, Key, Meta, Scratch, Size, Stamp, eviction};
+use super::{Cache, Key, Meta, Scratch, Size, Stamp};
 use crate::deadline::Deadline;
 use crate::log;
 
@@ -177,7 +177,7 @@ impl Draft {
 
 impl Cache {
     fn admit(&self, lock: &Lock, key: &Key, used: bool) -> Result<()> {
-        let size = eviction::size_on_disk(&lock.file.metadata()?);
+        let size = entry::size_on_disk(&lock.file.metadata()?);
         anyhow::ensure!(size <= self.max_size, "its {size} bytes exceed the cache's `max_size`");
         anyhow::ensure!(is_named(&lock.file, &lock.path), "{} was removed", lock.path.display());
         let path = self.entries_dir().join(key.file_name());

@@ -1,47 +1,11 @@
 //! The id and the sharding field of a source, each of which has one column or several.
 
-use std::fmt;
-use std::marker::PhantomData;
-
 use anyhow::{Context, Result, ensure};
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer};
-use serde::de::{self, Deserialize, Deserializer};
 
 use super::file::SourceTable;
+use super::one_or_many::OneOrMany;
 use crate::engine::Field;
 use crate::id::IdType;
-
-/// One value, or a list with one for each column.
-pub(super) struct Columns<T>(Vec<T>);
-
-// An untagged enum would hide what is wrong with a value.
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Columns<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
-            type Value = Vec<T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string or a table for one column, or a list of them")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
-                T::deserialize(StrDeserializer::new(text)).map(|only| vec![only])
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Vec<T>, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(map)).map(|only| vec![only])
-            }
-
-            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(list))
-            }
-        }
-
-        deserializer.deserialize_any(Visitor(PhantomData)).map(Self)
-    }
-}
 
 /// `names` with commas between them, if there is one for each part of `id_type`.
 fn joined(names: &[String], id_type: IdType) -> Result<String> {
@@ -75,7 +39,7 @@ pub(super) fn id_column(table: &SourceTable, id: &Field) -> Result<String> {
 }
 
 pub(super) fn sharding_field(table: &SourceTable) -> Result<Option<Field>> {
-    let Some(Columns(fields)) = &table.sharding_field else { return Ok(None) };
+    let Some(OneOrMany(fields)) = &table.sharding_field else { return Ok(None) };
     let (names, types): (Vec<_>, Vec<_>) = fields.iter().map(|field| (field.name.clone(), field.id_type)).unzip();
     let field = IdType::of_columns(&types).and_then(|id_type| Ok(Field { name: joined(&names, id_type)?, id_type }));
     field.context("`sharding_field`").map(Some)

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use humantime_serde::Serde;
 use serde::Deserialize;
 
-use super::columns::Columns;
+use super::one_or_many::OneOrMany;
 use super::{CoverColumn, Follow};
 use crate::engine::{EngineName, Field};
 use crate::http::Header;
@@ -91,11 +91,11 @@ pub(super) struct SourceTable {
     pub(super) url: Option<String>,
     pub(super) index: Option<String>,
     pub(super) path: Option<PathBuf>,
-    pub(super) id_field: Option<Columns<String>>,
-    pub(super) id_type: Option<Columns<IdType>>,
-    pub(super) id_column: Option<Columns<String>>,
+    pub(super) id_field: Option<OneOrMany<String>>,
+    pub(super) id_type: Option<OneOrMany<IdType>>,
+    pub(super) id_column: Option<OneOrMany<String>>,
     pub(super) sharding_key: Option<String>,
-    pub(super) sharding_field: Option<Columns<Field>>,
+    pub(super) sharding_field: Option<OneOrMany<Field>>,
     pub(super) shard_weights: Option<Vec<u32>>,
     #[serde(default)]
     pub(super) cover: Vec<CoverColumn>,

@@ -6,6 +6,7 @@ mod engine;
 mod file;
 mod follow;
 mod identity;
+mod one_or_many;
 mod source;
 
 use std::collections::BTreeMap;
