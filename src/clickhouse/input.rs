@@ -1,7 +1,6 @@
 //! The request on stdin: `query String, shard UInt32, since DateTime, until DateTime`.
 
 use std::io::{self, BufRead, Read};
-use std::panic::catch_unwind;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use byteorder::{LE, ReadBytesExt};
@@ -147,10 +146,9 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// The type of a request's column. `clickhouse_types` trusts a name to come from a server: it recurses without a limit,
-/// and panics on some damaged names.
+/// The type of a request's column. `clickhouse_types` trusts a name to come from a server: it recurses without a limit.
 fn data_type(name: &str) -> Option<DataTypeNode> {
-    (name.len() <= MAX_TYPE_NAME).then(|| catch_unwind(|| DataTypeNode::new(name).ok()).ok()?)?
+    (name.len() <= MAX_TYPE_NAME).then(|| super::table::read_type(name))?
 }
 
 fn unfit(type_name: &str) -> String {

@@ -71,7 +71,7 @@ pub(crate) struct Column {
 impl Column {
     /// `None` for a type that `clickhouse_types` does not know, such as a tuple with names.
     pub(crate) fn data_type(&self) -> Option<DataTypeNode> {
-        DataTypeNode::new(&self.declared).ok()
+        read_type(&self.declared)
     }
 
     /// The type without `LowCardinality` and `Nullable`.
@@ -85,6 +85,11 @@ impl Column {
     pub(crate) fn is_nullable(&self) -> bool {
         self.data_type().is_some_and(|own| matches!(own.remove_low_cardinality(), DataTypeNode::Nullable(_)))
     }
+}
+
+/// `clickhouse_types` panics on some names that it cannot read, such as a tuple whose members' names are not ASCII.
+pub(super) fn read_type(name: &str) -> Option<DataTypeNode> {
+    std::panic::catch_unwind(|| DataTypeNode::new(name).ok()).ok()?
 }
 
 /// Whether a value of this type is a date with a time of day.

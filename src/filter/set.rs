@@ -37,7 +37,9 @@ impl Filter for Set {
 
     fn conditions(&self, source: &Source, &Operands { summary, id, .. }: &Operands) -> Vec<String> {
         // Without `materialize`, the initiator would fetch the ids while it plans, and spell them out in each shard's query.
-        let ids = format!("{}(materialize({}))", executable_function("set", &source.name), field(summary, "snapshot"));
-        vec![format!("(NOT {} OR {id} IN (SELECT arrayJoin({ids})))", is_chosen(summary))]
+        let ids = format!("{}(materialize(clickwit_snapshot))", executable_function("set", &source.name));
+        // Without the alias, a view that groups by the search takes its two mentions for different expressions.
+        let set = format!("WITH {} AS clickwit_snapshot SELECT arrayJoin({ids})", field(summary, "snapshot"));
+        vec![format!("(NOT {} OR {id} IN ({set}))", is_chosen(summary))]
     }
 }
