@@ -8,7 +8,6 @@ from pathlib import Path
 
 from benches.pipes import Command, memory_near_end, pour
 from benches.report import Report, race, scaled
-from testbed import rowbinary
 from testbed.deployment import Deployment
 from testbed.product import Host
 
@@ -46,7 +45,7 @@ def run(report: Report, root: Path) -> None:
             host.cli("index", "events", stdin=documents.encode())
             cluster.install()
 
-            sizes = {query: len(host.udf(rowbinary.request(query, 0))) for query in ("small", "large")}
+            sizes = {query: len(host.udf(host.request(query, 0))) for query in ("small", "large")}
             misses = [partial(pour, Command.udf(host, query), expected=size) for query, size in sizes.items()]
             small, large = race(*misses, rounds=5, before=forget)
             report.within(f"a miss of {ROWS:,} {kind} ids", large, ("a tenth", small), 12)

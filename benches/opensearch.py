@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benches.report import Report, race, scaled
-from testbed import rowbinary
 from testbed.cluster import DIRECT
 from testbed.deployment import Deployment
 from testbed.opensearch import OpenSearch
@@ -106,7 +105,7 @@ def cpu(server: OpenSearch, host: Host, rounds: int = 10) -> tuple[float, float]
 
 
 def miss(host: Host) -> Callable[[], bytes]:
-    return lambda: host.udf(rowbinary.request("body:needle"))
+    return lambda: host.udf(host.request("body:needle"))
 
 
 def ids(report: Report, root: Path, server: OpenSearch, cluster: Deployment) -> None:

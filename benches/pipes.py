@@ -8,7 +8,6 @@ import select
 from collections.abc import Sequence
 from pathlib import Path
 
-from testbed import rowbinary
 from testbed.product import Host
 
 BUFFER = bytearray(1 << 20)
@@ -20,7 +19,7 @@ class Command:
 
     @staticmethod
     def udf(host: Host, query: str, shard: int = 0) -> Command:
-        return Command(host.programs / "clickwit-udf", "events", stdin=rowbinary.request(query, shard), env=host.env)
+        return Command(host.programs / "clickwit-udf", "events", stdin=host.request(query, shard), env=host.env)
 
     def start(self) -> tuple[int, int]:
         """The process's id, and the pipe that it writes to."""

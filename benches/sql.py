@@ -8,7 +8,6 @@ from uuid import uuid4
 
 from benches import ids
 from benches.report import Report, race, scaled
-from testbed import rowbinary
 from testbed.deployment import Deployment
 from testbed.product import Host
 from testbed.ready import ReadyEngine
@@ -30,7 +29,7 @@ def run(report: Report, root: Path) -> None:
             cluster.everywhere("OPTIMIZE TABLE events_local FINAL")
             cluster.install()
             for shard in range(SHARDS + 1):
-                (root / f"shard{shard}").write_bytes(host.udf(rowbinary.request("q", shard)) if shard else b"")
+                (root / f"shard{shard}").write_bytes(host.udf(host.request("q", shard)) if shard else b"")
             (cluster.scripts / "cat").write_text(f"#!/bin/sh\nread -r shard\nexec cat {root}/shard$shard\n")
             (cluster.scripts / "cat").chmod(0o755)
 
@@ -49,7 +48,8 @@ def run(report: Report, root: Path) -> None:
             by_function = partial(count, "search_events(id, 'q')")
 
             def table_function(query: str = "q") -> None:
-                count(f"id IN (SELECT id FROM executable({PROGRAM}, (SELECT '{query}', shardNum()), {SHIPPED}))")
+                row = f"(SELECT '{query}', shardNum(), clickwit_key_events())"
+                count(f"id IN (SELECT id FROM executable({PROGRAM}, {row}, {SHIPPED}))")
 
             def miss() -> None:
                 engine.serve_file(query := uuid4().hex, answer)

@@ -1,9 +1,10 @@
--- These functions call those that `clickwit sql events --xml` defines. The table function needs neither:
+-- These functions call those that `clickwit sql events --xml` defines.
+-- They read a view that `clickwit allow events USER` creates, and so does the table function:
 --   executable('clickwit-udf events --format Native', Native, 'id UInt64',
---       (SELECT 'text', 0), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
+--       (SELECT 'text', 0, clickwit_key_events()), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
 
 CREATE OR REPLACE FUNCTION clickwit_key_events AS () ->
-    CAST([], 'Array(String)');
+    (SELECT clickwit_key FROM default.clickwit_key_events);
 
 CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
     (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
@@ -38,7 +39,7 @@ CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0));
 
 CREATE OR REPLACE FUNCTION match_events AS (query) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -50,10 +51,10 @@ CREATE OR REPLACE FUNCTION match_events AS (query) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != ''
-    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION match_events_between AS (query, since, until) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -65,13 +66,13 @@ CREATE OR REPLACE FUNCTION match_events_between AS (query, since, until) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != ''
-    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
         multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -82,10 +83,10 @@ CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != ''
-    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events_between AS (id, query, since, until) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -96,7 +97,7 @@ CREATE OR REPLACE FUNCTION search_events_between AS (id, query, since, until) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != ''
-    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
         multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
@@ -105,7 +106,7 @@ CREATE OR REPLACE FUNCTION search_events_all AS (id, query) ->
     search_events(id, query);
 
 CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -116,10 +117,10 @@ CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != '',
-    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:3b9e626d'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -130,13 +131,13 @@ CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != '',
-    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
         multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION clickwit_ids_events AS (query, shard, since, until) ->
-    clickwit_run_ids_events(if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    clickwit_run_ids_events(clickwit_key_events(), if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: an array of ids cannot stand in a materialized view',
@@ -147,7 +148,7 @@ CREATE OR REPLACE FUNCTION clickwit_plain AS (text) ->
     concat('clickwit_plain("', replaceAll(replaceAll(toValidUTF8(ifNull(toString(text), '')), '\\', '\\\\'), '"', '\\"'), '")');
 
 CREATE OR REPLACE FUNCTION clickwit_top_events AS (query, shard, since, until, k) ->
-    clickwit_run_top_events(if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
+    clickwit_run_top_events(clickwit_key_events(), if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: an array of ids cannot stand in a materialized view',

@@ -8,6 +8,6 @@ FROM (
             arrayMap(step -> intDiv(step * length(sample), {steps:UInt32}), range({steps:UInt32})))) AS places,
         arrayMap(place -> toNullable(sample[place + 1]), places) AS cuts
     FROM executable('clickwit-udf events --format Native', Native, 'id ' || {id_type:String},
-        (SELECT {query:String}), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
+        (SELECT {query:String}, clickwit_key_events()), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
 )
 ARRAY JOIN arrayPushFront(cuts, NULL) AS low, arrayPushBack(cuts, NULL) AS high;

@@ -4,7 +4,7 @@ INSERT INTO matches (id, likes, detail)
 WITH ids AS (
     SELECT id
     FROM executable('clickwit-udf events --format Native', Native, 'id ' || {id_type:String},
-        (SELECT {query:String}), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
+        (SELECT {query:String}, clickwit_key_events()), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
     WHERE ifNull(id >= {low:Nullable(String)}, true) AND ifNull(id < {high:Nullable(String)}, true)
 )
 SELECT e.id, e.likes, d.detail

@@ -2,6 +2,7 @@
 //!
 //! The product is the two programs; `ARCHITECTURE.md` says how a request travels through these modules.
 
+mod access;
 mod answer;
 mod bridge;
 mod cache;

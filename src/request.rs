@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::id::{Field, IdType};
+use crate::query::{self, Rule, Syntax, Tree};
 use crate::rows::Shape;
 use crate::window::Window;
 
@@ -24,11 +25,19 @@ pub(crate) struct Search {
     /// The fields in which terms without a field are looked for. If there is none, the index decides.
     pub(crate) fields: Vec<String>,
     pub(crate) window: Window,
+    /// What the caller may see. As a part of the search it is in each key of the cache, and in each request to a bridge.
+    #[serde(default, skip_serializing_if = "Rule::hides_nothing")]
+    pub(crate) rule: Rule,
 }
 
 impl Search {
     pub(crate) fn new(query: impl Into<String>, window: Window) -> Self {
-        Self { query: query.into(), fields: Vec::new(), window }
+        Self { query: query.into(), window, ..Self::default() }
+    }
+
+    /// The tree that an engine must search by, or `None` if the engine is to read the text itself.
+    pub(crate) fn tree(&self, syntax: Syntax) -> Result<Option<Tree>> {
+        self.rule.restrict(query::read(syntax, &self.query)?)
     }
 }
 

@@ -6,17 +6,23 @@ import json
 import re
 import subprocess
 import time
+import urllib.request
 from typing import Any
 
 from testbed.cluster import DIRECT, free_ports
-from testbed.product import Host
+from testbed.product import TOKEN, Host
 
 
 class Bridge:
-    """Serves `host`'s sources, which it reads at each request, on a free port of loopback."""
+    """Serves `host`'s sources, which it reads at each request, on a free port of loopback.
 
-    def __init__(self, host: Host, *args: object, listen: str | None = None) -> None:
-        self.host = host
+    A `closed` one demands a token, which its callers are given.
+    """
+
+    def __init__(self, host: Host, *args: object, listen: str | None = None, closed: bool = False) -> None:
+        self.host, self.closed = host, closed
+        if closed:
+            host.use_token()
         listen = listen or f"127.0.0.1:{free_ports(1)[0]}"
         self.stderr = host.root / f"serve-{time.monotonic_ns()}.log"
         with self.stderr.open("wb") as stderr:
@@ -35,10 +41,13 @@ class Bridge:
             if table.startswith("source."):
                 host.set(table, **(keys if engine else keys | {"url": None, "path": None}))
         host.set("bridge", urls=[bridge.url for bridge in (self, *others)])
+        if self.closed:
+            host.use_token()
         return host
 
     def get(self, path: str) -> bytes:
-        with DIRECT.open(self.url + path, timeout=60) as reply:
+        headers = {"Authorization": f"Bearer {TOKEN}"} if self.closed else {}
+        with DIRECT.open(urllib.request.Request(self.url + path, headers=headers), timeout=60) as reply:
             return bytes(reply.read())
 
     def metric(self, name: str) -> float:

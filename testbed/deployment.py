@@ -52,8 +52,13 @@ class Deployment(Cluster):
         os.utime(path, (modified, modified))
         self.everywhere("SYSTEM RELOAD FUNCTIONS")
 
+    def key_view(self, source: str) -> str:
+        return statements(self.hosts[0].cli("allow", source, "default", "--print"))[0]
+
     def install(self, source: str = "events", pooled: bool = False) -> None:
-        """Creates the source's functions on every node."""
+        """Creates the source's functions on every node as one does by hand, for the user `default`."""
+        self.everywhere(self.key_view(source))
+        self.hosts[0].copy_keys(*self.hosts)
         self.load_xml(source, self.hosts[0].cli("sql", source, "--xml", *["--pool"] * pooled))
         for statement in statements(self.hosts[0].cli("sql", source)):
             self.everywhere(statement)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
 
+from testbed import keys
 from testbed.native import NUMBERS
 from testbed.product import Failure
 from testbed.rowbinary import CutOff, Id, read_id, read_varint, string, take, varint
@@ -29,6 +30,8 @@ def block(*columns: tuple[str, Sequence[Any]]) -> bytes:
     """A Native block of arguments, each given as its type and its values."""
 
     def encode(kind: str, values: Sequence[Any]) -> bytes:
+        if kind == "Array(String)":
+            return struct.pack(f"<{len(values)}Q", *range(1, len(values) + 1)) + encode("String", values)
         return (
             b"".join(map(string, values)) if kind == "String" else struct.pack(f"<{len(values)}{CODES[kind]}", *values)
         )
@@ -40,6 +43,7 @@ def block(*columns: tuple[str, Sequence[Any]]) -> bytes:
 def summary_request(query: str, since: int = 0, until: int = 0, scored: bool = False) -> bytes:
     times = [("DateTime", [since]), ("DateTime", [until])]
     return block(
+        ("Array(String)", [keys.key()]),
         ("String", [query]),
         *times,
         ("UInt8", [0]),

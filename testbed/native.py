@@ -16,10 +16,11 @@ class Refused(ValueError):
     """A block of failure, whose text ClickHouse puts into its error."""
 
 
-def request(query: str, shard: int = 0, since: int = 0, until: int = 0) -> bytes:
+def request(query: str, shard: int = 0, since: int = 0, until: int = 0, key: str = "") -> bytes:
     numbers = [("shard", "UInt32", shard), ("since", "DateTime", since), ("until", "DateTime", until)]
     columns = [("q", "String", string(query))]
     columns += [(name, kind, struct.pack("<I", value)) for name, kind, value in numbers[: 3 if since or until else 1]]
+    columns += [("key", "Array(String)", struct.pack("<Q", 1) + string(key))] * bool(key)
     return bytes([len(columns), 1]) + b"".join(string(name) + string(kind) + value for name, kind, value in columns)
 
 

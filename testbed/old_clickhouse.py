@@ -11,7 +11,7 @@ from pathlib import Path
 
 from testbed import packages
 from testbed.cluster import CONFIG, REPLICA, SHARD, Cluster, free_ports
-from testbed.deployment import Deployment, literal
+from testbed.deployment import Deployment, literal, statements
 from testbed.product import Host
 
 CHDB = {"24.8": "2.1.1", "25.8": "3.7.2"}
@@ -89,6 +89,11 @@ class OldDeployment(Deployment, OneProcess):
 
     def insert(self, table: str, rows: str, **settings: object) -> None:
         self.query(f"INSERT INTO {table}_rows {rows}", 0, **settings)
+
+    def key_view(self, source: str) -> str:
+        """These builds have no name for their one user."""
+        self.hosts[0].source(source, key_database="kept")
+        return statements(self.hosts[0].cli("allow", source, "", "--print"))[0].replace("authenticatedUser()", "''")
 
     def install(self, source: str = "events", pooled: bool = False) -> None:
         super().install(source, pooled)

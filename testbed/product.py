@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from testbed import ROOT, rowbinary
+from testbed import ROOT, keys, rowbinary
 from testbed.rowbinary import Id
 
 PROGRAMS = Path(os.environ.get("CLICKWIT_PROGRAMS", ROOT / "target/debug"))
+TOKEN = "sesame"
 
 
 class Failure(Exception):
@@ -37,6 +39,7 @@ class Host:
         self.prefix: list[str] = []
         self.config = root / "clickwit.toml"
         self.cache = root / "cache"
+        self.keys = root / "keys"
         self.log_file = root / "clickwit.log"
         self.env = {"CLICKWIT_CONFIG": str(self.config)}
         self.tables: dict[str, dict[str, Any]] = {"cache": {"dir": self.cache}}
@@ -57,8 +60,25 @@ class Host:
         """Adds a source, or changes some of its keys. The id type is UInt64 unless given."""
         self.set(f"source.{name}", **({"id_type": "UInt64"} | self.tables.get(f"source.{name}", {}) | keys))
 
+    def use_token(self) -> None:
+        """Makes this host send TOKEN to its bridges, and demand it as a bridge. An installed source needs that."""
+        (self.root / "token").write_text(TOKEN)
+        self.set("bridge", token_file=self.root / "token")
+
+    def copy_keys(self, *hosts: Host) -> None:
+        """Gives `hosts` the secrets of the sources that are installed here."""
+        for host in hosts:
+            if host.keys != self.keys:
+                shutil.copytree(self.keys, host.keys, dirs_exist_ok=True)
+
     def id_type(self, source: str) -> str:
         return str(self.tables.get(f"source.{source}", {}).get("id_type", "UInt64"))
+
+    def request(self, query: str, shard: int = 0, since: int = 0, until: int = 0, source: str = "events") -> bytes:
+        """The table function's row in RowBinary, with a key if the source is installed."""
+        secret = self.keys / source
+        key = rowbinary.key(keys.key(source, secret.read_text())) if secret.exists() else b""
+        return rowbinary.request(query, shard, since, until) + key
 
     def start(self, program: str, *args: object, **options: Any) -> subprocess.Popen[bytes]:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -100,14 +120,14 @@ class Host:
         args: Sequence[object] = (),
     ) -> list[Id]:
         """A shard's ids, sorted, with any repeats left in."""
-        answer = self.udf(rowbinary.request(query, shard, since, until), source, args)
+        answer = self.udf(self.request(query, shard, since, until, source), source, args)
         return sorted(rowbinary.ids(answer, self.id_type(source)))
 
     def top(
         self, query: str, count: int, shard: int = 0, since: int = 0, until: int = 0, source: str = "events"
     ) -> list[tuple[Id, int, float]]:
         """A shard's part of the best `count`, as (id, rank, score) by rank."""
-        answer = self.udf(rowbinary.request(query, shard, since, until), source, ["--top", count])
+        answer = self.udf(self.request(query, shard, since, until, source), source, ["--top", count])
         return sorted(rowbinary.ranked(answer, self.id_type(source)), key=lambda row: row[1])
 
     def stats(self) -> dict[str, Any]:

@@ -27,6 +27,11 @@ def request(query: str, shard: int = 0, since: int = 0, until: int = 0) -> bytes
     return string(query) + struct.pack("<III", shard, since, until)
 
 
+def key(text: str) -> bytes:
+    """A key comes first in the request of a function, and last in that of the table function."""
+    return varint(1) + string(text)
+
+
 def take(stream: BytesIO, count: int) -> bytes:
     data = stream.read(count)
     if len(data) < count:

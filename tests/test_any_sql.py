@@ -64,7 +64,7 @@ FILTERS = [{}, {"max_rows_in_set": 10**6}]
 def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("any-sql")
     hosts = [Host(root / f"host{n}") for n in range(2 * len(WEIGHTS))]
-    with Deployment(root, WEIGHTS, hosts, replicas=2) as cluster, Bridge(Host(root / "bridge")) as bridge:
+    with Deployment(root, WEIGHTS, hosts, replicas=2) as cluster, Bridge(Host(root / "bridge"), closed=True) as bridge:
         yield cluster, bridge
 
 
@@ -107,6 +107,7 @@ def test_every_form_agrees_with_a_plain_in(site, seed):
     for host in [bridge.host, *cluster.hosts]:
         host.source(name, **keys)
     for host in cluster.hosts:
+        host.use_token()
         host.set("bridge", urls=[bridge.url] if seed % 2 else [])
     bridge.host.cli("index", name, stdin="".join(json.dumps(row) + "\n" for row in rows).encode())
     cluster.install(name)

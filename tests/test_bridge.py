@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from testbed import rowbinary, until
+from testbed import keys, rowbinary, until
 from testbed.product import Failure
 from testbed.quickwit import StandIn, index_config
 from testbed.rowbinary import request
@@ -193,11 +193,13 @@ def test_ranked_answers_and_functions_work_through_a_bridge(host, bridges, new_h
     host.source(sharding_key="cityHash64(id)", shard_weights=[1, 1])
     documents = "".join(json.dumps({"id": f"n{n}", "body": "word " * n + "other"}) + "\n" for n in range(1, 99))
     host.cli("index", "events", stdin=documents.encode())
-    caller = bridges().caller(new_host())
+    bridge = bridges(closed=True)
+    caller, installed = bridge.caller(new_host()), bridge.caller(new_host())
+    keys.install(installed.keys)
     for shard in range(3):
         assert caller.top("word", 20, shard) == host.top("word", 20, shard) != []
-        function = (b"1\n" + request("word", shard), "events", ["--function"])
-        array = caller.udf(*function)
+        function = (b"1\n" + rowbinary.key(keys.key()) + request("word", shard), "events", ["--function"])
+        array = installed.udf(*function)
         assert sorted(rowbinary.ids(array[1:], "String")) == host.ids("word", shard)
         assert array[0] == len(host.ids("word", shard))
 

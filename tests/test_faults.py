@@ -160,7 +160,7 @@ def test_an_entry_that_is_cut_at_any_byte_ahead_of_a_slow_reader_fails_the_query
     machine, own = new_machine(shards=1), list(range(250_000))
     ready.answer("q", own)
     for length in range(1_900_000, 1_900_008):
-        machine.udf(rowbinary.request("q"))
+        machine.udf(machine.request("q"))
         reader = begin(machine)
         reader.stdout.peek()
         os.truncate(*machine.entries(), length)
@@ -186,7 +186,7 @@ def test_a_signal_that_can_be_caught_fails_the_query_even_before_the_first_byte(
 def test_a_hangup_fails_the_query_unless_it_was_to_be_ignored(ready, host, option, output):
     host.prefix = ["env", f"{option}=HUP"]
     with ready.faults.hold() as hold:
-        process = host.begin(rowbinary.request("q", 1))
+        process = host.begin(host.request("q", 1))
         hold.wait()
         process.send_signal(signal.SIGHUP)
     stdout, stderr = process.communicate()

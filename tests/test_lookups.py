@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from testbed import lookup, until
+from testbed import keys, lookup, until
 from testbed.bridge import Bridge
 from testbed.deployment import Deployment
 from testbed.product import Failure, Host
@@ -22,7 +22,7 @@ LOOKUP = {"max_rows_in_set": 10**6}
 def deployed(tmp_path_factory):
     """Three hosts behind a bridge."""
     root = tmp_path_factory.mktemp("lookups")
-    with ReadyEngine(root / "ready") as engine, Bridge(engine.serve(Host(root / "bridge"))) as bridge:
+    with ReadyEngine(root / "ready") as engine, Bridge(engine.serve(Host(root / "bridge")), closed=True) as bridge:
         hosts = [bridge.caller(Host(root / f"host{n}")) for n in range(SHARDS)]
         with Deployment(root, [1] * SHARDS, hosts) as cluster:
             cluster.install()
@@ -119,6 +119,7 @@ def test_no_row_is_lost_with_the_snapshot(host, ready, loss):
     def step(name, request):
         return host.udf(request, args=["--step", name])
 
+    keys.install(host.keys)
     host.set("cache", ttl="0s")
     if loss == "no cache":
         host.cache.write_text("a file in the folder's place stops root too")
@@ -134,17 +135,22 @@ def test_a_lookup_cannot_put_another_answer_in_a_snapshots_place(host, ready):
     def step(name, request):
         return host.udf(request, args=["--step", name])
 
+    keys.install(host.keys)
     ready.answer("other", range(2000, 5000))
     summary = lookup.read_summary(step("summary", lookup.summary_request("q")), "UInt64")
     host.cli("cache", "clear")
-    changed = lookup.Summary(summary.snapshot.replace('"q"', '"other"'), None)
-    assert lookup.matching(step, changed, [1, 4000], "UInt64") == [4000]
+    changed = lookup.Summary(summary.snapshot[:40] + summary.snapshot[40:].swapcase(), None)
+    with pytest.raises(Failure, match="not made with this host's secret"):
+        lookup.matching(step, changed, [1, 4000], "UInt64")
+    other = lookup.read_summary(step("summary", lookup.summary_request("other")), "UInt64")
+    assert lookup.matching(step, other, [1, 4000], "UInt64") == [4000]
     assert lookup.matching(step, summary, [1, 4000], "UInt64") == [1]
     with pytest.raises(Failure, match="without the search that it belongs to"):
         lookup.matching(step, lookup.Summary("", None), [1], "UInt64")
 
 
 def test_a_large_answer_is_stored_once_however_often_it_is_refreshed(host, ready):
+    keys.install(host.keys)
     host.set("cache", ttl="0s")
     for _ in range(3):
         host.udf(lookup.summary_request("q"), args=["--step", "summary"])
@@ -209,6 +215,7 @@ def test_more_matches_than_can_be_scored_are_refused(host):
     host.source(engine="tantivy", path="index")
     documents = (json.dumps({"id": [*range(n, n + 1000)], "body": "fox"}) + "\n" for n in range(0, 1_001_000, 1000))
     host.cli("index", "events", stdin="".join(documents).encode())
+    keys.install(host.keys)
     request = lookup.summary_request("fox", scored=True)
     with pytest.raises(Failure, match="more than 1000000 matches, which is the limit for a score"):
         lookup.read_summary(host.udf(request, args=["--step", "summary"]), "UInt64")

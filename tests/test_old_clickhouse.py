@@ -39,7 +39,9 @@ def counted(condition, count=None, table="events"):
 
 def table_function(form, query=QUERY, settings=""):
     program = f"'clickwit-udf events --format {form}', {form}, 'id UInt64'"
-    return f"id IN (SELECT id FROM executable({program}, (SELECT '{query}', shardNum()){settings}))"
+    return (
+        f"id IN (SELECT id FROM executable({program}, (SELECT '{query}', shardNum(), clickwit_key_events()){settings}))"
+    )
 
 
 def ids_function(source, query=QUERY):

@@ -8,11 +8,12 @@ import time
 
 import pytest
 
-from testbed import native, rowbinary
+from testbed import keys, native, rowbinary
 from testbed.product import Failure
 from testbed.rowbinary import CutOff, request, string
 
 NATIVE = ["--format", "Native"]
+KEY = rowbinary.key(keys.key())
 SECOND = list(range(1, 3000, 3))
 
 
@@ -179,10 +180,11 @@ def test_in_native_shard_0_does_no_work_until_it_is_read(host, ready):
 
 def test_a_function_answers_many_requests_and_follows_the_configuration(host, ready):
     ready.answer("none", [])
+    keys.install(host.keys)
     caller = host.start("clickwit-udf", "events", "--function")
 
     def ask(*requests):
-        caller.stdin.write(b"%d\n" % len(requests) + b"".join(requests))
+        caller.stdin.write(b"%d\n" % len(requests) + b"".join(KEY + each for each in requests))
         caller.stdin.flush()
         counts = (rowbinary.read_varint(caller.stdout) for _ in requests)
         return [sorted(rowbinary.ids(caller.stdout.read(8 * count))) for count in counts]
@@ -193,7 +195,12 @@ def test_a_function_answers_many_requests_and_follows_the_configuration(host, re
     assert caller.communicate() == (b"", b"") and caller.returncode == 0
 
 
-@pytest.mark.parametrize("stdin", [request("q"), b"2\n" + request("q"), b"1\n" + string("q") + struct.pack("<I", 1)])
+@pytest.mark.parametrize(
+    "stdin",
+    [KEY + request("q"), b"2\n" + KEY + request("q"), b"1\n" + KEY + string("q") + struct.pack("<I", 1)],
+    ids=["header", "row", "field"],
+)
 def test_a_functions_request_that_is_cut_off_fails(host, ready, stdin):
+    keys.install(host.keys)
     with pytest.raises(Failure, match=r"chunk header|cut off"):
         host.udf(stdin, args=["--function"])

@@ -93,7 +93,8 @@ class TestRanking:
     def test_the_table_function_gives_the_same_but_not_to_a_readonly_user(self, cluster, form):
         sql = f"""
             WITH hits AS (SELECT * FROM executable('clickwit-udf events --top 70 --format {form}', {form},
-                'id UInt64, rank UInt32, score Float32', (SELECT 'fox', shardNum()), SETTINGS check_exit_code = 1))
+                'id UInt64, rank UInt32, score Float32', (SELECT 'fox', shardNum(), clickwit_key_events()),
+                SETTINGS check_exit_code = 1))
             SELECT e.id, e.category, hits.rank, hits.score FROM events AS e JOIN hits ON e.id = hits.id
             WHERE e.id IN (SELECT id FROM hits) ORDER BY hits.rank"""
         rows = [line.split("\t") for line in cluster.query(sql).splitlines()]

@@ -16,7 +16,8 @@ SETTINGS = "SETTINGS check_exit_code = 1, command_read_timeout = 310000"
 
 
 def table_function(request="'error', shardNum()", form="Native", source="events", id_type="UInt64"):
-    call = f"'clickwit-udf {source} --format {form}', {form}, 'id {id_type}', (SELECT {request}), {SETTINGS}"
+    row = f"(SELECT {request}, clickwit_key_{source}())"
+    call = f"'clickwit-udf {source} --format {form}', {form}, 'id {id_type}', {row}, {SETTINGS}"
     return f"(SELECT id FROM executable({call}))"
 
 
@@ -216,6 +217,12 @@ def test_each_function_refuses_an_id_type_that_changed_after_it_was_made(cluster
 def test_a_join_on_the_id(cluster, join, clause):
     joined = f"a {join} (SELECT number AS id FROM numbers({ROWS})) b ON a.id = b.id"
     assert int(cluster.query(f"SELECT count() FROM events {joined} {clause} search_events(a.id, 'error')")) == MATCHES
+
+
+def test_a_search_of_any_length_may_stand_in_an_aggregate(cluster):
+    for repeats in (*range(12), 40):
+        counted = f"countIf(search_events(id, '*{' OR absent' * repeats}'))"
+        assert int(cluster.query(f"SELECT {counted} FROM events")) == ROWS
 
 
 def test_a_null_id_matches_nothing_and_is_kept_under_not(cluster):

@@ -43,7 +43,8 @@ def test_eight_nodes_make_one_search_and_each_receives_its_share(deployed, form,
     engine.answer(query, range(IDS))
     engine.reset_counts()
     before = [host.stats()["bytes_fetched"] for host in cluster.hosts]
-    call = f"executable('clickwit-udf events --format {form}', {form}, 'id UInt64', (SELECT '{query}', shardNum()))"
+    row = f"(SELECT '{query}', shardNum(), clickwit_key_events())"
+    call = f"executable('clickwit-udf events --format {form}', {form}, 'id UInt64', {row})"
     condition = f"search_events(id, '{query}')" if form == "function" else f"id IN (SELECT id FROM {call})"
     found = cluster.query(f"SELECT count() FROM events WHERE {condition}", prefer_localhost_replica=local_first)
     assert (int(found), engine.searches) == (IDS, 1)

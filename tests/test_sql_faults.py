@@ -16,7 +16,8 @@ SHIPPED = ", SETTINGS check_exit_code = 1, command_read_timeout = 310000"
 
 
 def table_function(form, settings="", source="events", request="'q', shardNum()", id_type="UInt64"):
-    return f"executable('clickwit-udf {source} --format {form}', {form}, 'id {id_type}', (SELECT {request}){settings})"
+    row = f"(SELECT {request}, clickwit_key_events())"
+    return f"executable('clickwit-udf {source} --format {form}', {form}, 'id {id_type}', {row}{settings})"
 
 
 # Each form, and whether a failure's cause can reach its user.

@@ -241,7 +241,7 @@ def test_a_window_of_slices_is_covered_through_a_bridge(cluster, engines, tmp_pa
     table.set_up(*table.index("0.9.0"), "--set=time_field=ts", "--set=time_slice=7d")
     behind = Host(tmp_path / "bridge")
     behind.source(table.name, **table.source)
-    with Bridge(behind) as bridge:
+    with Bridge(behind, closed=True) as bridge:
         bridge.caller(table.host)
         assert table.check_rows() < 0.15
         since, until = EPOCH + 86_400, EPOCH + 30 * 86_400

@@ -144,7 +144,7 @@ def test_a_search_finds_the_rows_of_its_ids(site, ids, key):
     structure = site.hosts[0].cli("sql", name).split("Native, ")[1].split(",\n")[0]
     for layout in ("Native", "RowBinary"):
         call = f"executable('clickwit-udf {name} --format {layout}', {layout}, {structure}, (SELECT 'fox', toUInt32(0)"
-        call += ", toDateTime(0), toDateTime(0)))"
+        call += f", toDateTime(0), toDateTime(0), clickwit_key_{name}()))"
         assert site.query(f"SELECT uniqExact(id) FROM {call}") == ("1" if ids == ["level"] else str(len(foxes)))
 
 

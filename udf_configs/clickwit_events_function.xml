@@ -3,6 +3,7 @@
   <function>
     <name>clickwit_run_ids_events</name>
     <type>executable</type>
+    <argument><name>key</name><type>Array(String)</type></argument>
     <argument><name>query</name><type>String</type></argument>
     <argument><name>shard</name><type>UInt32</type></argument>
     <argument><name>since</name><type>DateTime</type></argument>
@@ -18,6 +19,7 @@
   <function>
     <name>clickwit_run_top_events</name>
     <type>executable</type>
+    <argument><name>key</name><type>Array(String)</type></argument>
     <argument><name>query</name><type>String</type></argument>
     <argument><name>shard</name><type>UInt32</type></argument>
     <argument><name>since</name><type>DateTime</type></argument>
@@ -36,6 +38,7 @@
     <type>executable_pool</type>
     <pool_size>0</pool_size>
     <max_command_execution_time>310</max_command_execution_time>
+    <argument><name>key</name><type>Array(String)</type></argument>
     <argument><name>query</name><type>String</type></argument>
     <argument><name>since</name><type>DateTime</type></argument>
     <argument><name>until</name><type>DateTime</type></argument>

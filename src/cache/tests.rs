@@ -13,7 +13,7 @@ const SECTIONS: [&[u8]; 3] = [b"\x03\0\0\0\x06\0\0\0\x09\0\0\0", b"", b"\x02\0\0
 
 fn key() -> Key {
     let window = Window { since: 1_700_000_000, until: 1_700_003_600 };
-    let search = Search { query: "disk \"é\"".into(), fields: vec!["body".into()], window };
+    let search = Search { fields: vec!["body".into()], ..Search::new("disk \"é\"", window) };
     let holds = Holds::Search { searcher: 0 };
     Key { source: "events".into(), definition: 7, search, collect: Collect::Ids, holds, snapshot: None }
 }

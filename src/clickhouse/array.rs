@@ -10,6 +10,12 @@ use crate::rows::Rows;
 
 pub(crate) struct Writer<'a>(pub(crate) &'a mut Pipe);
 
+impl Writer<'_> {
+    pub(crate) fn empty(self) -> Outcome {
+        self.0.write(&[0])
+    }
+}
+
 impl Output for Writer<'_> {
     fn streams(&self) -> bool {
         false

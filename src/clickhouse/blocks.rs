@@ -4,8 +4,9 @@ use std::io::{BufRead, Read};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use byteorder::{LE, ReadBytesExt};
 
-use super::input::{MAX_INPUT, varint};
+use super::input::{KEY_TYPE, MAX_INPUT, varint};
 use super::native::column;
 use super::pipe::Pipe;
 use crate::answer::{Outcome, Output};
@@ -16,7 +17,7 @@ use crate::rows::Rows;
 #[derive(Default)]
 pub(crate) struct Block {
     pub(crate) rows: usize,
-    /// Each column's type, and its values in RowBinary.
+    /// Each column's type, and its values in RowBinary. Of a column of keys, it is the arrays' Strings.
     pub(crate) columns: Vec<(String, Vec<u8>)>,
 }
 
@@ -33,7 +34,13 @@ impl Block {
         for (type_name, values) in &mut self.columns {
             let [_name, found] = [text(input)?, text(input)?];
             *type_name = String::from_utf8(found)?;
-            read_values(type_name, rows, input, values)?;
+            match &type_name[..] {
+                // The arrays' ends come first.
+                KEY_TYPE => {
+                    read_values("String", (0..rows).try_fold(0, |_, _| input.read_u64::<LE>())?, input, values)?
+                }
+                _ => read_values(type_name, rows, input, values)?,
+            }
         }
         Ok(true)
     }
@@ -45,7 +52,10 @@ impl Block {
         input: &mut impl BufRead,
     ) -> Result<()> {
         (self.rows, self.columns) = (1, types.map(|type_name| (type_name.to_owned(), Vec::new())).collect());
-        self.columns.iter_mut().try_for_each(|(type_name, values)| read_values(type_name, 1, input, values))
+        self.columns.iter_mut().try_for_each(|(type_name, values)| match &type_name[..] {
+            KEY_TYPE => read_values("String", varint(input)?, input, values),
+            _ => read_values(type_name, 1, input, values),
+        })
     }
 }
 

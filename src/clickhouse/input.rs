@@ -1,4 +1,4 @@
-//! The request on stdin: `query String, shard UInt32, since DateTime, until DateTime`.
+//! The request on stdin: `query String, shard UInt32, since DateTime, until DateTime`, and then the key.
 
 use std::io::{self, BufRead, Read};
 
@@ -14,18 +14,28 @@ use crate::window::Window;
 pub(crate) const MAX_INPUT: usize = 8 * MAX_QUERY;
 /// No type that a request may have has a longer name, even with a time zone.
 const MAX_TYPE_NAME: usize = 200;
-const FORM: &str = "pass one row, as in (SELECT 'text', shard) or (SELECT 'text', shard, since, until)";
+/// A key is an array of one String.
+pub(crate) const KEY_TYPE: &str = "Array(String)";
+const FORM: &str = "pass one row, as in (SELECT 'text', shard, key) or (SELECT 'text', shard, since, until, key)";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Row {
     pub(crate) query: String,
     pub(crate) shard: u32,
     pub(crate) window: Window,
+    /// Empty if the row has none.
+    pub(crate) key: Vec<u8>,
 }
 
 pub(crate) fn row_binary(mut input: &[u8]) -> Result<Row> {
     ensure!(!input.is_empty(), "the request is empty: {FORM}");
     let query = query(&mut input)?;
+    // Only its form tells where the key begins. It is longer than all that may come before it.
+    let key_at = |at: usize| {
+        let mut rest = input.get(at..).filter(|_| input.len() > 12)?.strip_prefix(&[1])?;
+        string(&mut rest).ok().filter(|key| rest.is_empty() && key.is_ascii()).map(|key| (&input[..at], key.to_vec()))
+    };
+    let (mut input, key) = [12, 4, 1, 0].into_iter().find_map(key_at).unwrap_or((input, Vec::new()));
     let (shard, window) = match input.len() {
         0 => (0, Window::default()),
         1 => (input[0].into(), Window::default()),
@@ -36,7 +46,7 @@ pub(crate) fn row_binary(mut input: &[u8]) -> Result<Row> {
              RowBinary, and give `--format Native` for Native"
         ),
     };
-    Ok(Row { query, shard, window })
+    Ok(Row { query, shard, window, key })
 }
 
 /// The number of rows in a function's next chunk, or `None` at the end of the input.
@@ -53,13 +63,22 @@ pub(crate) fn native(mut input: &[u8]) -> Result<Row> {
     let mut row = None;
     while !input.is_empty() {
         let (columns, rows) = (varint(&mut input)?, varint(&mut input)?);
-        let is_request = matches!(columns, 1 | 2 | 4) && rows + u64::from(row.is_some()) <= 1;
-        ensure!(is_request, "the request is not one Native row of 1, 2 or 4 columns: {FORM}");
-        let mut cells = Vec::new();
-        for _ in 0..columns {
+        let misshapen = || format!("the request is not one Native row of 1, 2 or 4 columns and a key: {FORM}");
+        ensure!((1..=5).contains(&columns) && rows + u64::from(row.is_some()) <= 1, misshapen());
+        let (mut cells, mut key) = (Vec::new(), Vec::new());
+        for column in 1..=columns {
             let (_name, type_name) = (string(&mut input)?, String::from_utf8_lossy(string(&mut input)?));
-            cells.extend((rows == 1).then(|| Cell::read(&type_name, &mut input)).transpose()?);
+            match rows {
+                0 => {}
+                _ if type_name == KEY_TYPE && column == columns && column > 1 => {
+                    for _ in 0..integer(take(&mut input, 8)?, false) {
+                        key = string(&mut input)?.to_vec();
+                    }
+                }
+                _ => cells.push(Cell::read(&type_name, &mut input)?),
+            }
         }
+        ensure!(matches!(cells.len(), 0 | 1 | 2 | 4), misshapen());
         if let [query, rest @ ..] = &cells[..] {
             let query = match query {
                 Cell::Text(query) => query,
@@ -70,7 +89,7 @@ pub(crate) fn native(mut input: &[u8]) -> Result<Row> {
                 |index: usize, name, round_up| rest.get(index).map_or(Ok(0), |cell| cell.number(name, round_up));
             // A window is of whole seconds. Widening it keeps every match.
             let window = Window::new(number(1, "since", false)?, number(2, "until", true)?)?;
-            row = Some(Row { query: text(query.to_vec())?, shard: number(0, "shard", false)?, window });
+            row = Some(Row { query: text(query.to_vec())?, shard: number(0, "shard", false)?, window, key });
         }
     }
     row.with_context(|| format!("the request is empty: {FORM}"))
@@ -216,7 +235,7 @@ mod tests {
         \x01a\x0fDateTime('UTC')\x0a\0\0\0\x01b\x0dDateTime64(1)\xbf\0\0\0\0\0\0\0";
 
     fn row(shard: u32, since: u32, until: u32) -> Row {
-        Row { query: "hi".into(), shard, window: Window { since, until } }
+        Row { query: "hi".into(), shard, window: Window { since, until }, key: Vec::new() }
     }
 
     #[test]
@@ -230,6 +249,17 @@ mod tests {
             };
             assert_eq!(row_binary(&ROW_BINARY[..len]).ok(), expected, "{len} bytes");
         }
+    }
+
+    #[test]
+    fn a_key_may_follow_a_row_of_any_length() {
+        let key = b"\x0fthe key itself.";
+        for len in [3, 4, 7, 15] {
+            let expected = Row { key: key[1..].to_vec(), ..row_binary(&ROW_BINARY[..len]).unwrap() };
+            assert_eq!(row_binary(&[&ROW_BINARY[..len], &[1], key].concat()).unwrap(), expected);
+        }
+        let block = [b"\x05", &NATIVE[1..], b"\x01k\x0dArray(String)\x01\0\0\0\0\0\0\0", key].concat();
+        assert_eq!(native(&block).unwrap(), Row { key: key[1..].to_vec(), ..row(3, 10, 20) });
     }
 
     #[test]

@@ -33,6 +33,12 @@ pub(crate) struct Login {
     clickhouse_timeout: Duration,
 }
 
+impl Login {
+    pub(crate) fn user(&self) -> &str {
+        self.clickhouse_user.as_deref().unwrap_or("default")
+    }
+}
+
 pub(crate) struct Server {
     pub(crate) url: Url,
     client: Client,
@@ -61,8 +67,7 @@ impl Server {
         let in_environment = std::env::var_os(PASSWORD_VARIABLE).filter(|password| !password.is_empty());
         let in_environment = in_environment.map(|_| Secret::Env(PASSWORD_VARIABLE.to_owned()));
         if let Some(password) = login.clickhouse_password_file.clone().map(Secret::File).or(in_environment) {
-            let user = login.clickhouse_user.as_deref().unwrap_or("default");
-            client = client.with_user(user).with_password(password.read()?);
+            client = client.with_user(login.user()).with_password(password.read()?);
         }
         // A thread of its own looks after the connections between two queries, and so sees the server close one.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;

@@ -58,8 +58,8 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let mut follower = Follower::new(&source, &servers, &args.shards, &metrics)?;
     let ending = watch(&args, &metrics)?;
 
-    // Root leaves no file that the service's user could not replace.
-    if let Some(folder) = source.engine.path().filter(|_| nix::unistd::geteuid().is_root()) {
+    // The index is closed to other users, and root leaves no file that the service's user could not replace.
+    if let Some(folder) = source.engine.path() {
         owner::adopt(folder)?;
     }
     let bar = ProgressBar::no_length();

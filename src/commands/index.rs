@@ -36,11 +36,15 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         args.source,
         settings.name()
     );
+    // They are opened first, since root is about to become the index's owner, who may not be able to.
+    let open = |path: &PathBuf| (path != "-").then(|| fs_err::File::open(path)).transpose();
+    let files = args.files.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+    settings.path().map(super::owner::adopt).transpose()?;
     let mut builder = Builder::new(&settings, &args.keywords)?;
-    for path in &args.files {
-        match path.to_str() {
-            Some("-") => builder.read("standard input", io::stdin().lock())?,
-            _ => builder.read(&path.display().to_string(), BufReader::new(fs_err::File::open(path)?))?,
+    for file in files {
+        match file {
+            None => builder.read("standard input", io::stdin().lock())?,
+            Some(file) => builder.read(&file.path().display().to_string(), BufReader::new(file))?,
         }
     }
     // An export that fails leaves its pipe empty, and must not empty the index.

@@ -1,5 +1,6 @@
 //! The two programs' commands.
 
+mod allow;
 mod cache;
 mod doctor;
 mod explain;
@@ -53,6 +54,7 @@ enum Command {
     Index(index::Args),
     Init(init::Args),
     Install(install::Args),
+    Allow(allow::Args),
     Doctor(doctor::Args),
     Sql(sql::Args),
     #[command(hide = true)]
@@ -72,6 +74,7 @@ pub fn cli_main() -> ExitCode {
         Command::Index(args) => index::run(args, config),
         Command::Init(args) => init::run(args, config),
         Command::Install(args) => install::run(args, config),
+        Command::Allow(args) => allow::run(args, config),
         Command::Doctor(args) => doctor::run(args, config),
         Command::Manuals(args) => manuals::run(args),
         Command::Sql(args) => sql::run(args, config),

@@ -3,7 +3,7 @@
 
 use std::ffi::CString;
 use std::fs::Permissions;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -45,6 +45,21 @@ impl Account {
         let taken = fs_err::os::unix::fs::lchown(path, Some(self.uid), self.gid);
         taken.with_context(|| format!("only root can give files to the user {}", self.name))
     }
+
+    /// Makes `path` readable for this user, by its group if it is another's, and closes it to all others.
+    pub(super) fn share(&self, path: &Path) -> Result<()> {
+        // Its owner could otherwise lead root elsewhere with a symbolic link.
+        let file = std::fs::File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+        let found = file.metadata()?;
+        let mut mode = found.mode() & 0o7770;
+        if found.uid() != self.uid {
+            let gid = self.gid.with_context(|| format!("the user {} neither owns it nor has a group", self.name))?;
+            std::os::unix::fs::fchown(&file, None, Some(gid))?;
+            // What is created in a folder then gets this group too.
+            mode |= if found.is_dir() { 0o2050 } else { 0o040 };
+        }
+        Ok(file.set_permissions(Permissions::from_mode(mode))?)
+    }
 }
 
 /// Creates `path` and its missing parents so that all may enter, whatever the umask.
@@ -61,8 +76,8 @@ pub(super) fn children(folder: &Path) -> Result<Vec<PathBuf>> {
     fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }
 
-/// Makes new files as open as the folder `dir` is. Root also becomes the folder's owner, for good: changing each
-/// file's owner instead would let that user steer root's writes with a symbolic link.
+/// Makes new files as open to their group as the folder `dir` is, and closes them to all others. Root also becomes the
+/// folder's owner, for good: changing each file's owner instead would let that user steer root's writes with a symbolic link.
 pub(crate) fn adopt(dir: &Path) -> Result<()> {
     let is_root = geteuid().is_root();
     if is_root
@@ -78,10 +93,13 @@ pub(crate) fn adopt(dir: &Path) -> Result<()> {
         umask(Mode::from_bits_truncate(!FOLDER_MODE & 0o077));
         return Ok(());
     };
-    umask(Mode::from_bits_truncate(!folder.mode() & 0o077));
+    umask(Mode::from_bits_truncate(!folder.mode() & 0o070 | 0o007));
     let (uid, gid) = (Uid::from_raw(folder.uid()), Gid::from_raw(folder.gid()));
     if is_root && (folder.uid(), folder.gid()) != (0, 0) {
         become_user(uid, gid).with_context(|| format!("cannot become the owner of {}", dir.display()))?;
+    } else if is_root && let Ok(Some(user)) = User::from_name(SERVICE_USER) {
+        // ClickHouse reads root's files through their group.
+        setgid(user.gid)?;
     }
     Ok(())
 }

@@ -39,11 +39,9 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     }
     let (name, id_type, settings) = (&source.name, source.id_type().sql_type(), sql::table_function_settings(&source));
     let functions = sql::functions(&config, &source, args.cluster.as_deref())?;
-    writeln!(
-        out,
-        "-- These functions call those that `clickwit sql {name} --xml` defines. The table function needs neither:"
-    )?;
+    writeln!(out, "-- These functions call those that `clickwit sql {name} --xml` defines.")?;
+    writeln!(out, "-- They read a view that `clickwit allow {name} USER` creates, and so does the table function:")?;
     writeln!(out, "--   executable('{} {name} --format Native', Native, 'id {id_type}',", sql::PROGRAM)?;
-    writeln!(out, "--       (SELECT 'text', 0), {settings})")?;
+    writeln!(out, "--       (SELECT 'text', 0, clickwit_key_{name}()), {settings})")?;
     Ok(functions.iter().try_for_each(|function| writeln!(out, "\n{};", function.create))?)
 }

@@ -103,6 +103,7 @@ pub(super) struct SourceTable {
     pub(super) read_with_final: bool,
     pub(super) table: Option<String>,
     pub(super) local_table: Option<String>,
+    pub(super) key_database: Option<String>,
     pub(super) filter: Option<String>,
     #[serde(default)]
     pub(super) syntax: Syntax,

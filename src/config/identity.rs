@@ -27,6 +27,7 @@ impl Source {
             unknown_key: _,
             table: _,
             local_table: _,
+            key_database: _,
             timeout: _,
             ttl: _,
             stale: _,

@@ -43,6 +43,15 @@ pub(crate) struct BridgeSettings {
 }
 
 impl BridgeSettings {
+    /// Fails if the bridges would answer anybody, who would then need no key for the installed `source`.
+    pub(crate) fn check_closed(&self, source: &str) -> Result<()> {
+        ensure!(
+            self.urls.is_empty() || self.token.is_some(),
+            "a bridge without a token would let anybody search `{source}`: set `token_file` in [bridge], here and on each bridge"
+        );
+        Ok(())
+    }
+
     pub(crate) fn access(&self) -> Access {
         Access { login: self.token.clone().map(Login::Bearer), ca_file: self.ca_file.clone(), ..Access::default() }
     }

@@ -27,6 +27,8 @@ pub(crate) struct Source {
     pub(crate) table: Option<String>,
     /// The table that holds its rows on each shard, in the same form.
     pub(crate) local_table: Option<String>,
+    /// The database of the view that makes the source's keys.
+    pub(crate) key_database: String,
     /// One per shard. Empty if they are not given, and then any shard may ask.
     pub(crate) weights: Vec<u32>,
     /// `None` where rows lie at random, or the key is not given or not known.
@@ -130,7 +132,42 @@ impl Source {
             "a source with `{{shard}}` cannot rank: scores from different indexes cannot be compared"
         );
         *query = crate::query::canonical(self.engine.syntax, query)?;
+        if !request.search.rule.hides_nothing() {
+            self.check_rule(&mut request)?;
+        }
         Ok(request)
+    }
+
+    /// The table's columns whose values an answer or its summary gives away, whatever the query is.
+    pub(crate) fn revealed_columns(&self) -> impl Iterator<Item = &str> {
+        let key = self.engine.sharding_field.as_ref().zip(self.placement.as_ref());
+        let key = key.into_iter().flat_map(|(field, placement)| field.id_type.names(placement.column()));
+        let cover = self.cover.columns.iter().map(|listed| &listed.column[..]);
+        self.id_type().names(&self.id_column).chain(key).chain(cover)
+    }
+
+    /// Refuses a request whose answer would depend on what its rule hides.
+    fn check_rule(&self, request: &mut Request) -> Result<()> {
+        let Search { rule, window, .. } = &mut request.search;
+        ensure!(
+            rule.filter.is_none() || !request.collect.of_engine().shape(self.id_type()).is_ranked(),
+            "a user with a filter gets no scores or ranks, since those depend on the rows that it hides"
+        );
+        if let Some(column) = self.revealed_columns().find(|column| !rule.shows(column)) {
+            bail!("a user's list of columns must have `{column}`, since every search tells of its values");
+        }
+        let shows_time = self.engine.time_field.as_ref().map_or(rule.columns.is_none(), |time| rule.shows(time));
+        ensure!(
+            window.is_unbounded() || shows_time,
+            "a time window needs the source's `time_field` among this user's columns"
+        );
+        // A followed index keeps the words of a map in a field of their own, unless a column has that field's name.
+        if let Some((follow, columns)) = self.follow.as_ref().zip(rule.columns.as_mut()) {
+            let copied = || follow.text.iter().chain(&follow.filters).chain(&self.engine.time_field);
+            let words = copied().filter(|&column| columns.contains(column)).map(|column| format!("{column}_values"));
+            columns.extend(Vec::from_iter(words.filter(|field| copied().all(|column| column != field))));
+        }
+        request.search.tree(self.engine.syntax).map(drop)
     }
 
     pub(crate) fn check_size(&self, ids: u64) -> Result<()> {
@@ -168,6 +205,7 @@ impl Source {
             id_column,
             table: table.table.clone(),
             local_table: table.local_table.clone(),
+            key_database: key_database(table),
             weights,
             placement,
             unknown_key,
@@ -201,6 +239,11 @@ fn placement(table: &SourceTable, id_column: &str, engine: &engine::Settings) ->
         "`sharding_field` needs a `sharding_key` on a column other than the id"
     );
     Ok(placement)
+}
+
+fn key_database(table: &SourceTable) -> String {
+    let of_table = || Some(table.table.as_ref()?.split_once('.')?.0.trim().replace('`', ""));
+    table.key_database.clone().or_else(of_table).unwrap_or_else(|| "default".to_owned())
 }
 
 fn time_slice(table: &SourceTable) -> Result<Option<u32>> {

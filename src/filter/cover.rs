@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use byteorder::{LE, WriteBytesExt};
 
-use super::lookup::SnapshotName;
 use super::{Filter, Operands, field};
 use crate::answer::{Cells, Summary};
 use crate::config::{CoverSettings, Source};
@@ -57,13 +56,7 @@ impl Filter for Cover {
         cover.time.iter().map(|_| "step Int64".to_owned()).chain(cells).collect()
     }
 
-    fn encode(
-        &self,
-        Source { cover, .. }: &Source,
-        summary: &Summary,
-        _: &SnapshotName,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
+    fn encode(&self, Source { cover, .. }: &Source, summary: &Summary, _: &str, out: &mut Vec<u8>) -> Result<()> {
         let buckets = summary.cover.as_ref().and_then(|cells| Buckets::of(cover, cells)).unwrap_or_default();
         if cover.time.is_some() {
             out.write_i64::<LE>(buckets.step.max(1))?;

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use byteorder::{LE, WriteBytesExt};
 
-use super::lookup::SnapshotName;
 use super::{Filter, Operands, field};
 use crate::answer::Summary;
 use crate::config::Source;
@@ -15,7 +14,7 @@ impl Filter for List {
         vec!["listed UInt8".into(), format!("ids Array({})", source.id_type().sql_type())]
     }
 
-    fn encode(&self, source: &Source, summary: &Summary, _: &SnapshotName, out: &mut Vec<u8>) -> Result<()> {
+    fn encode(&self, source: &Source, summary: &Summary, _: &str, out: &mut Vec<u8>) -> Result<()> {
         // The other filters stand back unless this is 0, and this one does unless it is 1.
         out.push(if summary.admits_all { 2 } else { summary.is_listed().into() });
         let ids = summary.listed_ids()?;

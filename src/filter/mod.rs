@@ -17,7 +17,6 @@ mod set;
 use anyhow::Result;
 
 pub(crate) use self::cover::condition as cover_condition;
-use self::lookup::SnapshotName;
 use crate::answer::Summary;
 use crate::config::Source;
 use crate::id::write_text;
@@ -29,8 +28,8 @@ trait Filter {
     /// The name and type of each of its fields of the tuple.
     fn fields(&self, source: &Source) -> Vec<String>;
 
-    /// Writes those fields, each as a Native column of one row.
-    fn encode(&self, source: &Source, summary: &Summary, snapshot: &SnapshotName, out: &mut Vec<u8>) -> Result<()>;
+    /// Writes those fields, each as a Native column of one row. `snapshot` is the [sealed name](lookup::SnapshotName) of the answer.
+    fn encode(&self, source: &Source, summary: &Summary, snapshot: &str, out: &mut Vec<u8>) -> Result<()>;
 
     /// Conditions that hold for every match. Those of all filters together hold for no other row.
     fn conditions(&self, source: &Source, row: &Operands) -> Vec<String>;
@@ -58,12 +57,7 @@ pub(crate) fn summary_type(source: &Source) -> String {
 }
 
 /// `summary` as a Native column of one row. With an `error`, any condition that is made of it fails with that message.
-pub(crate) fn encode_summary(
-    source: &Source,
-    summary: &Summary,
-    snapshot: &SnapshotName,
-    error: &str,
-) -> Result<Vec<u8>> {
+pub(crate) fn encode_summary(source: &Source, summary: &Summary, snapshot: &str, error: &str) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     write_text(error.as_bytes(), &mut out);
     FILTERS.iter().try_for_each(|filter| filter.encode(source, summary, snapshot, &mut out)).map(|()| out)

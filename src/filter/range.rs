@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use super::lookup::SnapshotName;
 use super::{Filter, Operands, field};
 use crate::answer::{Summary, widest_id_range};
 use crate::config::Source;
@@ -15,7 +14,7 @@ impl Filter for Range {
         Vec::from_iter(widest_id_range(source.id_type()).map(|_| format!("low {id}, high {id}")))
     }
 
-    fn encode(&self, source: &Source, summary: &Summary, _: &SnapshotName, out: &mut Vec<u8>) -> Result<()> {
+    fn encode(&self, source: &Source, summary: &Summary, _: &str, out: &mut Vec<u8>) -> Result<()> {
         if let Some((widest, len)) = widest_id_range(source.id_type()).zip(source.id_type().width()) {
             let (low, high) = summary.id_range.unwrap_or(widest);
             [low, high].iter().for_each(|bound| out.extend_from_slice(&bound.to_le_bytes()[..len]));

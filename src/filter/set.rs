@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use super::lookup::SnapshotName;
 use super::{Filter, Operands, field};
 use crate::answer::Summary;
 use crate::clickhouse::sql::executable_function;
@@ -11,6 +10,10 @@ use crate::config::Source;
 /// Each shard builds the whole set, so a set's cost grows with the matches times the shards. A lookup's cost grows with
 /// the rows that are read, which nobody knows beforehand. On tables of tens of millions of rows they meet at about this.
 const MAX_IDS_IN_ALL_SETS: u64 = 5_000_000;
+
+/// ClickHouse spells a constant of more than `optimize_const_name_size` bytes differently for the shards. The set then has
+/// another name there, which fails a query that has the search in an aggregate or a key.
+const MAX_NAME: usize = 240;
 
 /// Under these settings ClickHouse would refuse a large set, or cut it short without an error.
 const LIMITS: [&str; 2] = ["max_rows_in_set", "max_bytes_in_set"];
@@ -28,10 +31,10 @@ impl Filter for Set {
         vec!["fits_a_set UInt8".into()]
     }
 
-    fn encode(&self, source: &Source, summary: &Summary, _: &SnapshotName, out: &mut Vec<u8>) -> Result<()> {
+    fn encode(&self, source: &Source, summary: &Summary, snapshot: &str, out: &mut Vec<u8>) -> Result<()> {
         let shards = source.weights.len().max(1) as u64;
         let fits = summary.count.is_some_and(|count| count * shards <= MAX_IDS_IN_ALL_SETS);
-        out.push((fits && !summary.is_listed()).into());
+        out.push((fits && !summary.is_listed() && snapshot.len() <= MAX_NAME).into());
         Ok(())
     }
 

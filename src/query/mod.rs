@@ -7,6 +7,7 @@ mod hint;
 mod parser;
 pub(crate) mod pattern;
 pub(crate) mod plain;
+mod rule;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::analysis::{Analysis, MARK, TOKENIZER};
 pub(crate) use self::hint::hints;
+pub(crate) use self::rule::Rule;
 pub(crate) use self::translate::{Explanation, Translation, Translator, combinations, span, time};
 pub(crate) use self::tree::{Leaf, Tree};
 

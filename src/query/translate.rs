@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use super::{Leaf, Tree};
+use super::{Leaf, Rule, Tree};
 use crate::id::read_time;
 
 /// The most ways to choose `N OF` its terms, on an engine that is sent each way.
@@ -49,14 +49,16 @@ pub(crate) trait Translator: Sized {
     /// The tokens that `field` makes of `text`.
     fn tokens(&self, field: &str, text: &str) -> Result<Vec<String>>;
 
-    /// Terms without a field search `fields`, or the default fields if there are none.
-    fn translate(&self, tree: &Tree, fields: &[String]) -> Result<Translation<Self::Query>> {
-        Walk::new(self, fields).tree(tree, Above { is_negated: false, weight: 1.0 })
+    /// Terms without a field search `fields`, or the default fields if there are none, as far as `rule` shows them.
+    fn translate(&self, tree: &Tree, fields: &[String], rule: &Rule) -> Result<Translation<Self::Query>> {
+        let mut walk = Walk::new(self, fields);
+        walk.fields.retain(|field| rule.shows(field));
+        walk.tree(tree, Above { is_negated: false, weight: 1.0 })
     }
 
     /// Translates a source's `filter`, which must not come to match everything by accident.
     fn translate_filter(&self, tree: &Tree) -> Result<Translation<Self::Query>> {
-        match self.translate(tree, &[])? {
+        match self.translate(tree, &[], &Rule::default())? {
             Translation::Wordless => bail!("it has no word to search for"),
             translation => Ok(translation),
         }

@@ -1,5 +1,6 @@
 //! The executable functions: what each takes and gives.
 
+use crate::clickhouse::input::KEY_TYPE;
 use crate::config::Source;
 use crate::filter;
 
@@ -25,6 +26,8 @@ pub(crate) enum Executable {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Argument {
+    /// What `clickwit_key_NAME()` gives.
+    Key,
     Query,
     Shard,
     Since,
@@ -56,9 +59,9 @@ impl Executable {
     pub(super) fn arguments(self) -> &'static [Argument] {
         use Argument::*;
         match self {
-            Self::Ids => &[Query, Shard, Since, Until],
-            Self::Top => &[Query, Shard, Since, Until, Top],
-            Self::Summary => &[Query, Since, Until, Fault, Scored, QueryId, TimeLimit],
+            Self::Ids => &[Key, Query, Shard, Since, Until],
+            Self::Top => &[Key, Query, Shard, Since, Until, Top],
+            Self::Summary => &[Key, Query, Since, Until, Fault, Scored, QueryId, TimeLimit],
             Self::Set => &[Snapshot],
             Self::Has | Self::Score => &[Snapshot, RowShard, Id],
             Self::Inserted => &[Query, Since, Until, Fault, Header, Row],
@@ -120,6 +123,7 @@ impl Argument {
             Self::Shard | Self::Top | Self::TimeLimit => Some("UInt32"),
             Self::Since | Self::Until => Some("DateTime"),
             Self::Fault | Self::Scored | Self::RowShard => Some("UInt8"),
+            Self::Key => Some(KEY_TYPE),
             Self::Id => None,
         }
     }

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use super::guards::{self, own_column};
 use super::inserted;
 use super::signature::Executable;
+use crate::access::KeyView;
 use crate::clickhouse::sql::{on_cluster, plain_identifier};
 use crate::config::{Config, Source};
 use crate::filter::{self, Operands};
@@ -133,13 +134,13 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
     // Up to 25.8 an argument is sent in its own type, not in the one that the XML declares.
     let array = |function: Executable, more| {
         let (function, query) = (function.name(source), guards::unless_stored("query"));
-        format!("{function}({query}, toUInt32(shard), toDateTime(since), toDateTime(until){more})")
+        format!("{function}({key}(), {query}, toUInt32(shard), toDateTime(since), toDateTime(until){more})")
     };
     let in_block =
         source.follow.as_ref().map(|follow| function(&in_block, inserted::PARAMETERS, inserted::body(source, follow)));
     let mut functions = Vec::from_iter(in_block);
     functions.extend([
-        function(&key, "", "CAST([], 'Array(String)')".to_owned()),
+        function(&key, "", format!("(SELECT {} FROM {})", KeyView::COLUMN, KeyView::of(source).sql_name())),
         function(&finds, "id, summary", filter::condition(source, &given)),
         function(&matches, "summary", filter::condition(source, &Operands { id: &own_id, cover: &own_cover, ..given })),
         function(&scores, "id, summary", filter::score(source, &given)),
@@ -205,5 +206,6 @@ pub(crate) fn summary_call(source: &Source, query: &str, window: Option<&str>, s
 fn summary(source: &Source, query: &str, window: Option<&str>, scored: &str) -> String {
     let (function, window) = (Executable::Summary.name(source), window.unwrap_or(NO_WINDOW));
     // As a subquery it is asked for once, however often a function's body uses it.
-    format!("assumeNotNull((SELECT {function}({query}, {window}, {scored}, {QUERY_ID}, {TIME_LIMIT})))")
+    let key = KeyView::of(source).name;
+    format!("assumeNotNull((SELECT {function}({key}(), {query}, {window}, {scored}, {QUERY_ID}, {TIME_LIMIT})))")
 }

@@ -4,6 +4,15 @@ use super::signature::Executable;
 use super::sql::{PROGRAM, patience};
 use crate::config::Source;
 
+/// Where ClickHouse's packages look for the file.
+pub(crate) const STOCK_FOLDER: &str = "/etc/clickhouse-server";
+/// The name of a source's file has these around it, to match ClickHouse's stock pattern `*_function.*ml`.
+pub(crate) const NAME: (&str, &str) = ("clickwit_", "_function.xml");
+
+pub(crate) fn file_name(source: &str) -> String {
+    format!("{}{source}{}", NAME.0, NAME.1)
+}
+
 /// The file for ClickHouse's `user_defined_executable_functions_config`. `pooled` is for the functions that give
 /// arrays of ids.
 pub(crate) fn xml(source: &Source, pooled: bool) -> String {

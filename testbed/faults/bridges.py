@@ -29,7 +29,9 @@ class Post:
 
     def start(self, fault: str = "") -> None:
         self.machine.env["FAULT"] = fault
-        self.bridge = Bridge(self.machine, "--max-fills", 4, "--drain-timeout", "1s", listen=f"127.0.0.1:{self.port}")
+        self.bridge = Bridge(
+            self.machine, "--max-fills", 4, "--drain-timeout", "1s", listen=f"127.0.0.1:{self.port}", closed=True
+        )
         del self.machine.env["FAULT"]
 
     def restart(self, fault: str = "") -> None:
@@ -69,7 +71,8 @@ class Relay(BaseHTTPRequestHandler):
         upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream, timeout=60)
         # Either side may be killed.
         with suppress(OSError, http.client.HTTPException), closing(upstream):
-            upstream.request("POST", self.path, self.rfile.read(int(self.headers["Content-Length"])))
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            upstream.request("POST", self.path, body, {"Authorization": self.headers["Authorization"]})
             reply = upstream.getresponse()
             self.send_response(reply.status)
             self.end_headers()

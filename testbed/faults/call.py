@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
 
-from testbed import native, rowbinary
+from testbed import keys, native, rowbinary
 from testbed.faults.machine import Machine
 
 FORMS = {"RowBinary": [], "Native": ["--format", "Native"], "function": ["--function"]}
@@ -39,8 +39,12 @@ class Call:
     fault: str = ""
 
     def begin(self, machine: Machine) -> subprocess.Popen[bytes]:
-        encode = native.request if self.form == "Native" else rowbinary.request
-        request = b"1\n" * (self.form == "function") + encode(self.query, self.shard, self.since, self.until)
+        row, key = (self.query, self.shard, self.since, self.until), keys.key(self.source)
+        request = {
+            "Native": native.request(*row, key),
+            "RowBinary": rowbinary.request(*row) + rowbinary.key(key),
+            "function": b"1\n" + rowbinary.key(key) + rowbinary.request(*row),
+        }[self.form]
         args = FORMS[self.form] + ["--top", str(self.top)] * bool(self.top)
         args += ["--max-age", self.max_age] * bool(self.max_age)
         return machine.begin_with(self.fault, request, *args, source=self.source)

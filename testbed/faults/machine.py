@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from testbed import packages
+from testbed import keys, packages
 from testbed.product import Host
 
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
@@ -37,6 +37,12 @@ class Machine(Host):
         (root / "weather").write_bytes(bytes(16))
         (root / "struck").touch()
         self.env |= {"LD_PRELOAD": str(preload), "FAULT_HOME": str(self.root)}
+
+    def set(self, table: str, /, **settings: object) -> None:
+        """Each source is installed, so that the functions answer too."""
+        super().set(table, **settings)
+        if table.startswith("source."):
+            keys.install(self.keys, table.removeprefix("source."))
 
     def begin_with(self, fault: str, request: bytes, *args: object, source: str = "events") -> subprocess.Popen[bytes]:
         """As `begin`, for a process that meets `fault`: `kill N`, `stop N`, `full N`, or none."""

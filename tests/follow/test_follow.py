@@ -44,7 +44,8 @@ def test_doctor_points_at_the_follower_when_it_is_stopped(host, new_host, bridge
     host.source("logs", path=host.root / "index", **keys)
     near = new_host() if is_behind_a_bridge else host
     if is_behind_a_bridge:
-        near.set("bridge", urls=[bridges().url])
+        near.set("bridge", urls=[bridges(closed=True).url])
+        near.use_token()
         near.source("logs", **keys)
     near.set("cache", max_size="10 MiB")
     with Cluster(tmp_path, [1], [near.env]) as server:

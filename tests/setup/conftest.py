@@ -15,6 +15,8 @@ from testbed.quickwit import StandIn, field, index_config
 WEIGHTS = [1, 2]
 PASSWORD = "s3cret-of-the-dba"
 GRANTS = re.findall(r"^(GRANT .*?);", (ROOT / "docs/install.md").read_text(), re.MULTILINE)
+# The test server takes an unknown name in `default` for a file's, so creating a view there needs this.
+GRANTS.append("GRANT READ ON FILE")
 
 
 def user(name, profile, grants):
@@ -65,7 +67,10 @@ class Site:
             host.source(name, **(self.quickwit.source("events") | right | keys))
 
     def install(self, *args):
-        return self.host.cli("install", *self.folders, f"--user={os.getuid()}", *args)
+        printed = self.host.cli("install", *self.folders, f"--user={os.getuid()}", *args)
+        if self.host.keys.exists():
+            self.host.copy_keys(*self.hosts)
+        return printed
 
     def count(self, function="search_events(id, 'disk')", **settings):
         return int(self.cluster.query(f"SELECT count() FROM events WHERE {function}", **settings))
@@ -98,6 +103,8 @@ def site(servers):
     for node in range(len(WEIGHTS)):
         for name in cluster.query("SELECT name FROM system.functions WHERE origin = 'SQLUserDefined'", node).split():
             cluster.query(f"DROP FUNCTION {name}", node)
+        for name in cluster.query("SHOW TABLES LIKE 'clickwit_key_%'", node).split():
+            cluster.query(f"DROP VIEW {name}", node)
     cluster.everywhere("DROP TABLE IF EXISTS other")
     site = Site(root, cluster, quickwit)
     site.table()

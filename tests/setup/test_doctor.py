@@ -117,7 +117,7 @@ def test_the_engine_is_down_and_the_log_tells_of_it(site):
 def test_the_bridges(site, tmp_path):
     host = Host(tmp_path)
     host.source(**site.host.tables["source.events"])
-    with Bridge(host) as bridge:
+    with Bridge(host, closed=True) as bridge:
         bridge.caller(site.host)
         faults, _, report = doctor(site)
         assert faults == "" and f"{bridge.url}/ reaches Quickwit 0.9.0" in report

@@ -37,7 +37,7 @@ def test_a_dry_run_changes_nothing_and_neither_does_a_repeat(site):
 
 def test_the_printed_sql_does_the_same(site):
     site.source()
-    for statement in statements(site.install("--pool")):
+    for statement in statements(site.install("--pool", "--allow=default")):
         site.cluster.everywhere(statement)
     assert site.count() == 30
     for options, is_pooled in [([], True), (["--pool=false"], False)]:

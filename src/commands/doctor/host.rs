@@ -23,7 +23,7 @@ pub(super) fn check(report: &Report, config: &Config, account: Option<&Account>)
         return;
     };
     let admits = |uid: u32, gid: Option<u32>| {
-        let is_open = folder.mode() & 0o003 == 0o003 || gid == Some(folder.gid()) && folder.mode() & 0o030 == 0o030;
+        let is_open = gid == Some(folder.gid()) && folder.mode() & 0o030 == 0o030;
         uid == 0 || uid == folder.uid() || is_open
     };
     if let Some(account) = account.filter(|account| !admits(account.uid, account.gid)) {

@@ -4,6 +4,7 @@ mod cover;
 mod engine;
 mod follow;
 mod host;
+mod keys;
 mod lag;
 mod nodes;
 mod placement;
@@ -101,6 +102,7 @@ fn check_cluster(report: &Report, server: &Server, config: &Config, source: &Sou
     let nodes = nodes::Nodes { server, cluster: table.as_ref().and_then(|table| table.cluster.as_deref()) };
     let answers = nodes.check(report, config, source, query);
     views::check(report, &nodes, source);
+    keys::check(report, &nodes, config, source);
     if answers && query.is_some() {
         placement::check(report, &nodes, config, source);
     }

@@ -1,6 +1,6 @@
 //! Changes to the file system that can be repeated, and that a dry run only announces.
 
-use std::fs::Permissions;
+use std::fs::{Metadata, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -13,6 +13,8 @@ use crate::config::Config;
 
 /// How each XML file of ours begins.
 pub(super) const XML_MARK: &str = "<!-- Written by clickwit";
+/// How the names of the log and of an index's files begin.
+const KEPT: [&str; 4] = ["clickwit.log", "clickwit.index", "clickwit.segments", "clickwit.draft"];
 
 fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
@@ -25,8 +27,8 @@ fn holds_answers(path: &Path) -> bool {
         && children(path).is_ok_and(|children| children.iter().all(is_ours))
 }
 
-pub(super) struct Files {
-    pub(super) dry_run: bool,
+pub(in crate::commands) struct Files {
+    pub(in crate::commands) dry_run: bool,
 }
 
 impl Files {
@@ -56,6 +58,55 @@ impl Files {
             draft.as_file().sync_all()?;
             Ok(draft.into_temp_path().persist(path)?)
         })
+    }
+
+    /// Writes a file that only `account` can read.
+    pub(super) fn put_secret(&self, path: &Path, text: &str, account: &Account) -> Result<()> {
+        self.change("write", path, || {
+            let folder = path.parent().context("the path names no folder")?;
+            make_folder(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            writeln!(draft, "{text}")?;
+            account.take(draft.path())?;
+            draft.as_file().sync_all()?;
+            Ok(draft.into_temp_path().persist(path)?)
+        })
+    }
+
+    /// Gives `account` a secret that was copied here. A mounted one cannot be changed, and need not be.
+    pub(super) fn keep_secret(&self, path: &Path, account: &Account) {
+        if path
+            .symlink_metadata()
+            .is_ok_and(|file| file.is_file() && (file.uid() != account.uid || file.mode() & 0o077 != 0))
+        {
+            self.attempt(&format!("give only {} the secret", account.name), path, || {
+                fs_err::set_permissions(path, Permissions::from_mode(0o600))?;
+                account.take(path)
+            });
+        }
+    }
+
+    /// Leaves what clickwit keeps in the `folder` of a cache or an index to its owner and to `account` alone.
+    pub(super) fn close(&self, folder: &Path, account: &Account) {
+        let Ok(folder) = &folder.canonicalize() else { return };
+        let is_theirs = |found: &Metadata| {
+            found.uid() == account.uid || Some(found.gid()) == account.gid && found.mode() & 0o040 != 0
+        };
+        let is_ours =
+            |child: &PathBuf| holds_answers(child) || KEPT.iter().any(|start| name_of(child).starts_with(start));
+        let (ours, others): (Vec<_>, Vec<_>) = children(folder).unwrap_or_default().into_iter().partition(is_ours);
+        // A folder that has other uses stays as it is.
+        for path in ours.iter().chain(others.is_empty().then_some(folder)) {
+            if path.symlink_metadata().is_ok_and(|found| found.mode() & 0o007 != 0 || !is_theirs(&found)) {
+                self.attempt(&format!("close to all but its owner and {}:", account.name), path, || {
+                    account.share(path)
+                });
+            }
+        }
+    }
+
+    fn attempt(&self, what: &str, path: &Path, change: impl FnOnce() -> Result<()>) {
+        self.change(what, path, change).unwrap_or_else(|error| eprintln!("Warning: {error:#}"));
     }
 
     /// Creates a missing folder for `account`.

@@ -1,23 +1,25 @@
 //! `clickwit install`: puts in place what one ClickHouse host needs, or takes it away.
 
 mod files;
+mod keys;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use self::files::{Files, XML_MARK};
+pub(super) use self::files::Files;
+use self::files::XML_MARK;
+pub(super) use self::keys::Keys;
 use super::owner::{Account, SERVICE_USER};
 use super::views::{self, Change};
+use crate::access::{Allowed, KeyView};
 use crate::clickhouse::server::{ErrorCode, Login, Server};
 use crate::clickhouse::sql::{identifier, literal, on_cluster};
 use crate::config::{self, Config, Source};
+use crate::query::Rule;
 use crate::udf::sql::{self, PROGRAM};
 use crate::udf::{Executable, xml};
-
-/// The name of a source's XML file has these around it, to match ClickHouse's stock pattern `*_function.*ml`.
-const XML_NAME: (&str, &str) = ("clickwit_", "_function.xml");
 
 /// Set up this ClickHouse host: copy clickwit-udf, define its functions and create the cache's folder
 #[derive(clap::Args)]
@@ -29,7 +31,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "DIR", default_value = "/var/lib/clickhouse/user_scripts")]
     scripts_dir: PathBuf,
     /// The folder in which ClickHouse looks for *_function.xml
-    #[arg(long, value_name = "DIR", default_value = "/etc/clickhouse-server")]
+    #[arg(long, value_name = "DIR", default_value = xml::STOCK_FOLDER)]
     functions_dir: PathBuf,
     /// The system user that ClickHouse runs as, by name or number
     #[arg(long, default_value = SERVICE_USER)]
@@ -44,6 +46,12 @@ pub(super) struct Args {
     /// Write the SQL with ON CLUSTER
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
+    /// Let this ClickHouse user search too, beside those who may read all that the index holds; may be repeated
+    #[arg(long, value_name = "USER", conflicts_with = "undo")]
+    allow: Vec<String>,
+    /// Replace the sources' secrets, so that every key that was made so far stops working
+    #[arg(long, requires = "clickhouse", conflicts_with = "undo")]
+    new_key: bool,
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
@@ -78,10 +86,39 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let sources = names.iter().map(|name| config.source(name)).collect::<Result<Vec<_>>>()?;
     super::doctor::refuse_wrong_covers(servers.first(), &sources)?;
     views::check(Change::Install(&sources), &servers, args.cluster.as_deref())?;
-    apply(&install(&args, &config, &sources, &files)?)?;
+    let keys = sources.iter().map(|source| keys(&args, &config, source, &servers)).collect::<Result<Vec<_>>>()?;
+    let mut statements = install(&args, &config, &sources, &keys, &files)?;
+    for keys in &keys {
+        if args.dry_run {
+            eprintln!("Would create the view {}, whose SQL holds the secret", keys.view.sql_name());
+        } else if servers.is_empty() {
+            let users = args.allow.iter().map(String::as_str).chain([args.login.user()]);
+            let allowed: Allowed = users.map(|user| (user.to_owned(), Rule::default())).collect();
+            statements.push(keys.view.printed(&keys.seal, &allowed, false)?);
+        } else {
+            keys.write_views().context("the files are in place, but the SQL failed")?;
+        }
+        for (server, allowed) in &keys.lists {
+            let users = Vec::from_iter(allowed.keys().map(String::as_str)).join(", ");
+            eprintln!("{} on {} lets in: {users}", keys.view.sql_name(), server.url);
+        }
+    }
+    apply(&statements)?;
     servers.iter().filter(|_| !args.dry_run).try_for_each(|server| warn_if_unseen(server, &sources[0]))?;
     sources.iter().for_each(|source| eprintln!("Search with: {}", sql::example(source)));
     Ok(())
+}
+
+fn keys<'a>(args: &Args, config: &Config, source: &'a Source, servers: &'a [Server]) -> Result<Keys<'a>> {
+    let mut keys = Keys::read(config, source, servers)?;
+    if args.new_key {
+        keys.change_secret()?;
+    }
+    for (_, allowed) in &mut keys.lists {
+        // A user who has a filter keeps it.
+        args.allow.iter().for_each(|user| _ = allowed.entry(user.clone()).or_default());
+    }
+    Ok(keys)
 }
 
 /// A server with `user_defined_zookeeper_path` copies its functions to the other nodes by itself, and refuses ON
@@ -112,11 +149,11 @@ fn warn_if_unseen(server: &Server, source: &Source) -> Result<()> {
 const RELOAD: &str = "SYSTEM RELOAD FUNCTIONS";
 
 fn xml_path(args: &Args, source: &str) -> PathBuf {
-    args.functions_dir.join(format!("{}{source}{}", XML_NAME.0, XML_NAME.1))
+    args.functions_dir.join(xml::file_name(source))
 }
 
 /// Puts the files in place, and gives the SQL that is left to run.
-fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> Result<Vec<String>> {
+fn install(args: &Args, config: &Config, sources: &[Source], keys: &[Keys], files: &Files) -> Result<Vec<String>> {
     // Whatever can be refused is refused before the first change.
     let mut statements = vec![RELOAD.to_owned()];
     for source in sources {
@@ -136,6 +173,10 @@ fn install(args: &Args, config: &Config, sources: &[Source], files: &Files) -> R
 
     files.cache_folder(&config.cache.dir, &account)?;
     files.log(config, &account)?;
+    files.close(&config.cache.dir, &account);
+    sources.iter().filter_map(|source| source.engine.path()).for_each(|index| files.close(index, &account));
+    // The secrets come before the program, which would search without a key for as long as they are missing.
+    keys.iter().try_for_each(|keys| keys.write_file(files, &account))?;
     files.folder(&args.scripts_dir, &account)?;
     files.put(&args.scripts_dir.join(PROGRAM), &program, 0o755)?;
     for source in sources {
@@ -155,7 +196,7 @@ fn undo(args: &Args, config: &Config, files: &Files, servers: &[Server]) -> Resu
     let mut installed = Vec::new();
     for entry in fs_err::read_dir(&args.functions_dir)? {
         let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
-        if let Some(source) = name.to_str().and_then(|name| name.strip_prefix(XML_NAME.0)?.strip_suffix(XML_NAME.1))
+        if let Some(source) = name.to_str().and_then(|name| name.strip_prefix(xml::NAME.0)?.strip_suffix(xml::NAME.1))
             && fs_err::read(path)?.starts_with(XML_MARK.as_bytes())
         {
             installed.push(source.to_owned());
@@ -175,6 +216,9 @@ fn undo(args: &Args, config: &Config, files: &Files, servers: &[Server]) -> Resu
     for name in &known {
         let names = sql::public_names(name).into_iter().chain(sql::inner_names(name)).map(|name| identifier(&name));
         statements.extend(names.map(|name| format!("DROP FUNCTION IF EXISTS {name}{on_cluster}")));
+        if let Ok(source) = config.source(name) {
+            statements.push(format!("DROP VIEW IF EXISTS {}{on_cluster}", KeyView::of(&source).sql_name()));
+        }
         if installed.iter().any(|source| source == name) {
             files.remove(&xml_path(args, name))?;
         }

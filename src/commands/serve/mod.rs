@@ -27,6 +27,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tower_service::Service;
 
 use self::metrics::Metrics;
+use crate::access::SecretFile;
 use crate::answer::Host;
 use crate::config::Config;
 use crate::log::{self, Level, Record};
@@ -34,6 +35,8 @@ use crate::secret::Secret;
 
 /// For a client to send its whole request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// ClickHouse's users can reach any address with `url()`, loopback included.
+const NEEDS_TOKEN: &str = "the bridge has no token, and a source that is installed needs one: set `token_file` in its [bridge], and restart it";
 
 /// Run a bridge: a server that all ClickHouse hosts ask, so that the engine runs each search only once
 #[derive(clap::Args)]
@@ -41,7 +44,7 @@ pub(super) struct Args {
     /// Where to listen; any address but loopback needs a token in the configuration's [bridge] section, or --no-token
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7380")]
     listen: String,
-    /// Answer anybody who can reach the address
+    /// Answer anybody who can reach the address, as long as no source is installed
     #[arg(long)]
     no_token: bool,
     /// Serve HTTPS with this PEM certificate chain
@@ -92,6 +95,7 @@ pub(super) fn run(args: Args, config_path: &Path) -> Result<()> {
         address.ip().is_loopback() || token.is_some() || args.no_token,
         "{address} is open to other hosts: set `token_file` in [bridge], or pass --no-token"
     );
+    ensure!(token.is_some() || !SecretFile::any_exists(&config.path), NEEDS_TOKEN);
     let tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref()).map(tls).transpose()?;
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;

@@ -17,7 +17,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
-use super::{Connection, answer, metrics, stream};
+use super::{Connection, NEEDS_TOKEN, answer, metrics, stream};
+use crate::access::SecretFile;
 use crate::answer::{GRACE, Stop};
 use crate::bridge::{MISMATCH, Selection, SharedSettings, VERSION};
 use crate::commands::doctor;
@@ -60,8 +61,10 @@ async fn gate(client: Client, request: Request, next: Next) -> Response {
             "the bridge has as many connections as `--max-connections` allows",
         )
         .into_response()
-    } else if request.uri().path() != "/health" && !client.is_let_in(&request) {
-        Rejection::new(StatusCode::UNAUTHORIZED, "the bridge's token is missing or wrong").into_response()
+    } else if request.uri().path() != "/health"
+        && let Some(refusal) = client.refusal(&request)
+    {
+        Rejection::new(StatusCode::UNAUTHORIZED, refusal).into_response()
     } else {
         next.run(request).await
     };
@@ -147,9 +150,15 @@ pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
 }
 
 impl Connection {
-    /// The token comes as a Bearer token, or as the password of any user, which is what fits in an address.
-    fn is_let_in(&self, request: &Request) -> bool {
-        let Some(token) = &self.bridge.token else { return true };
+    /// Why the request is not let in, if it is not. The token comes as a Bearer token, or as the password of any user,
+    /// which is what fits in an address.
+    fn refusal(&self, request: &Request) -> Option<&'static str> {
+        let Some(token) = &self.bridge.token else {
+            // A host that sends a token relies on the bridge being closed, and may have installed sources that this one has not.
+            let expects_token =
+                request.uri().path().starts_with("/clickwit/") && request.headers().contains_key(AUTHORIZATION);
+            return (expects_token || SecretFile::any_exists(&self.bridge.config_path)).then_some(NEEDS_TOKEN);
+        };
         let offered = || {
             let (scheme, value) = request.headers().get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
             if scheme.eq_ignore_ascii_case("bearer") {
@@ -158,7 +167,8 @@ impl Connection {
             let pair = String::from_utf8(base64::prelude::BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
             Some(pair.split_once(':')?.1.to_owned())
         };
-        offered().is_some_and(|offered| offered.as_bytes().ct_eq(token.as_bytes()).into())
+        let is_right = offered().is_some_and(|offered| offered.as_bytes().ct_eq(token.as_bytes()).into());
+        (!is_right).then_some("the bridge's token is missing or wrong")
     }
 
     pub(super) fn config(&self) -> Result<Config> {

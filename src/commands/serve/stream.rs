@@ -71,7 +71,7 @@ pub(super) async fn stream(
     let source = find(&connection.config()?, &index, &parameters.fast_field)?;
     let window = Window { since: parameters.start_timestamp, until: parameters.end_timestamp.map_or(0, u32::from) };
     let fields = parameters.search_field.split(',').map(str::trim).filter(|field| !field.is_empty());
-    let search = Search { query: parameters.query, fields: fields.map(Into::into).collect(), window };
+    let search = Search { fields: fields.map(Into::into).collect(), ..Search::new(parameters.query, window) };
     let request = source.request(search, Collect::Ids, parameters.shard, None);
     source.checked(request.clone()).map_err(Rejection::bad)?;
     let (format, shape, timeout) = (parameters.output_format, Shape::Ids(source.id_type()), source.timeout);

@@ -6,9 +6,10 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 
-use super::Udf;
+use super::{Udf, seal};
+use crate::access::{Key, Seal};
 use crate::answer::{Host, Outcome, Stop, Summary};
 use crate::cache::PinNames;
 use crate::clickhouse::blocks::Reply;
@@ -18,11 +19,22 @@ use crate::deadline::Deadline;
 use crate::filter;
 use crate::filter::lookup::{Probe, SnapshotName, Snapshots};
 use crate::follow::inserted;
-use crate::request::Collect;
+use crate::request::{Collect, Search};
 use crate::udf::{Argument, Arguments, Executable, IN_MUTATION, NO_SEARCH};
 
 /// A process that has had no request for this long closes its snapshots, which may have been evicted since.
 const IDLE: Duration = Duration::from_secs(10);
+
+/// The search that the arguments ask for, under the rule of the user whose key they have.
+fn admitted(seal: &Seal, arguments: &Arguments) -> Result<Search> {
+    let rule = Key::open(seal, arguments.bytes(Argument::Key))?.admit()?;
+    Ok(Search { rule, ..arguments.search()? })
+}
+
+/// ClickHouse passes an empty key while it only works out the types of a view or a new table. The real call follows.
+fn is_trial(arguments: &Arguments) -> bool {
+    arguments.bytes(Argument::Key).is_empty()
+}
 
 impl Udf {
     pub(super) fn answer_arrays(&mut self, function: Executable) -> Outcome {
@@ -33,7 +45,13 @@ impl Udf {
                 let top = if self.args.ranked { Some(arguments.number(Argument::Top)) } else { self.args.top };
                 let (config, source) = self.settings()?;
                 self.args.check_returns(&source, if top.is_some() { Executable::Top } else { Executable::Ids })?;
-                let (search, shard) = (arguments.search()?, arguments.number(Argument::Shard));
+                if is_trial(&arguments) {
+                    self.pipe.limit(Deadline::after(source.timeout), source.timeout);
+                    array::Writer(&mut self.pipe).empty()?;
+                    continue;
+                }
+                let (search, shard) =
+                    (admitted(&seal(&config, &source)?, &arguments)?, arguments.number(Argument::Shard));
                 let request = source.request(search, Collect::top_or_ids(top), shard, self.args.max_age);
                 let call = self.begin(&config, &source, request, Deadline::after(source.timeout))?;
                 call.respond(&mut array::Writer(&mut self.pipe))?;
@@ -78,30 +96,27 @@ impl Udf {
         let encoded = match self.summary(arguments, &config, &source) {
             Ok((summary, snapshot)) => filter::encode_summary(&source, &summary, &snapshot, "")?,
             Err(Stop::ReaderLeft) => return Err(Stop::ReaderLeft),
-            Err(stop) => {
-                let message = self.report(&stop.into_error());
-                filter::encode_summary(&source, &Summary::default(), &SnapshotName::default(), &message)?
-            }
+            Err(stop) => filter::encode_summary(&source, &Summary::default(), "", &self.report(&stop.into_error()))?,
         };
         self.pipe.limit(Deadline::after(source.timeout), source.timeout);
         Reply::new(&mut self.pipe, &Executable::Summary.return_type(&source)).send(1, &encoded)
     }
 
-    fn summary(
-        &mut self,
-        arguments: &Arguments,
-        config: &Config,
-        source: &Arc<Source>,
-    ) -> Outcome<(Summary, SnapshotName)> {
+    fn summary(&mut self, arguments: &Arguments, config: &Config, source: &Arc<Source>) -> Outcome<(Summary, String)> {
         arguments.check_window()?;
         if arguments.number(Argument::Scored) == NO_SEARCH {
-            return Ok((Summary::admitting_all(), SnapshotName::default()));
+            return Ok((Summary::admitting_all(), String::new()));
         }
         if arguments.text(Argument::QueryId)?.starts_with('@') {
             return Err(anyhow!(IN_MUTATION).into());
         }
+        // This summary tells nothing, and fails any query that runs with it.
+        if is_trial(arguments) {
+            return Ok(Default::default());
+        }
         let collect = Collect::Summary { scored: arguments.number(Argument::Scored) != 0 };
-        let request = source.request(arguments.search()?, collect, 0, self.args.max_age);
+        let seal = seal(config, source)?;
+        let request = source.request(admitted(&seal, arguments)?, collect, 0, self.args.max_age);
         let deadline = match Duration::from_secs(arguments.number(Argument::TimeLimit).into()) {
             limit if !limit.is_zero() && limit < source.timeout => {
                 Deadline::set_by("the query's `max_execution_time`", limit)
@@ -121,7 +136,7 @@ impl Udf {
             None => (Summary::default(), None),
         };
         let snapshot = SnapshotName { search, answer, query_id: answer.is_none().then(|| query_id.to_owned()) };
-        Ok((summary, snapshot))
+        Ok((summary, snapshot.sealed(&seal)?))
     }
 
     fn send_set(&mut self, arguments: &Arguments) -> Outcome {
@@ -132,7 +147,7 @@ impl Udf {
         let name = match (arguments.rows(), arguments.bytes(Argument::Snapshot)) {
             // Old servers build the set even where the summary lists the ids, and the condition does not use it.
             (1, []) => return Reply::new(&mut self.pipe, &return_type).send_array(&[]),
-            (1, text) => SnapshotName::read(text)?,
+            (1, text) => SnapshotName::read(&seal(&config, &source)?, text)?,
             _ => return Err(anyhow!("the search and its time window must be constants, not columns").into()),
         };
         let call =
@@ -160,7 +175,8 @@ impl Udf {
         snapshots: &mut Snapshots,
         results: &mut Vec<f32>,
     ) -> Outcome {
-        let settings = || self.settings().map(|(config, source)| (Host::new(&config), source));
+        let settings =
+            || self.settings().and_then(|(config, source)| Ok((seal(&config, &source)?, Host::new(&config), source)));
         let snapshot = snapshots.open(arguments.bytes(Argument::Snapshot), settings)?;
         let source = snapshot.source.clone();
         arguments.check(&source)?;

@@ -1,11 +1,12 @@
 //! `clickwit-udf`: requests from ClickHouse on stdin, answers on stdout.
 //!
-//! Whoever writes the SQL picks the arguments, so none of them names a path or an address.
+//! Whoever writes the SQL picks the arguments, so none of them names a path or an address, or lifts the need for a key.
 
 mod functions;
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 
+use crate::access::{Key, Seal, SecretFile};
 use crate::answer::{Call, Host, Outcome, Output, Stop};
 use crate::clickhouse::input::{self, MAX_INPUT, Row};
 use crate::clickhouse::{Pipe, native, row_binary, signals};
@@ -20,7 +22,7 @@ use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
 use crate::request::{Collect, MAX_QUERY, Request, Search};
-use crate::udf::Executable;
+use crate::udf::{Executable, xml};
 
 /// Gives ClickHouse the ids that match a search.
 ///
@@ -86,6 +88,20 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// The secret, without which no function answers.
+fn seal(config: &Config, source: &Source) -> Result<Seal> {
+    config.bridges.check_closed(&source.name)?;
+    SecretFile::of(config, &source.name).read()
+}
+
+/// A host that was given a source's XML but not its secret must refuse too, so the XML's usual places count.
+fn is_installed(config: &Config, source: &Source) -> bool {
+    let name = xml::file_name(&source.name);
+    SecretFile::of(config, &source.name).exists()
+        || Path::new(xml::STOCK_FOLDER).join(&name).exists()
+        || std::env::current_exe().is_ok_and(|program| program.with_file_name(name).exists())
+}
+
 struct Udf {
     args: Args,
     pipe: Pipe,
@@ -143,10 +159,13 @@ impl Udf {
         Call::new(Host::new(config), source.clone(), request, deadline)
     }
 
-    fn answer_table_function(&mut self, Row { query, shard, window }: Row) -> Outcome {
+    fn answer_table_function(&mut self, Row { query, shard, window, key }: Row) -> Outcome {
         let (config, source) = self.settings()?;
-        let request =
-            source.request(Search::new(query, window), Collect::top_or_ids(self.args.top), shard, self.args.max_age);
+        let mut search = Search::new(query, window);
+        if !key.is_empty() || is_installed(&config, &source) {
+            search.rule = Key::open(&seal(&config, &source)?, &key)?.admit()?;
+        }
+        let request = source.request(search, Collect::top_or_ids(self.args.top), shard, self.args.max_age);
         let call = self.begin(&config, &source, request, Deadline::after(source.timeout))?;
         let pipe = &mut self.pipe;
         match self.args.format {

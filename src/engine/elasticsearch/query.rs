@@ -24,11 +24,11 @@ impl Elasticsearch<'_> {
             .transpose()
             .context("the source's `filter`")?
             .flatten();
-        let asked_tree = query::read(syntax, &search.query)?;
+        let asked_tree = search.tree(syntax)?;
         let trees: Vec<&Tree> = asked_tree.iter().chain(&filter_tree).collect();
         let fields = (!trees.is_empty()).then(|| Fields::fetch(self, &trees)).transpose()?;
         let asked = match fields.as_ref().zip(asked_tree.as_ref()) {
-            Some((fields, tree)) => dsl(fields.translate(tree, &search.fields).context("bad query")?),
+            Some((fields, tree)) => dsl(fields.translate(tree, &search.fields, &search.rule).context("bad query")?),
             None => self.native(&search.query, &search.fields)?,
         };
         let filter = filter.map(|text| match fields.as_ref().zip(filter_tree.as_ref()) {

@@ -43,10 +43,10 @@ impl<'a> Scope<'a> {
     pub(super) fn new(settings: &'a Settings, index: &'a Index, search: &'a Search) -> Result<Self> {
         let key = settings.sharding_field.as_ref().map(|field| index.ids_of_type(field, "sharding_field"));
         let time = (!search.window.is_unbounded()).then(|| index.times(settings.time_field.as_deref()));
-        let tree = query::read(settings.syntax, &search.query)?;
+        let tree = search.tree(settings.syntax)?;
         let fields = Fields::of(index)?;
         let asked = match &tree {
-            Some(tree) => fields.clause(fields.translate(tree, &search.fields).context("bad query")?),
+            Some(tree) => fields.clause(fields.translate(tree, &search.fields, &search.rule).context("bad query")?),
             None => native(&fields, &search.query, &search.fields)?,
         };
         let filter = settings.filter.as_deref().map(|text| match query::read(settings.syntax, text)? {

@@ -26,10 +26,11 @@ impl<'a> Attempt<'a> {
             parts.push(Translation::Query(format!("@{}:[{since} {until}]", escape(time))));
         }
         let is_alone = search.fields.is_empty() && parts.iter().all(|part| matches!(part, Translation::Everything));
-        parts.push(match query::read(settings.syntax, &search.query)? {
-            Some(tree) => {
-                self.printer().translate(&with_negated_terms(&tree, false), &search.fields).context("bad query")?
-            }
+        parts.push(match search.tree(settings.syntax)? {
+            Some(tree) => self
+                .printer()
+                .translate(&with_negated_terms(&tree, false), &search.fields, &search.rule)
+                .context("bad query")?,
             None => match self.native(&search.query, &search.fields)? {
                 _ if is_alone => return Ok(Some(search.query.to_owned())),
                 // The server must parse the text by itself first. `a) | (b` would leave its parentheses, and only the

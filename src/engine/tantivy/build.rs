@@ -11,7 +11,7 @@ use tantivy::indexer::NoMergePolicy;
 use tantivy::{Index, TantivyDocument};
 
 use super::column::{Cell, Columns};
-use super::{directory, file, live};
+use super::{file, live};
 use crate::engine::Settings;
 use crate::id;
 use crate::query::{Analysis, Syntax};
@@ -211,7 +211,6 @@ impl<'a> Builder<'a> {
         let fields = columns.iter().map(|column| format!("{} ({})", column.name, column.kind)).collect();
         let packed = self.draft.path.join(file::NAME);
         file::pack(&segments, columns, &packed)?;
-        directory::make_readable(&packed)?;
         fs_err::rename(packed, self.folder.join(file::NAME))?;
         Ok(fields)
     }

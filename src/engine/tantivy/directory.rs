@@ -1,7 +1,6 @@
 //! A folder of tantivy's files that one process changes while others, which may only read, search it.
 
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -48,16 +47,10 @@ pub(super) fn patiently<T>(read: impl Fn() -> Result<T>) -> Result<T> {
     (1..ATTEMPTS).fold(read(), |result, _| result.or_else(|_| read()))
 }
 
-/// Who may search is decided by the index's own folder, and not by the umask of whoever writes.
-pub(super) fn make_readable(path: &Path) -> io::Result<()> {
-    fs_err::set_permissions(path, PermissionsExt::from_mode(if path.is_dir() { 0o755 } else { 0o644 }))
-}
-
 /// Replaces the file at `path` in one step, and only with content that the disk has.
 pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = fs_err::File::create(&draft)?;
-    make_readable(&draft)?;
     file.write_all(content)?;
     file.sync_data()?;
     fs_err::rename(draft, path)
@@ -85,9 +78,7 @@ impl Directory for Shared {
     }
 
     fn open_write(&self, path: &Path) -> Result<WritePtr, OpenWriteError> {
-        let file = self.files.open_write(path)?;
-        make_readable(&self.path.join(path)).map_err(|error| OpenWriteError::wrap_io_error(error, path.to_owned()))?;
-        Ok(file)
+        self.files.open_write(path)
     }
 
     fn atomic_write(&self, path: &Path, content: &[u8]) -> io::Result<()> {

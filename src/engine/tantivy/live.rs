@@ -76,7 +76,6 @@ impl LiveIndex {
 
         let path = folder.join(&segments);
         fs_err::create_dir_all(&path)?;
-        directory::make_readable(&path)?;
         let mut schema = columns.schema();
         for (name, options) in own {
             schema.add_u64_field(name, options.clone());

@@ -47,9 +47,17 @@ pub(super) fn time<'a>(settings: &'a Settings, window: Window, columns: &'a Colu
 /// The user's query. Terms without a field search the fields of `search`, or every text column if it has none.
 fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
     let text = &search.query;
-    let query = || match query::read(syntax, text)? {
-        Some(tree) => columns.translate(&tree, &search.fields),
-        None => match columns.translate(&native(text)?, &search.fields)? {
+    let query = || match search.tree(syntax)? {
+        Some(tree) => {
+            // The usual error lists the index's fields.
+            for field in
+                tree.terms().into_iter().filter_map(|(field, _)| field.filter(|_| search.rule.columns.is_some()))
+            {
+                ensure!(columns.get(field).is_ok(), "the index has no field `{field:.80}` that a term can search");
+            }
+            columns.translate(&tree, &search.fields, &search.rule)
+        }
+        None => match columns.translate(&native(text)?, &search.fields, &search.rule)? {
             Translation::Wordless => bail!("`{text:.200}` has no word to search for; `*` matches every document"),
             translation => Ok(translation),
         },

@@ -19,9 +19,8 @@ impl Filter for Lookup {
         vec!["snapshot String".into()]
     }
 
-    fn encode(&self, _: &Source, summary: &Summary, snapshot: &SnapshotName, out: &mut Vec<u8>) -> Result<()> {
-        let text = if summary.is_listed() { Vec::new() } else { serde_json::to_vec(snapshot)? };
-        write_text(&text, out);
+    fn encode(&self, _: &Source, summary: &Summary, snapshot: &str, out: &mut Vec<u8>) -> Result<()> {
+        write_text(if summary.is_listed() { &[] } else { snapshot.as_bytes() }, out);
         Ok(())
     }
 

@@ -4,18 +4,19 @@
 //! whichever shard the row really lies, and a host needs only its own section until it meets a misplaced row.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use lru::LruCache;
-use serde::{Deserialize, Serialize};
 
 use super::members::Members;
+use crate::access::Seal;
 use crate::answer::{Call, Host, Outcome, Output};
 use crate::cache::Counts;
 use crate::config::Source;
 use crate::deadline::Deadline;
 use crate::request::{Collect, Request, Search};
+use crate::window::Window;
 
 /// The memory for finding rows in one snapshot, and in all that a process keeps open.
 const MEMORY_PER_SNAPSHOT: usize = 8 << 20;
@@ -24,8 +25,8 @@ const MAX_OPEN: usize = 16;
 /// A request takes a moment to reach a bridge.
 const AGE_SLACK: Duration = Duration::from_millis(50);
 
-/// All that any host needs to find a summary's answer again. It travels through SQL as JSON.
-#[derive(Default, Serialize, Deserialize)]
+/// All that any host needs to find a summary's answer again. It travels through SQL sealed, so whoever has one was
+/// let in for this very search, and needs no key.
 pub(crate) struct SnapshotName {
     pub(crate) search: Search,
     /// The answer's digest, and when it was last known to be right. Without them any fresh answer will do.
@@ -35,9 +36,24 @@ pub(crate) struct SnapshotName {
 }
 
 impl SnapshotName {
-    pub(crate) fn read(text: &[u8]) -> Result<Self> {
-        let name = serde_json::from_slice(text).ok();
-        name.context("a lookup came without the search that it belongs to: use the functions of `clickwit sql`")
+    pub(crate) fn sealed(&self, seal: &Seal) -> Result<String> {
+        let Search { query, fields, window, rule } = &self.search;
+        let millis = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        let answer = self.answer.map(|(digest, checked)| (digest, millis(checked)));
+        // The fields go without their names, because only a short name can be used for a set.
+        Ok(seal.seal(&serde_json::to_vec(&(query, fields, window.since, window.until, rule, answer, &self.query_id))?))
+    }
+
+    pub(crate) fn read(seal: &Seal, text: &[u8]) -> Result<Self> {
+        ensure!(
+            !text.is_empty(),
+            "a lookup came without the search that it belongs to: use the functions of `clickwit sql`"
+        );
+        let (query, fields, since, until, rule, answer, query_id): (_, _, _, _, _, Option<(_, _)>, _) =
+            serde_json::from_slice(&seal.unseal(text)?)
+                .context("the search comes from a host with another release of clickwit")?;
+        let answer = answer.map(|(digest, millis)| (digest, UNIX_EPOCH + Duration::from_millis(millis)));
+        Ok(Self { search: Search { query, fields, window: Window { since, until }, rule }, answer, query_id })
     }
 
     /// The request for `shard`'s rows of this answer.
@@ -73,7 +89,7 @@ impl Snapshots {
     pub(crate) fn open(
         &mut self,
         text: &[u8],
-        settings: impl FnOnce() -> Result<(Arc<Host>, Arc<Source>)>,
+        settings: impl FnOnce() -> Result<(Seal, Arc<Host>, Arc<Source>)>,
     ) -> Result<&mut Snapshot> {
         self.0.promote(text);
         // One that is about to be used may grow to its full share.
@@ -84,8 +100,8 @@ impl Snapshots {
             self.0.pop_lru();
         }
         self.0.try_get_or_insert_mut_ref(text, || {
-            let name = SnapshotName::read(text)?;
-            let (host, source) = settings()?;
+            let (seal, host, source) = settings()?;
+            let name = SnapshotName::read(&seal, text)?;
             let sections = std::iter::repeat_with(|| None).take(source.snapshot_sections()).collect();
             Ok(Snapshot { name, host, source, sections, shards: Vec::new() })
         })
