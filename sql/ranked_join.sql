@@ -2,7 +2,7 @@
 -- It asks for the best matches of all shards, so the rows may lie anywhere.
 WITH hits AS (
     SELECT hit.id AS id, hit.rank AS rank, hit.score AS score
-    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, toUInt32(0), toDateTime(0), toDateTime(0), {top:UInt32})) AS hit)
+    FROM (SELECT arrayJoin(clickwit_top_events({query:String}, 0, 0, 0, {top:UInt32})) AS hit)
 )
 SELECT e.id, e.category, hits.rank, hits.score
 FROM events AS e

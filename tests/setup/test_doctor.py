@@ -154,7 +154,7 @@ def test_the_function_the_program_and_the_xml(site):
     assert re.match("program: .*clickwit-udf", doctor(site)[0])
     (site.cluster.scripts / "clickwit_events_function.xml").unlink()
     site.cluster.query("SYSTEM RELOAD FUNCTIONS", 1)
-    assert re.match(f"XML: clickwit_ids_events is missing on .*:{port(site, 1)}", doctor(site)[0])
+    assert re.match(f"XML: clickwit_run_ids_events is missing on .*:{port(site, 1)}", doctor(site)[0])
 
 
 def test_another_node_has_another_configuration(site):
