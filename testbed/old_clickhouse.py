@@ -46,7 +46,7 @@ class OneProcess(Cluster):
 
     def __init__(self, root: Path, weights: list[int], envs: list[dict[str, str]], replicas: int = 1) -> None:
         assert replicas == 1, "one process cannot play replicas"
-        self.scripts, self._dropped = root / "user_scripts", root / "data/metadata_dropped"
+        self.scripts = root / "user_scripts"
         self.scripts.mkdir(parents=True)
         tcp, http = free_ports(2)
         shards = "".join(SHARD.format(weight, REPLICA.format(tcp)) for weight in weights).replace(
@@ -61,12 +61,11 @@ class OneProcess(Cluster):
         self.nodes = [subprocess.Popen([sys.executable, "-c", NODE], cwd=root, env=env, stdin=pipe, stdout=pipe)]
 
     def query(self, sql: str, node: int = 0, **settings: object) -> str:
-        # 24.8 crashes when it replaces a view, if it started with a dropped table that was still to be removed. Its crash
-        # handler then sleeps for five minutes. Since it starts for each query, it is made to forget those tables.
-        for dropped in self._dropped.glob("*") if self.release == "24.8" else ():
-            dropped.unlink()
-        # The default database would not outlast the query.
-        script = ["CREATE DATABASE IF NOT EXISTS kept", "USE kept"]
+        # The default database would not outlast the query. 24.8 can crash when it queues a dropped table or a replaced
+        # view for removal, and its crash handler then sleeps for five minutes. An Ordinary database has no such queue.
+        engine = "Ordinary" if self.release == "24.8" else "Atomic"
+        script = ["SET allow_deprecated_database_ordinary = 1", f"CREATE DATABASE IF NOT EXISTS kept ENGINE = {engine}"]
+        script += ["USE kept"]
         script += [f"SET {name} = {literal(str(value))}" for name, value in settings.items()]
         process = self.nodes[node]
         assert process.stdin and process.stdout

@@ -186,5 +186,5 @@ class TestRanges:
         low, high = run(cluster, "range_bounds", steps=8, **search)[3]
         lines = run(cluster, "range_step", {"default_format": "JSON"}, low=low, high=high, **search)
         read = json.loads("".join(map("".join, lines)))["statistics"]["rows_read"]
-        # The table has twice HUGE rows, and the ids that are read count as HUGE more.
-        assert read < HUGE * 1.5
+        # The table has twice HUGE rows, and the ids that each shard reads count as HUGE more.
+        assert read - HUGE * len(WEIGHTS) < HUGE * 0.5

@@ -254,5 +254,6 @@ def test_warnings_are_no_faults(site):
         assert warning in warnings
     assert "default.other" not in warnings
     site.source(table=None)
+    site.install(*site.nodes)
     faults, warnings, _ = doctor(site)
     assert faults == "" and warnings.startswith("table: it is not named")
