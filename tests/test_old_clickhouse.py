@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -229,3 +230,24 @@ def test_a_use_of_the_functions_does_what_its_cell_says(cluster, release, use):
     # These take the list, the set and the lookup.
     outcomes = [outcome(*each) for each in [("few", FEW, 0), ("many", MANY, 0), ("many", MANY, 2500)]]
     assert (outcomes[0] if len(set(outcomes)) == 1 else " / ".join(outcomes)) == cells("The functions")[use, release]
+
+
+def test_a_materialized_view_is_right_on_a_followed_table_and_else_refused(cluster, release):
+    # No follower can reach the old releases, so CREATE is given an index that an earlier one made.
+    host, database = cluster.hosts[0], "kept" if release in CHDB else "default"
+    shutil.copytree(ROOT / "tests/data/followed/plain/index", host.root / "lines")
+    keys = {"engine": "tantivy", "path": "lines", "syntax": "portable", "max_lag": "100y", "shard_weights": [1]}
+    host.source("lines", **keys, table=f"{database}.lines", follow={"text": ["Body"]})
+    cluster.install("lines")
+    cluster.query("CREATE TABLE lines (id UInt64, Body String) ENGINE = MergeTree ORDER BY id")
+    cluster.query("CREATE TABLE alerts (id UInt64) ENGINE = MergeTree ORDER BY id")
+    view = "CREATE MATERIALIZED VIEW {} TO alerts AS SELECT id FROM lines WHERE {}"
+    insert = "INSERT INTO lines SELECT number, if(number % 4, 'fine', 'Disk full') FROM numbers(100)"
+    cluster.query(view.format("followed", "match_lines('disk')"))
+    cluster.query(insert)
+    assert cluster.query("SELECT id FROM alerts ORDER BY id").split() == [*map(str, range(0, 100, 4))]
+
+    cluster.query(view.format("unfollowed", "search_by_id(id, 'few')"))
+    with pytest.raises(RuntimeError) as error:
+        cluster.query(insert)
+    assert "cannot stand in a materialized view" in str(error.value)[:250]

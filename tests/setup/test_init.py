@@ -22,6 +22,7 @@ def test_the_source_comes_from_the_cluster_and_then_works(site):
     assert written(site) == site.quickwit.source("events") | {
         "syntax": "portable",
         "table": "default.events",
+        "local_table": "default.events_local",
         "id_field": "id",
         "id_type": "UInt64",
         "sharding_key": "intHash64(id) % 10",
