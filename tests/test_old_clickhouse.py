@@ -232,7 +232,7 @@ def test_a_use_of_the_functions_does_what_its_cell_says(cluster, release, use):
     assert (outcomes[0] if len(set(outcomes)) == 1 else " / ".join(outcomes)) == cells("The functions")[use, release]
 
 
-def test_a_materialized_view_is_right_on_a_followed_table_and_else_refused(cluster, release):
+def test_a_materialized_view_is_right_or_refused(cluster, release):
     # No follower can reach the old releases, so CREATE is given an index that an earlier one made.
     host, database = cluster.hosts[0], "kept" if release in CHDB else "default"
     shutil.copytree(ROOT / "tests/data/followed/plain/index", host.root / "lines")
@@ -244,10 +244,16 @@ def test_a_materialized_view_is_right_on_a_followed_table_and_else_refused(clust
     view = "CREATE MATERIALIZED VIEW {} TO alerts AS SELECT id FROM lines WHERE {}"
     insert = "INSERT INTO lines SELECT number, if(number % 4, 'fine', 'Disk full') FROM numbers(100)"
     cluster.query(view.format("followed", "match_lines('disk')"))
-    cluster.query(insert)
-    assert cluster.query("SELECT id FROM alerts ORDER BY id").split() == [*map(str, range(0, 100, 4))]
+    if release == "24.8":
+        with pytest.raises(RuntimeError) as error:
+            cluster.query(insert)
+        assert "before ClickHouse 25.8" in str(error.value)[:150]
+    else:
+        cluster.query(insert)
+        assert cluster.query("SELECT id FROM alerts ORDER BY id").split() == [*map(str, range(0, 100, 4))]
 
+    cluster.query("DROP VIEW followed")
     cluster.query(view.format("unfollowed", "search_by_id(id, 'few')"))
     with pytest.raises(RuntimeError) as error:
         cluster.query(insert)
-    assert "cannot stand in a materialized view" in str(error.value)[:250]
+    assert "no `follow`, cannot stand in a materialized view" in str(error.value)[:250]

@@ -24,7 +24,16 @@ pub(super) fn only_on_insert(condition: &str) -> String {
     // ClickHouse drops the dead branch of an `if` at its first error, so other queries do not pay for analysing the
     // condition. A tuple has no element 0. The lambda keeps that error from breaking the query's own aliases.
     let gate = format!("tupleElement(tuple(1), {INSERTING})");
-    format!("arrayMap(clickwit_gate -> if({INSERTING},\n        {gate} AND {condition}, 1), [1])[1]")
+    let release = guards::refuse([too_old()]);
+    format!("arrayMap(clickwit_gate -> if({INSERTING},\n        {gate} AND {release} AND {condition}, 1), [1])[1]")
+}
+
+/// On 24.8, [`INSERTING`] holds while an INSERT checks the view, but not while the view runs. It would then ask the index,
+/// and miss the new rows. The releases up to 25.8 are not tested, so they are refused too.
+fn too_old() -> Refusal {
+    let number = |place| format!("toUInt32(splitByChar('.', version())[{place}])");
+    let words = "a search cannot stand in a materialized view before ClickHouse 25.8";
+    (format!("{} * 100 + {} < 2508", number(1), number(2)), words.into())
 }
 
 /// SQL that is true for the rows that match.

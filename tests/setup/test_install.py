@@ -43,7 +43,7 @@ def test_the_printed_sql_does_the_same(site):
     for options, is_pooled in [([], True), (["--pool=false"], False)]:
         site.install(*options)
         xml = (site.cluster.scripts / "clickwit_events_function.xml").read_text()
-        assert bool(re.search(r"clickwit_ids_events</name>\s*<type>executable_pool", xml)) == is_pooled
+        assert bool(re.search(r"clickwit_run_ids_events</name>\s*<type>executable_pool", xml)) == is_pooled
     assert "search_events ON CLUSTER `main` AS" in site.install("--cluster=main")
 
 
