@@ -36,8 +36,8 @@ def deployed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("local_first", [0, 1])
-@pytest.mark.parametrize("form", ["function", "Native", "RowBinary"])
-def test_eight_nodes_make_one_search_and_each_receives_its_share(deployed, form, local_first):
+@pytest.mark.parametrize("form", ["set", "lookup", "Native", "RowBinary"])
+def test_eight_nodes_make_one_search_and_each_receives_its_share_unless_it_builds_a_set(deployed, form, local_first):
     cluster, _, engine = deployed
     query = f"{form}{local_first}"
     engine.answer(query, range(IDS))
@@ -45,10 +45,12 @@ def test_eight_nodes_make_one_search_and_each_receives_its_share(deployed, form,
     before = [host.stats()["bytes_fetched"] for host in cluster.hosts]
     row = f"(SELECT '{query}', shardNum(), clickwit_key_events())"
     call = f"executable('clickwit-udf events --format {form}', {form}, 'id UInt64', {row})"
-    condition = f"search_events(id, '{query}')" if form == "function" else f"id IN (SELECT id FROM {call})"
-    found = cluster.query(f"SELECT count() FROM events WHERE {condition}", prefer_localhost_replica=local_first)
+    condition = f"search_events(id, '{query}')" if form in ("set", "lookup") else f"id IN (SELECT id FROM {call})"
+    settings = {"prefer_localhost_replica": local_first, "max_rows_in_set": 1000 if form == "lookup" else 0}
+    found = cluster.query(f"SELECT count() FROM events WHERE {condition}", **settings)
     assert (int(found), engine.searches) == (IDS, 1)
-    assert [host.stats()["bytes_fetched"] for host in cluster.hosts] == [each + SHARE for each in before]
+    fetched = SHARE * (SHARDS if form == "set" else 1)
+    assert [host.stats()["bytes_fetched"] for host in cluster.hosts] == [each + fetched for each in before]
 
 
 def test_a_url_query_works_by_changing_only_its_host_and_can_send_the_token(deployed):
