@@ -11,8 +11,8 @@ use hyper::header::CONTENT_TYPE;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::Connection;
+use super::exchange::{Message, Rejection};
 use super::job::Job;
-use super::routes::{Message, Rejection};
 use crate::answer::{Answer, Outcome, Output, Stop};
 use crate::bridge::Ask;
 use crate::bridge::frame::{BEAT, Codec, End, Frame};

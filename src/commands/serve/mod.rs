@@ -1,6 +1,7 @@
 //! `clickwit serve`: the cache behind HTTP. This file owns the socket and each connection's bounds.
 
 mod answer;
+mod exchange;
 mod job;
 mod metrics;
 mod routes;

@@ -1,33 +1,29 @@
 //! A bridge's routes, and who may use them.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::extract::{FromRequest, Request};
+use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use base64::Engine as _;
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::{Method, StatusCode, Uri};
-use serde::de::DeserializeOwned;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
+use super::exchange::{Message, Rejection, blocking};
 use super::{Connection, NEEDS_TOKEN, answer, metrics, stream};
 use crate::access::SecretFile;
-use crate::answer::{GRACE, Stop};
+use crate::answer::GRACE;
 use crate::bridge::{MISMATCH, Selection, SharedSettings, VERSION};
 use crate::commands::doctor;
 use crate::config::{Config, Source};
-use crate::log::{self, Level, Record};
-use crate::request::MAX_QUERY;
+use crate::log::{Level, Record};
 
-/// JSON may spell a byte of the query as six.
-const MAX_BODY: usize = 8 * MAX_QUERY;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 
 type Client = Extension<Arc<Connection>>;
@@ -85,68 +81,6 @@ async fn clear(client: Client, Message(selection): Message<Selection>) -> Result
     let (Selection { source, query }, cache) = (selection, client.bridge.host.cache.clone());
     client.allow(CHECK_TIMEOUT);
     Ok(Json(blocking(move || cache.clear(source.as_deref(), query.as_deref())).await??))
-}
-
-/// A host's message, in JSON.
-pub(super) struct Message<T>(pub(super) T);
-
-impl<T: DeserializeOwned> FromRequest<()> for Message<T> {
-    type Rejection = Rejection;
-
-    async fn from_request(request: Request, (): &()) -> Result<Self, Rejection> {
-        let too_long = format!("the request is cut off, or longer than {} MiB", MAX_BODY >> 20);
-        let body = axum::body::to_bytes(request.into_body(), MAX_BODY).await;
-        let body = body.map_err(|_| Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, too_long))?;
-        serde_json::from_slice(&body)
-            .map(Self)
-            .map_err(|error| Rejection::bad(format!("not a clickwit request: {error}")))
-    }
-}
-
-/// A request that gets a status and a message in place of an answer.
-#[derive(Clone)]
-pub(super) struct Rejection {
-    status: StatusCode,
-    message: String,
-    /// A search's failure is logged with its query, and not again here.
-    is_logged: bool,
-}
-
-impl Rejection {
-    pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: log::describe(&anyhow::anyhow!("{message:#}")), is_logged: false }
-    }
-
-    pub(super) fn bad(message: impl Display) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, message)
-    }
-
-    /// ClickHouse's `url()` retries a 5xx ten times, and each would search again. It does not retry a 400.
-    pub(super) fn of_search(stop: Stop) -> Self {
-        let status = if matches!(stop, Stop::Busy) { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::BAD_REQUEST };
-        Self { is_logged: true, ..Self::new(status, stop.into_error()) }
-    }
-}
-
-impl From<anyhow::Error> for Rejection {
-    fn from(error: anyhow::Error) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
-    }
-}
-
-impl IntoResponse for Rejection {
-    fn into_response(self) -> Response {
-        let advice = match self.status {
-            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Basic realm=\"clickwit\"")]),
-            StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, "1")]),
-            _ => None,
-        };
-        (self.status, advice, Extension(self.clone()), Json(json!({ "message": self.message }))).into_response()
-    }
-}
-
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    Ok(tokio::task::spawn_blocking(work).await?)
 }
 
 impl Connection {

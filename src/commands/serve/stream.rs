@@ -17,8 +17,8 @@ use hyper::{Method, StatusCode};
 use serde::Deserialize;
 
 use super::Connection;
+use super::exchange::{Rejection, blocking};
 use super::job::Job;
-use super::routes::{Rejection, blocking};
 use crate::answer::{Outcome, Output};
 use crate::config::{Config, Source};
 use crate::id::{IdType, Value};
