@@ -11,7 +11,7 @@ CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
     AND isNotNull(id)
     AND (tupleElement(summary, 'listed') != 1 OR id IN tupleElement(summary, 'ids'))
     AND (tupleElement(summary, 'listed') OR id BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
-    AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR id IN (SELECT arrayJoin(clickwit_run_set_events(materialize(tupleElement(summary, 'snapshot'))))))
+    AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR id IN (WITH tupleElement(summary, 'snapshot') AS clickwit_snapshot SELECT arrayJoin(clickwit_run_set_events(materialize(clickwit_snapshot)))))
     AND if(tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0), 1, arrayMap(
         (clickwit_id, clickwit_one) -> clickwit_run_has_events(
             repeat(tupleElement(summary, 'snapshot'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION clickwit_matches_events AS (summary) ->
     AND isNotNull(COLUMNS('^id$'))
     AND (tupleElement(summary, 'listed') != 1 OR COLUMNS('^id$') IN tupleElement(summary, 'ids'))
     AND (tupleElement(summary, 'listed') OR COLUMNS('^id$') BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
-    AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR COLUMNS('^id$') IN (SELECT arrayJoin(clickwit_run_set_events(materialize(tupleElement(summary, 'snapshot'))))))
+    AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR COLUMNS('^id$') IN (WITH tupleElement(summary, 'snapshot') AS clickwit_snapshot SELECT arrayJoin(clickwit_run_set_events(materialize(clickwit_snapshot)))))
     AND if(tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0), 1, arrayMap(
         (clickwit_id, clickwit_one) -> clickwit_run_has_events(
             repeat(tupleElement(summary, 'snapshot'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
@@ -39,7 +39,7 @@ CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0));
 
 CREATE OR REPLACE FUNCTION match_events AS (query) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -54,7 +54,7 @@ CREATE OR REPLACE FUNCTION match_events AS (query) ->
     AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION match_events_between AS (query, since, until) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -72,7 +72,7 @@ CREATE OR REPLACE FUNCTION match_events_between AS (query, since, until) ->
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -86,7 +86,7 @@ CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
     AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION search_events_between AS (id, query, since, until) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -106,7 +106,7 @@ CREATE OR REPLACE FUNCTION search_events_all AS (id, query) ->
     search_events(id, query);
 
 CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -120,7 +120,7 @@ CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
     clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:681922ce'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
