@@ -70,7 +70,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         say(io::stderr(), "clickwit: `--interval` is not below `max_lag`, so searches will fail between rounds".into());
     }
     let (mut lateness, mut said) = (Lateness::new(max_lag), None);
-    let (mut shortened, mut pause) = (0, args.interval);
+    let (mut shortened, mut pause, mut has_warned) = (0, args.interval, false);
     loop {
         let mut began = Instant::now();
         let outcome = if args.once { round_and_close(&mut follower, &bar) } else { follower.round(&bar) };
@@ -79,6 +79,10 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
             Ok(round) => {
                 bar.finish_and_clear();
                 bar.set_draw_target(ProgressDrawTarget::hidden());
+                if let Some(flaw) = round.id_flaw.as_ref().filter(|_| !has_warned) {
+                    say(io::stderr(), format!("Warning: {}: {}.", flaw.finding, flaw.remedy));
+                    has_warned = true;
+                }
                 let lag = round.watermark.elapsed().unwrap_or_default();
                 let standing = lateness.judge(lag);
                 let report = Report { args: &args, metrics: &metrics, round, lag, max_lag };
@@ -183,7 +187,7 @@ fn report_shortened(metrics: &Metrics, before: u64) -> u64 {
     let now = metrics.shortened.get();
     if now > before {
         let rows = now - before;
-        say(io::stderr(), format!("{rows} rows have a word or a value so long that it can be found only by its start"));
+        say(io::stderr(), format!("{rows} rows have a word or a value so long that not every search finds it"));
     }
     now
 }

@@ -4,12 +4,20 @@ use anyhow::{Context, Result, bail, ensure};
 use clickhouse_types::DataTypeNode;
 
 use super::column_type::{ColumnType, is_scalar};
+use super::rows::MAX_KEYWORD;
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
 use crate::config::{Follow, Source};
+use crate::engine::Backend;
 use crate::id::IdType;
 use crate::query::Analysis;
 use crate::schema::{BLOCK, Column, HASH, Kind};
+
+/// The version of the way in which a row becomes a document. Version 0 respelled some numbers in JSON, kept only the
+/// start of a long keyword, and left zero bytes in keys.
+pub(super) const READING: u32 = 1;
+/// So many pieces hold 4 MB of a value, and keep its document far below what a search server takes in one request.
+const MAX_PIECES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Field {
@@ -23,6 +31,8 @@ pub(super) struct Field {
     pub(super) shape: Shape,
     /// The expression that reads the field from the table. It never gives NULL.
     pub(super) sql: String,
+    /// How many pieces of a long keyword are indexed.
+    pub(super) max_pieces: usize,
 }
 
 /// How ClickHouse sends a field. A value is 64 bits or a String, as the field's kind says.
@@ -41,6 +51,8 @@ pub(super) enum Shape {
 pub(super) struct Fields {
     /// The id comes first.
     pub(super) all: Vec<Field>,
+    /// Whether the engine can replace a document that an earlier [`READING`] made.
+    pub(super) can_renew: bool,
 }
 
 /// Where the number comes from that documents hold in their field [`BLOCK`].
@@ -126,7 +138,33 @@ impl Fields {
         if let Some(name) = engine.analysis.keys().find(|&name| fields.iter().all(|field| field.column != *name)) {
             bail!("`analysis` names `{name}`, which is not in `follow.text` or `follow.filters`");
         }
-        Ok(Self { all: fields })
+        let is_quickwit = matches!(engine.backend, Backend::Quickwit(_));
+        // Quickwit refuses a second value in a field that is declared to have one.
+        fields.iter_mut().filter(|_| is_quickwit).for_each(|field| field.max_pieces = 1);
+        Ok(Self { all: fields, can_renew: !is_quickwit })
+    }
+
+    /// A condition on the columns of [`Self::select`], which holds for each row whose document an earlier [`READING`]
+    /// made otherwise. Such a row has another hash now, so a comparison replaces its document.
+    pub(super) fn is_read_anew(&self) -> Option<String> {
+        // A byte that is not UTF-8 becomes three, and a key may have half of a keyword's length.
+        let long = MAX_KEYWORD / 6;
+        let test = |(field, value): (&Field, String)| {
+            let v = parameter(&value);
+            Some(match (field.shape, field.kind) {
+                (Shape::Json, _) => {
+                    format!("length({value}) > {long} OR match({value}, '[:,[](-0|-?[0-9]+[.e]|-?[0-9]{{19}})|u0000')")
+                }
+                (Shape::Pairs, Kind::Map) => format!(
+                    "arrayExists({v} -> length({v}.1) + length({v}.2) > {long} OR position({v}.1, '\\0') > 0, {value})"
+                ),
+                (Shape::One, Kind::Keyword) => format!("length({value}) > {long}"),
+                (Shape::Many, Kind::Keyword) => format!("arrayExists({v} -> length({v}) > {long}, {value})"),
+                _ => return None,
+            })
+        };
+        let fields = self.all.iter().zip(self.aliases()).filter(|(field, _)| self.can_renew && !field.identifies);
+        Some(Vec::from_iter(fields.filter_map(test)).join(" OR ")).filter(|tests| !tests.is_empty())
     }
 
     /// What an engine needs to know of each field.
@@ -150,7 +188,11 @@ impl Fields {
             Block::Number(number) => (format!("toUInt64({number})"), values),
             Block::OfKey(key) => (short_hash(key), format!("{values}, {BLOCK}")),
         };
-        format!("SELECT {named}{block} AS {BLOCK}, {} AS {HASH} FROM {from}", short_hash(&hashed))
+        let mut hash = short_hash(&hashed);
+        if let Some(condition) = self.is_read_anew() {
+            hash = format!("bitXor({hash}, if({condition}, 1, 0))");
+        }
+        format!("SELECT {named}{block} AS {BLOCK}, {hash} AS {HASH} FROM {from}")
     }
 
     /// The columns of [`Self::select`], in the order in which a row is decoded.
@@ -215,6 +257,15 @@ impl Field {
             _ => (Shape::Many, format!("arrayMap({v} -> {}, {values})", convert(&format!("assumeNotNull({v})")))),
         };
         let (name, column) = (column.to_owned(), column.to_owned());
-        Ok(Self { name, column, kind, analysis: Analysis::Keyword, identifies: false, shape, sql })
+        Ok(Self {
+            name,
+            column,
+            kind,
+            analysis: Analysis::Keyword,
+            identifies: false,
+            shape,
+            sql,
+            max_pieces: MAX_PIECES,
+        })
     }
 }

@@ -3,15 +3,14 @@
 //! The index holds what `FINAL` gives. A new row can supersede one in any part, so the table counts as one partition,
 //! and each document carries a hash of its sorting key in place of a block.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use anyhow::Result;
 
 use super::copy::Rows;
 use super::fields::{Block, short_hash};
-use super::parts::{self, Part};
-use super::pass::Pass;
+use super::parts::Part;
+use super::pass::{Pass, REST};
 use super::progress::WHOLE_TABLE;
 use crate::clickhouse::sql::literal;
 use crate::engine::writer::{ANY, Location, Numbers};
@@ -20,8 +19,6 @@ use crate::engine::writer::{ANY, Location, Numbers};
 const MAX_KEYS: u64 = 500_000;
 /// So it is with more new parts than this, since one query must name them all.
 const MAX_PARTS: usize = 200;
-/// A comparison of the whole table that is only a precaution waits this many times as long as the last one took.
-const REST: u32 = 9;
 
 /// The rows that have been inserted: how many there are, and the condition for them.
 struct Inserted(u64, String);
@@ -30,7 +27,7 @@ impl Pass<'_> {
     /// Says whether it got through. If not, a part was merged away before it was read, and another pass is needed.
     pub(super) fn folding(&mut self) -> Result<bool> {
         let listing = self.list()?;
-        let changes = parts::changes(&self.progress.known, &listing);
+        let changes = self.changes(&listing)?;
         let (mut count, mut grown, mut conditions) = (0, Vec::new(), Vec::new());
         for (part, sources) in &changes.new {
             let Some(Inserted(rows, condition)) = self.inserted(part, sources)? else { return Ok(false) };
@@ -98,12 +95,8 @@ impl Pass<'_> {
     /// Fails if a row policy hides rows of `parts`, which `condition` selects. FINAL gives fewer rows than the parts
     /// have anyway, so only a count without it can show that.
     fn check_nothing_is_withheld<'p>(&self, parts: impl Iterator<Item = &'p Part>, condition: &str) -> Result<()> {
-        let given: HashMap<String, u64> = HashMap::from_iter(self.copier.node.rows(&format!(
-            "SELECT toString(_part) AS clickwit_part, count() AS clickwit_rows FROM {} WHERE {condition}
-             GROUP BY clickwit_part",
-            self.table.sql_name()
-        ))?);
-        for part in parts.filter(|part| !part.may_hide_rows) {
+        let given = self.given_rows(condition)?;
+        for part in parts {
             let read = given.get(&part.name).copied().unwrap_or(0);
             if read < part.rows {
                 self.explains_shortfall(part, read)?;
@@ -122,6 +115,14 @@ impl Pass<'_> {
         // Rows that a merge dropped were nearly always superseded, and have left the index already. But a TTL may have
         // dropped them too, which only a comparison of the whole table shows.
         self.progress.note.is_unverified |= !census.lost_nothing || self.facts.merges_change_values();
-        Ok(Some(if census.is_numbered { Inserted(census.unseen.0, census.unseen.1) } else { all }))
+        if part.is_spanned_by(sources) {
+            return Ok(Some(Inserted(census.unseen.0, census.unseen.1)));
+        }
+        // A row that came and went between two rounds leaves no key by which to find the row that it cancelled.
+        if !census.lost_nothing && self.facts.rows_can_cancel() {
+            self.progress.disturb(WHOLE_TABLE);
+        }
+        let shows_new_rows = census.is_numbered && self.facts.folds_by_choosing();
+        Ok(Some(if shows_new_rows { Inserted(census.unseen.0, census.unseen.1) } else { all }))
     }
 }

@@ -2,31 +2,49 @@
 
 use anyhow::Result;
 
+use super::expression::names_in;
 use super::fields::{Field, Shape};
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
 use crate::id::spelling::arguments_of;
 
-/// The SQL of such an id: a hash of `columns`.
+/// The SQL of such an id: a hash of `columns`, without those that are computed from the others.
 pub(crate) fn hash_of<'a>(table: &Table, columns: impl Iterator<Item = &'a String>) -> Result<String> {
-    let argument = |column: &String| {
+    let columns = Vec::from_iter(columns.map(String::as_str));
+    let argument = |column: &&str| {
         let field = Field::of(column, table.declared_type(column)?, None)?;
         Ok(if field.shape == Shape::One { identifier(column) } else { field.sql })
     };
-    Ok(format!("sipHash64({})", columns.map(argument).collect::<Result<Vec<_>>>()?.join(", ")))
+    let own = columns.iter().filter(|column| !follows_from(table, column, &|name| columns.contains(&name)));
+    Ok(format!("sipHash64({})", own.map(argument).collect::<Result<Vec<_>>>()?.join(", ")))
 }
 
-/// Whether the column `id` is such a hash, and the column of each of `fields` goes into it.
-pub(super) fn is_hash_of(table: &Table, id: &str, fields: &[Field]) -> bool {
-    let id = table.columns.iter().find(|column| column.name == id && column.default_kind == "MATERIALIZED");
-    let hash = id.map(|id| &id.default_expression[..]).filter(|sql| arguments_of(sql, "sipHash64").is_some());
-    hash.is_some_and(|sql| fields.iter().all(|field| mentions(sql, &field.column)))
+/// If the column `id` is such a hash, the columns of `fields` in which rows with the same hash can differ.
+pub(super) fn left_out<'a>(table: &Table, id: &str, fields: &'a [Field]) -> Option<Vec<&'a str>> {
+    let id = table.column(id).ok().filter(|column| column.default_kind == "MATERIALIZED")?;
+    arguments_of(&id.default_expression, "sipHash64")?;
+    let hashed = names_in(&id.default_expression);
+    let is_hashed = |name: &str| name == id.name || hashed.contains(name);
+    let mut columns = Vec::from_iter(fields.iter().map(|field| &field.column[..]));
+    columns.retain(|column| !is_hashed(column) && !follows_from(table, column, &is_hashed));
+    columns.dedup();
+    Some(columns)
 }
 
-/// Whether `column` stands in `sql` as a whole name.
-fn mentions(sql: &str, column: &str) -> bool {
-    let is_whole = |start: usize| {
-        sql[..start].ends_with(['(', '[', ' ', '`']) && sql[start + column.len()..].starts_with([')', ']', ',', '`'])
-    };
-    sql.match_indices(column).any(|(start, _)| is_whole(start))
+/// Whether `column` is always computed, and only from columns that are given.
+fn follows_from(table: &Table, column: &str, is_given: &dyn Fn(&str) -> bool) -> bool {
+    let (mut seen, mut open) = (vec![column.to_owned()], vec![column.to_owned()]);
+    while let Some(name) = open.pop() {
+        let computed =
+            table.column(&name).ok().filter(|own| ["MATERIALIZED", "ALIAS"].contains(&&own.default_kind[..]));
+        let mut inputs = computed.map(|own| names_in(&own.default_expression)).unwrap_or_default();
+        inputs.retain(|input| *input != name && table.column(input).is_ok());
+        if inputs.is_empty() {
+            return false;
+        }
+        inputs.retain(|input| !is_given(input) && !seen.contains(input));
+        seen.extend(inputs.clone());
+        open.extend(inputs);
+    }
+    true
 }

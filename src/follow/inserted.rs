@@ -172,7 +172,7 @@ impl<'a> Cell<'a> {
         if field.kind == Kind::Time {
             row.values.extend(self.times.iter().map(|&time| (place, Value::Signed(time))));
         } else if field.shape == Shape::Json || own.kind == Kind::Time {
-            flatten(row, place, field, "", serde_json::from_str(&text(self.json))?);
+            flatten(row, place, field, &text(self.json));
         } else if field.shape == Shape::Pairs {
             self.pairs.iter().for_each(|[key, value]| push(row, place, field, Some(text(key)), text(value)));
         } else {

@@ -4,13 +4,19 @@
 //! documents that have no row. Last it records the watermark: the time at which it began, before which the index now
 //! has every row.
 
+mod backlog;
 mod column_type;
 mod copy;
+mod expression;
+mod facts;
 mod fields;
 mod folding;
 mod hash_id;
+mod id_check;
 pub(crate) mod inserted;
+mod json;
 mod lateness;
+mod lineage;
 mod metrics;
 mod node;
 mod parts;
@@ -31,6 +37,7 @@ pub(crate) use self::column_type::can_index;
 use self::copy::Copier;
 use self::fields::Fields;
 pub(crate) use self::hash_id::hash_of;
+pub(crate) use self::id_check::{IdFlaw, id_flaw};
 pub(crate) use self::lateness::{Lateness, Standing};
 pub(crate) use self::metrics::Metrics;
 use self::node::Node;
@@ -67,6 +74,8 @@ pub(crate) struct Round {
     pub(crate) watermark: SystemTime,
     /// The longest delay of a replica that was read, and that replica's shard. The watermark allows for it.
     pub(crate) replica_delay: (Duration, u32),
+    /// A flaw of the id that shows in the table's definition.
+    pub(crate) id_flaw: Option<IdFlaw>,
 }
 
 /// An open index, and how far each claimed shard has been followed.
@@ -119,7 +128,9 @@ impl<'a> Follower<'a> {
         let first = tables.next().context("no ClickHouse server is given")?;
         let table = first.or_else(|error| tables.find(Result::is_ok).unwrap_or(Err(error)))?;
         let fields = Fields::new(self.source, follow, &table)?;
-        let has_hash_id = hash_id::is_hash_of(&table, &self.source.id_column, &fields.all[1..]);
+        let has_hash_id =
+            hash_id::left_out(&table, &self.source.id_column, &fields.all).is_some_and(|columns| columns.is_empty());
+        let id_flaw = id_check::narrow_hash(self.source, &table, &fields);
         let schema = Schema { columns: fields.columns(), has_hash_id };
         let nodes = Node::all(self.servers, &table)?;
         let count = table.weights.len() as u32;
@@ -154,7 +165,7 @@ impl<'a> Follower<'a> {
         writer.save(&shards.values().map(Progress::text).collect(), Some(Watermark { until, shards: count }))?;
         self.metrics.complete(until);
         self.session = Some(session);
-        Ok(Round { watermark: until, replica_delay })
+        Ok(Round { watermark: until, replica_delay, id_flaw })
     }
 
     /// Whether to try again after a round's error. One that comes before the index has ever been opened is likely a
@@ -207,7 +218,7 @@ impl<'a> Follower<'a> {
         let (fields, metrics) = (&session.fields, self.metrics);
         let own = nodes.iter().filter(|node| node.shard == shard);
         let choice = self.replicas.choose(own, &progress.note.replica, table, fields)?;
-        let (node, facts) = (choice.node, &choice.facts);
+        let (node, facts) = (&choice.node, &choice.facts);
         progress.meet(&node.name, facts);
         let copier = Copier { node, fields, writer: &mut *session.writer, metrics, bar };
         let mut pass = Pass { copier, table, facts, progress };

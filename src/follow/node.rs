@@ -1,62 +1,67 @@
 //! One replica of one shard: how to query it, and what it says about its table.
 
-use anyhow::{Context, Result, ensure};
-use clickhouse::{Row, RowOwned, RowRead};
-use serde::Deserialize;
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use clickhouse::{RowOwned, RowRead};
 use twox_hash::XxHash3_64;
 
-use super::fields::Fields;
+use super::facts::Facts;
+use super::fields::{Fields, READING};
 use super::parts::Part;
 use crate::clickhouse::server::{ErrorCode, Server};
 use crate::clickhouse::sql::literal;
-use crate::clickhouse::table::{Local, Table, folds_rows};
+use crate::clickhouse::table::{Local, Table};
 
 /// With these settings, whatever the user's profile says, a query gives all of its current rows or fails.
 const STRICT: &str = "SETTINGS skip_unavailable_shards = 0, use_query_cache = 0, read_overflow_mode = 'throw',
     result_overflow_mode = 'throw', timeout_overflow_mode = 'throw', set_overflow_mode = 'throw',
     read_overflow_mode_leaf = 'throw', group_by_overflow_mode = 'throw', limit = 0, offset = 0, final = 0,
-    precise_float_parsing = 1";
+    apply_deleted_mask = 1, precise_float_parsing = 1";
+/// The SQL of [`Facts::identity`], for a row of `system.tables`.
+const IDENTITY: &str = "toString((hostName(), tcpPort(), serverUUID(), uuid, data_paths,
+    toUInt32(metadata_modification_time), cityHash64(create_table_query)))";
+/// How often the parts are listed before it is an error that a table with rows has none.
+const MAX_LISTINGS: u32 = 5;
 
+#[derive(Clone)]
 pub(super) struct Node<'a> {
     pub(super) shard: u32,
     pub(super) name: String,
     server: &'a Server,
     /// Set if `server` passes queries on to this node: the cluster's name, and the node's place among all its replicas.
     relay: Option<(String, usize)>,
+    /// A query that is part of each statement, and fails it unless the expected server and table answer.
+    proof: Option<String>,
 }
 
-/// A replica's table at one moment.
-#[derive(Row, Deserialize)]
-pub(super) struct Facts {
-    pub(super) engine: String,
-    pub(super) engine_full: String,
-    create_table_query: String,
-    pub(super) sorting_key: String,
-    pub(super) total_rows: u64,
-    /// Changes when the table is made anew or altered.
-    pub(super) identity: String,
-    /// Changes with the type or the expression of a column that is copied.
-    columns: String,
-    /// When the server started, in Unix seconds, give or take one.
-    pub(super) started: i64,
+/// A query that fails unless there is a row in `rows`, which is what follows FROM.
+fn proof(rows: &str) -> String {
+    let failure = "another server answered, or the table was detached or altered meanwhile. If `--clickhouse` is a load \
+                   balancer, give the address of a node instead";
+    format!("SELECT throwIf(count() = 0, {}) FROM {rows}", literal(failure))
 }
 
-impl Facts {
-    pub(super) fn folds_rows(&self) -> bool {
-        folds_rows(&self.engine_full)
-    }
+/// The texts as a list in SQL.
+pub(super) fn literals<'t>(texts: impl IntoIterator<Item = &'t String>) -> String {
+    Vec::from_iter(texts.into_iter().map(|text| literal(text))).join(", ")
+}
 
-    /// Whether a merge can change values: by the TTL of a column, or by a TTL that groups rows.
-    pub(super) fn merges_change_values(&self) -> bool {
-        let ttls = |text: &str| text.matches(" TTL ").count();
-        ttls(&self.create_table_query) > ttls(&self.engine_full) || self.engine_full.contains(" GROUP BY ")
-    }
+/// [`Part::files`] for a part's `hash_of_all_files`.
+pub(super) fn files_hash(listed: &str) -> u64 {
+    XxHash3_64::oneshot(listed.as_bytes())
 }
 
 impl<'a> Node<'a> {
     /// The replicas of all shards. A single server passes queries on to the others. Several are each read directly.
     pub(super) fn all(servers: &'a [Server], table: &Table) -> Result<Vec<Self>> {
-        let direct = |shard, server: &'a Server| Self { shard, name: server.url.to_string(), server, relay: None };
+        let direct = |shard, server: &'a Server| {
+            // Behind one address there may be the servers of several shards.
+            let own =
+                |cluster| format!("system.clusters WHERE cluster = {cluster} AND shard_num = {shard} AND is_local");
+            let proof = table.cluster.as_deref().map(|cluster| proof(&own(literal(cluster))));
+            Self { shard, name: server.url.to_string(), server, relay: None, proof }
+        };
         let Some(cluster) = &table.cluster else { return Ok(servers.iter().map(|server| direct(1, server)).collect()) };
         let replicas = |server: &Server| {
             server.rows::<(u32, String, bool)>(&format!(
@@ -78,13 +83,24 @@ impl<'a> Node<'a> {
         for (place, (shard, name, _)) in replicas.into_iter().enumerate() {
             let is_new = nodes.iter().all(|node| node.name != name);
             ensure!(is_new, "{name} is in the cluster `{cluster}` twice, so its rows cannot be told apart by shard");
-            nodes.push(Self { shard, name, server, relay: Some((cluster.clone(), place)) });
+            nodes.push(Self { shard, name, server, relay: Some((cluster.clone(), place)), proof: None });
         }
         Ok(nodes)
     }
 
+    /// This node, for as long as it is the server that gave `facts` and has the same table. Part names and block numbers
+    /// mean nothing beyond that.
+    pub(super) fn pinned(&self, table: &Local, facts: &Facts) -> Self {
+        let same = format!("system.tables WHERE {} AND {IDENTITY} = {}", table.condition(), literal(&facts.identity));
+        Self { proof: Some(proof(&same)), ..self.clone() }
+    }
+
     /// A statement that runs `select` on this node alone.
     fn statement(&self, select: &str) -> String {
+        let select = match &self.proof {
+            Some(proof) => &format!("SELECT * FROM ({select}) WHERE ({proof}) = 0"),
+            None => select,
+        };
         let Some((cluster, place)) = &self.relay else { return format!("{select} {STRICT}") };
         // This function makes each replica a shard, and a condition on its sharding key then picks one.
         format!(
@@ -105,19 +121,28 @@ impl<'a> Node<'a> {
         })
     }
 
+    /// No rows if the user lacks the grant. It is for queries whose answer only saves work.
+    pub(super) fn rows_if_granted<T: RowOwned + RowRead>(&self, select: &str) -> Result<Vec<T>> {
+        match self.rows(select) {
+            Err(error) if ErrorCode::of(&error) == Some(ErrorCode::ACCESS_DENIED) => Ok(Vec::new()),
+            rows => rows,
+        }
+    }
+
     pub(super) fn stream(&self, select: &str, take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.server.stream(&self.statement(select), take)
     }
 
     pub(super) fn facts(&self, table: &Local, fields: &Fields) -> Result<Facts> {
-        let names = Vec::from_iter(fields.all.iter().map(|field| literal(&field.column))).join(", ");
+        let names = literals(fields.all.iter().map(|field| &field.column));
         let found = self.rows::<Facts>(&format!(
             "SELECT engine, engine_full, create_table_query, sorting_key, ifNull(t.total_rows, 0) AS total_rows,
-                 toString((uuid, data_paths, toUInt32(metadata_modification_time))) AS identity, c.columns AS columns,
+                 {IDENTITY} AS identity, c.copied AS copied, c.columns AS columns,
                  toInt64(toUInt32(now())) - toInt64(uptime()) AS started
              FROM (SELECT * FROM system.tables WHERE {0}) AS t CROSS JOIN (
-                 SELECT toString(arraySort(groupArray((name, type, default_expression)))) AS columns
-                 FROM system.columns WHERE {0} AND name IN ({names})) AS c",
+                 SELECT toString(arraySort(groupArrayIf((name, type, default_expression), name IN ({names})))) AS copied,
+                     arraySort(groupArray((name, type, default_expression, toBool(is_in_sorting_key)))) AS columns
+                 FROM system.columns WHERE {0}) AS c",
             table.condition()
         ))?;
         let facts = found.into_iter().next().with_context(|| format!("it has no table {}", table.sql_name()))?;
@@ -130,23 +155,21 @@ impl<'a> Node<'a> {
         Ok(facts)
     }
 
-    /// For how many seconds inserts into other replicas have been waiting to be fetched. Only a Replicated table knows.
-    pub(super) fn delay(&self, table: &Local, facts: &Facts) -> Result<Option<u64>> {
-        if !facts.engine.starts_with("Replicated") {
-            return Ok(None);
+    /// The table's parts that have rows. This reads none of their data.
+    pub(super) fn parts(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Vec<Part>> {
+        for _ in 0..MAX_LISTINGS {
+            let parts = self.listing(table, facts, fields)?;
+            // A table that is detached at that very moment has no parts and gives no error, so only the table itself
+            // can say that it is empty.
+            let any_row = format!("SELECT toUInt8(1) AS clickwit_row FROM {} LIMIT 1", table.sql_name());
+            if !parts.is_empty() || self.rows::<u8>(&any_row)?.is_empty() {
+                return Ok(parts);
+            }
         }
-        let found = self.rows::<(u64, bool)>(&format!(
-            "SELECT toUInt64(absolute_delay + (inserts_in_queue > 0)) AS delay, toBool(is_readonly) AS is_cut_off
-             FROM system.replicas WHERE {}",
-            table.condition()
-        ))?;
-        let &(delay, is_cut_off) = found.first().context("its table is not in system.replicas")?;
-        ensure!(!is_cut_off, "its table is read-only, so it cannot tell what the other replicas have");
-        Ok(Some(delay))
+        bail!("{} has rows, but system.parts shows this user none of its parts", table.sql_name())
     }
 
-    /// The table's parts that have rows. This reads none of their data.
-    pub(super) fn parts(&self, table: &Local, facts: &Facts) -> Result<Vec<Part>> {
+    fn listing(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Vec<Part>> {
         let listed = self.rows::<(String, String, u64, u64, u64, u64, String, bool)>(&format!(
             "SELECT name, partition_id, toUInt64(min_block_number) AS first, toUInt64(max_block_number) AS last,
                  toUInt64(data_version) AS version, rows, hash_of_all_files, toBool(has_lightweight_delete) AS hides
@@ -154,12 +177,15 @@ impl<'a> Node<'a> {
             table.condition()
         ))?;
         // A lightweight UPDATE leaves a partition's parts as they are, and adds one to `patch-HASH-PARTITION`.
-        let mut patches = std::collections::HashMap::<&str, u64>::new();
-        for (name, partition, ..) in &listed {
+        let has_patches = listed.iter().any(|(_, partition, ..)| partition.starts_with("patch-"));
+        let harmless = if has_patches { self.harmless_patches(table, facts, fields)? } else { Vec::new() };
+        let mut patches = HashMap::<&str, u64>::new();
+        for (name, partition, ..) in listed.iter().filter(|(name, ..)| !harmless.contains(name)) {
             if let Some((_, patched)) = partition.strip_prefix("patch-").and_then(|rest| rest.split_once('-')) {
                 *patches.entry(patched).or_default() ^= XxHash3_64::oneshot(name.as_bytes());
             }
         }
+        let definitions = facts.definitions(fields);
         let own = listed.iter().filter(|(_, partition, ..)| !partition.starts_with("patch-"));
         let parts = own.map(|(name, partition, first, last, version, rows, files, hides)| {
             let patches = patches.get(&partition[..]).copied();
@@ -170,11 +196,22 @@ impl<'a> Node<'a> {
                 last: *last,
                 version: *version,
                 rows: *rows,
-                files: XxHash3_64::oneshot(files.as_bytes()),
-                overlay: XxHash3_64::oneshot_with_seed(patches.unwrap_or(0), facts.columns.as_bytes()),
+                files: files_hash(files),
+                overlay: XxHash3_64::oneshot_with_seed(patches.unwrap_or(0), definitions.as_bytes()),
+                reading: READING,
                 may_hide_rows: *hides || patches.is_some(),
             }
         });
         Ok(parts.collect())
+    }
+
+    /// The names of the patches that change no watched column. A patch may hold the sorting key, but cannot change it.
+    fn harmless_patches(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Vec<String>> {
+        self.rows_if_granted(&format!(
+            "SELECT name FROM system.parts_columns WHERE {} AND active AND startsWith(partition_id, 'patch-')
+             GROUP BY name HAVING countIf(column IN ({})) = 0",
+            table.condition(),
+            literals(facts.watched(fields).iter().filter(|name| !facts.is_in_sorting_key(name)))
+        ))
     }
 }

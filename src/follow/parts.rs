@@ -24,6 +24,9 @@ pub(super) struct Part {
     pub(super) files: u64,
     /// A hash of all else that decides what a query reads from the part: patches, and the columns' definitions.
     pub(super) overlay: u64,
+    /// The earliest [`READING`](super::fields::READING) by which one of the part's documents may have been made.
+    #[serde(default)]
+    pub(super) reading: u32,
     /// Whether a query may get fewer than `rows`, since some are marked as deleted.
     #[serde(skip)]
     pub(super) may_hide_rows: bool,
@@ -79,7 +82,9 @@ pub(super) fn changes(known: &Known, listing: &[Part]) -> Changes {
             sources.clear();
         }
         accounted.extend(sources.iter().map(Part::key));
-        if is_same { changes.same.push(part.clone()) } else { changes.new.push((part.clone(), sources)) }
+        let reading = sources.iter().map(|source| source.reading).fold(part.reading, u32::min);
+        let part = Part { reading, ..part.clone() };
+        if is_same { changes.same.push(part) } else { changes.new.push((part, sources)) }
     }
     changes.disturbed = known.keys().filter(|key| !accounted.contains(key)).map(|(name, _)| name.clone()).collect();
     // Small parts are the first to be merged away.

@@ -1,15 +1,18 @@
 //! One attempt to catch up with a shard, and the questions about its parts that every kind of table needs answered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 
 use super::copy::Copier;
-use super::node::Facts;
+use super::facts::Facts;
 use super::parts::Part;
 use super::progress::Progress;
 use crate::clickhouse::sql::literal;
 use crate::clickhouse::table::Local;
+
+/// A comparison that can wait is put off for this many times as long as the last one took.
+pub(super) const REST: u32 = 9;
 
 /// One attempt to bring the index up to one listing of a shard's parts.
 pub(super) struct Pass<'a> {
@@ -31,7 +34,7 @@ pub(super) struct Census {
 
 impl Pass<'_> {
     pub(super) fn list(&self) -> Result<Vec<Part>> {
-        self.copier.node.parts(self.table, self.facts)
+        self.copier.node.parts(self.table, self.facts, self.copier.fields)
     }
 
     /// Tells the progress bar how many rows are to come.
@@ -43,14 +46,27 @@ impl Pass<'_> {
     /// False means that the part was merged away, for which ClickHouse gives no error. Otherwise something hides rows
     /// from this user, which is an error.
     pub(super) fn explains_shortfall(&self, part: &Part, read: u64) -> Result<bool> {
+        let given = match part.may_hide_rows {
+            true => self.given_rows(&format!("_part = {}", literal(&part.name)))?.into_values().sum(),
+            false => read,
+        };
         let is_there = self.list()?.iter().any(|now| now.name == part.name && now.has_rows_of(part));
         ensure!(
-            !is_there || part.may_hide_rows,
-            "the part {} has {} rows, but this user is given {read}: exempt the user from row policies and limits",
+            !is_there || part.may_hide_rows && given == part.rows,
+            "the part {} has {} rows, but this user is given {given}: exempt the user from row policies and limits",
             part.name,
             part.rows
         );
         Ok(is_there)
+    }
+
+    /// How many rows this user is given of each part that `condition` selects, with those that are marked as deleted.
+    pub(super) fn given_rows(&self, condition: &str) -> Result<HashMap<String, u64>> {
+        Ok(HashMap::from_iter(self.copier.node.rows(&format!(
+            "SELECT toString(_part) AS clickwit_part, count() AS clickwit_rows FROM {} WHERE {condition}
+             GROUP BY clickwit_part SETTINGS apply_deleted_mask = 0",
+            self.table.sql_name()
+        ))?))
     }
 
     /// Counts the rows of the merged `part` by the insert that they came from, to tell which are not from `sources`.
@@ -67,7 +83,8 @@ impl Pass<'_> {
             self.table.sql_name(),
             literal(&part.name)
         ))?;
-        if counts.is_empty() && !self.explains_shortfall(part, 0)? {
+        let read = counts.iter().map(|(_, rows)| rows).sum();
+        if read < part.rows && !self.explains_shortfall(part, read)? {
             return Ok(None);
         }
         let (is_numbered, mut counts) = (counts.len() > 1, BTreeMap::from_iter(counts));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::node::Facts;
+use super::facts::Facts;
 use super::parts::{Known, Part};
 use crate::engine::writer::{ANY, Fatal, Location, Numbers, Saved, Selection, Writer};
 
@@ -79,7 +79,8 @@ pub(super) struct Progress {
     /// The documents without a row that comparisons have found, by the key of their part: their blocks and hashes.
     stale: BTreeMap<(String, u64), (Numbers, Vec<u64>)>,
     pub(super) folds_rows: bool,
-    /// Until this time, `note.is_unverified` alone does not cause a comparison of the whole table.
+    /// Until this time, `note.is_unverified` alone does not cause a comparison of the whole table, and no
+    /// part is renewed.
     pub(super) next_verification: Instant,
     saved: Instant,
 }

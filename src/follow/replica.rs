@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
+use super::backlog::Backlog;
+use super::facts::Facts;
 use super::fields::Fields;
-use super::node::{Facts, Node};
+use super::node::Node;
 use crate::clickhouse::table::Local;
 
 /// A replica that did not answer is left alone for this many times as long as it took to fail.
@@ -18,10 +20,12 @@ const TOLERATED_DELAY: u64 = 2;
 const CATCH_UP: (u32, Duration) = (5, Duration::from_millis(200));
 
 pub(super) struct Choice<'a> {
-    pub(super) node: &'a Node<'a>,
+    /// It answers only while `facts` hold.
+    pub(super) node: Node<'a>,
     pub(super) facts: Facts,
     /// How many seconds the replica is behind the others, if its table is Replicated.
     pub(super) delay: Option<u64>,
+    backlog: Option<Backlog>,
 }
 
 #[derive(Default)]
@@ -39,9 +43,11 @@ impl Replicas {
         table: &Local,
         fields: &Fields,
     ) -> Result<Choice<'a>> {
-        let ask = |node: &'a Node<'a>| {
+        let ask = |node: &Node<'a>| {
             let facts = node.facts(table, fields)?;
-            anyhow::Ok(Choice { node, delay: node.delay(table, &facts)?, facts })
+            let node = node.pinned(table, &facts);
+            let backlog = facts.engine.starts_with("Replicated").then(|| Backlog::of(&node, table)).transpose()?;
+            anyhow::Ok(Choice { node, facts, delay: None, backlog })
         };
         let is_resting = |node: &Node| self.resting_until.get(&node.name).is_some_and(|&until| Instant::now() < until);
         let mut nodes: Vec<_> = nodes.map(|node| (is_resting(node), node)).collect();
@@ -64,6 +70,12 @@ impl Replicas {
                 }
             }
         }
+        let backlogs = Vec::from_iter(choices.iter().map(|choice| choice.backlog));
+        for (place, Choice { node, delay, backlog, .. }) in choices.iter_mut().enumerate() {
+            let others = backlogs.iter().enumerate().filter(|&(other, _)| other != place);
+            let least = others.filter_map(|(_, backlog)| Some(backlog.as_ref()?.mutating)).min();
+            *delay = backlog.map(|backlog| backlog.delay_beside(least, node, table)).transpose()?;
+        }
         let own = choices.iter().position(|choice| choice.node.name == present).map(|place| choices.remove(place));
         let best = choices.into_iter().min_by_key(|choice| (choice.delay, Reverse(choice.facts.total_rows)));
         let (mut own, best) = match (own, best) {
@@ -76,7 +88,7 @@ impl Replicas {
         for _ in 0..CATCH_UP.0 {
             if own.facts.total_rows < best.facts.total_rows {
                 std::thread::sleep(CATCH_UP.1);
-                own = ask(own.node)?;
+                own.facts.total_rows = own.node.facts(table, fields)?.total_rows;
             }
         }
         Ok(if own.facts.total_rows < best.facts.total_rows { best } else { own })

@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value as Json;
 
 use super::fields::{Field, Fields, Shape};
+use super::json;
 use crate::id::{MAX_TEXT, read_varint};
+use crate::query::MARK;
 use crate::schema::{Kind, Row, Value, has_long_word};
 
 /// Lucene takes no term above 32,766 bytes.
-const MAX_KEYWORD: usize = 32_000;
+pub(super) const MAX_KEYWORD: usize = 32_000;
 
 /// Takes a reply in pieces that may end inside a row.
 pub(super) struct Decoder<'a> {
@@ -99,7 +100,7 @@ fn read<'a>(row: &mut Row<'a>, place: usize, field: &Field, bytes: &mut Bytes<'a
             }
             (Kind::Float, _) => push_float(row, place, f64::from_bits(bytes.word().context(CUT)?)),
             (_, Shape::Pairs) => push(row, place, field, Some(text(bytes)?), text(bytes)?),
-            (_, Shape::Json) => flatten(row, place, field, "", serde_json::from_str(&text(bytes)?)?),
+            (_, Shape::Json) => flatten(row, place, field, &text(bytes)?),
             _ if field.identifies => {
                 let id = str::from_utf8(bytes.string().context(CUT)?).context("a value is not UTF-8")?;
                 ensure!(id.len() <= MAX_TEXT, "`{id:.40}...` is longer than the limit of {MAX_TEXT} bytes");
@@ -116,34 +117,43 @@ pub(super) fn push_float(row: &mut Row, place: usize, value: f64) {
     row.values.extend((!value.is_nan()).then(|| (place, Value::Float(value.clamp(f64::MIN, f64::MAX) + 0.0))));
 }
 
-/// Adds each plain value in `json` under its dotted path. An array's elements share the array's path.
-pub(super) fn flatten<'a>(row: &mut Row<'a>, place: usize, field: &Field, path: &str, json: Json) {
-    match json {
-        Json::Null => {}
-        Json::Object(members) => members.into_iter().for_each(|(key, member)| match path {
-            "" => flatten(row, place, field, &key, member),
-            _ => flatten(row, place, field, &format!("{path}.{key}"), member),
-        }),
-        Json::Array(items) => items.into_iter().for_each(|item| flatten(row, place, field, path, item)),
-        Json::String(text) => push(row, place, field, Some(path.to_owned().into()), text.into()),
-        other => push(row, place, field, Some(path.to_owned().into()), other.to_string().into()),
-    }
+/// Adds each plain value in `json` under its dotted path.
+pub(super) fn flatten(row: &mut Row, place: usize, field: &Field, json: &str) {
+    json::flatten(json, |path, value| push(row, place, field, Some(path.to_owned().into()), value.to_owned().into()));
 }
 
 pub(super) fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Option<Cow<'a, str>>, text: Cow<'a, str>) {
-    let value = match key {
-        _ if field.kind == Kind::Text => {
-            row.is_shortened |= has_long_word(&text);
-            Value::Text(text)
-        }
-        Some(key) => {
-            let key = shorten(row, key, MAX_KEYWORD / 2);
-            let text = shorten(row, text, MAX_KEYWORD - key.len());
-            Value::Pair(key, text)
-        }
-        None => Value::Text(shorten(row, text, MAX_KEYWORD)),
+    if field.kind == Kind::Text {
+        row.is_shortened |= has_long_word(&text);
+        return row.values.push((place, Value::Text(text)));
+    }
+    // A zero byte ends the key in a term of the embedded index, and Elasticsearch refuses it.
+    let key = key.map(|key| if key.contains('\0') { key.replace('\0', "\u{fffd}").into() } else { key });
+    let key = key.map(|key| shorten(row, key, MAX_KEYWORD / 2));
+    let limit = MAX_KEYWORD - key.as_ref().map_or(0, |key| key.len());
+    let value = |key, text| match key {
+        Some(key) => (place, Value::Pair(key, text)),
+        None => (place, Value::Text(text)),
     };
-    row.values.push((place, value));
+    if text.len() <= limit {
+        return row.values.push(value(key, text));
+    }
+    row.is_shortened = true;
+    row.values.extend(pieces(&text, limit).take(field.max_pieces).map(|piece| value(key.clone(), piece.into())));
+}
+
+/// Overlapping pieces of a value that is longer than `limit`, in which a pattern finds its middle and its end too.
+/// Each has the value's own start, and a mark wherever something is left out, so none seems to begin or end otherwise.
+fn pieces(text: &str, limit: usize) -> impl Iterator<Item = String> {
+    let cut = move |from: usize, to: usize| &text[text.floor_char_boundary(from)..text.floor_char_boundary(to)];
+    // The rest of the limit is for the marks, and for a character that a cut would split.
+    let quarter = (limit - 8) / 4;
+    let later = (2 * quarter..text.len() - quarter).step_by(2 * quarter).map(move |from| {
+        let is_last = from + 3 * quarter >= text.len();
+        let piece = format!("{}{MARK}{}", cut(0, quarter), cut(from, from + 3 * quarter));
+        if is_last { piece } else { format!("{piece}{MARK}") }
+    });
+    [format!("{}{MARK}", cut(0, limit - MARK.len_utf8()))].into_iter().chain(later)
 }
 
 fn shorten<'a>(row: &mut Row<'a>, text: Cow<'a, str>, limit: usize) -> Cow<'a, str> {
@@ -158,10 +168,26 @@ fn shorten<'a>(row: &mut Row<'a>, text: Cow<'a, str>, limit: usize) -> Cow<'a, s
 mod tests {
     use super::*;
 
+    proptest::proptest! {
+        #[test]
+        fn the_pieces_of_a_long_value_have_its_start_its_end_and_each_short_stretch(text in "[a-zé数😀]{101,400}") {
+            let pieces = Vec::from_iter(pieces(&text, 100));
+            let letters = Vec::from_iter(text.chars());
+            let start = String::from_iter(&letters[..4]);
+            assert!(pieces.iter().all(|piece| piece.len() <= 100 && piece.starts_with(&start)));
+            assert_eq!(pieces.iter().filter(|piece| !piece.ends_with(MARK)).count(), 1);
+            assert!(pieces.last().unwrap().ends_with(&String::from_iter(&letters[letters.len() - 4..])));
+            for stretch in letters.windows(4).map(String::from_iter) {
+                assert!(pieces.iter().any(|piece| piece.contains(&stretch)));
+            }
+        }
+    }
+
     #[test]
     fn a_reply_gives_the_same_rows_wherever_it_is_split() {
         let columns = [("id", "Nullable(Int8)"), ("tags", "Map(String, String)"), ("j", "JSON"), ("s", "String")];
-        let fields = Fields { all: columns.map(|(name, declared)| Field::of(name, declared, None).unwrap()).into() };
+        let all = columns.map(|(name, declared)| Field::of(name, declared, None).unwrap()).into();
+        let fields = Fields { all, can_renew: true };
         let (id, tags) = (b"\x01\xfe\xff\xff\xff\xff\xff\xff\xff", b"\x01\x01k\x01v");
         let (json, text) = (b"\x0f{\"a\":{\"b\":[1]}}", b"\x02a\xff");
         let row = [&id[..], tags, json, text, &7u64.to_le_bytes(), &9u64.to_le_bytes()].concat();

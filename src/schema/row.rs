@@ -23,7 +23,7 @@ pub(crate) struct Row<'a> {
     pub(crate) block: u64,
     /// The number that the document holds in [`HASH`](super::HASH).
     pub(crate) hash: u64,
-    /// Whether the index will hold only the start of some word or keyword.
+    /// Whether the index will hold only the start of some word, or some keyword in pieces.
     pub(crate) is_shortened: bool,
 }
 

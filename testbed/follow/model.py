@@ -24,7 +24,14 @@ class Model:
         self.cluster, self.host, self.index, self.chance = cluster, host, index, random.Random(seed)
         self.table = Table(cluster, self.chance, not index.removes, engine)
         self.args = ("model", f"--clickhouse=http://127.0.0.1:{cluster.http[0]}")
-        keys = ["--text=body", f"--id-column={self.table.id}", "--every-id", "--set=ttl=0s", "--set=max_lag=1h"]
+        keys = [
+            "--text=body",
+            f"--id-column={self.table.id}",
+            "--filter=day",
+            "--every-id",
+            "--set=ttl=0s",
+            "--set=max_lag=1h",
+        ]
         host.cli("init", *self.args, "--table=model", *index.options, *keys)
         self.history: list[str] = []
         # The ids of the rows that have been in the table ever since the index was last found exact.

@@ -10,6 +10,8 @@ from testbed.cluster import Cluster
 WORDS = ("disk", "net", "cpu", "slow")
 DAYS = 4
 ENGINES = ("MergeTree", "ReplacingMergeTree(version)")
+# A table that is made anew may also get an engine that combines rows.
+COMBINING = "CoalescingMergeTree"
 HASH_ID = "clickwit_id UInt64 MATERIALIZED sipHash64(id, day, version, expires, body)"
 
 
@@ -27,8 +29,10 @@ class Table:
         """Inserts and merges stand here several times, since they are the most frequent."""
         usual = [self.insert, self.insert, self.insert, self.insert_and_merge, self.merge, self.insert_again]
         rows = [self.update, self.lightweight_update, self.delete, self.lightweight_delete, self.expire]
+        rows += [self.update_other_column]
         parts = [self.drop_partition, self.drop_part, self.detach, self.attach, self.replace_partition]
-        return [*usual, *usual, *rows, *parts, self.truncate_or_make_anew, self.change_shards]
+        whole = [self.truncate_or_make_anew, self.change_shards, self.exchange, self.detach_for_a_moment]
+        return [*usual, *usual, *rows, *parts, *whole]
 
     def find(self, word: str) -> set[int]:
         """The ids of the rows that have the word, by plain SQL. Every row has the empty word."""
@@ -39,8 +43,13 @@ class Table:
         self.cluster.everywhere(f"ALTER TABLE model_local {change} SETTINGS mutations_sync = 1")
 
     def create(self, engine: str) -> None:
-        self.final = "" if engine == "MergeTree" else " FINAL"
-        self.is_numbered, self.detached = self.chance.random() < 0.75, set[int]()
+        self.is_numbered = self.chance.random() < 0.75
+        self.define("model_local", engine)
+        self.cluster.everywhere("CREATE OR REPLACE TABLE model_spare AS model_local")
+        self.distribute()
+
+    def define(self, name: str, engine: str) -> None:
+        self.final, self.detached = "" if engine == "MergeTree" else " FINAL", set[int]()
         columns = [
             "id UInt64, day UInt8, version UInt32, expires DateTime, body String",
             *[HASH_ID] * (self.id != "id"),
@@ -49,11 +58,9 @@ class Table:
             f"enable_block_number_column = {self.is_numbered:d}, enable_block_offset_column = {self.is_numbered:d}"
         )
         self.cluster.everywhere(
-            f"""CREATE OR REPLACE TABLE model_local ({", ".join(columns)}) ENGINE = {engine} PARTITION BY day
-            ORDER BY id TTL expires SETTINGS {numbers}"""
+            f"""CREATE OR REPLACE TABLE {name} ({", ".join(columns)}) ENGINE = {engine} PARTITION BY day
+            ORDER BY id TTL expires SETTINGS {numbers}, min_bytes_for_wide_part = {self.chance.choice([0, 10**7])}"""
         )
-        self.cluster.everywhere("CREATE OR REPLACE TABLE model_spare AS model_local")
-        self.distribute()
 
     def distribute(self) -> None:
         engine = f"Distributed({'main' if self.shards == 2 else 'first'}, default, model_local, id)"
@@ -93,6 +100,9 @@ class Table:
 
     def update(self) -> None:
         self.alter(f"UPDATE body = '{self.body()}' WHERE {self.some_rows()}")
+
+    def update_other_column(self) -> None:
+        self.alter(f"UPDATE expires = expires + 1 WHERE {self.some_rows()}")
 
     def lightweight_update(self) -> None:
         if self.is_numbered:
@@ -148,10 +158,27 @@ class Table:
     def truncate_or_make_anew(self) -> None:
         if self.chance.random() < 0.5:
             self.cluster.everywhere("TRUNCATE TABLE model_local")
+            # The table then gives out its block numbers again.
+            self.detach_for_a_moment()
         else:
-            self.create(self.chance.choice(ENGINES))
+            self.create(self.chance.choice([*ENGINES, COMBINING]))
         self.rows = 0
         self.insert()
+
+    def detach_for_a_moment(self) -> None:
+        for node in range(len(self.cluster.nodes)):
+            self.cluster.query("DETACH TABLE model_local SYNC", node)
+            self.cluster.query("ATTACH TABLE model_local", node)
+
+    def exchange(self) -> None:
+        """A table with the same rows, and perhaps another engine, takes the place of this one."""
+        # Each replica must show the same rows without FINAL too.
+        self.cluster.everywhere("OPTIMIZE TABLE model_local FINAL")
+        self.define("model_spare", self.chance.choice(ENGINES))
+        self.cluster.everywhere("INSERT INTO model_spare SELECT * FROM model_local")
+        self.cluster.everywhere("EXCHANGE TABLES model_local AND model_spare")
+        self.cluster.everywhere("CREATE OR REPLACE TABLE model_spare AS model_local")
+        self.distribute()
 
     def change_shards(self) -> None:
         """The second shard leaves the cluster, or joins it with the rows that it had."""

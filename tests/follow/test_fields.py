@@ -64,6 +64,32 @@ def test_a_long_word_or_value_is_reported_and_found_by_its_start(scene, engine):
     assert scene.ids("xxx*") == scene.ids("path:éé*") == [1]
 
 
+@pytest.mark.parametrize("engine", ["tantivy", "opensearch"])
+def test_a_pattern_finds_the_middle_and_the_end_of_a_long_value(scene, engine):
+    scene.table("id UInt64, Body String, path String, m Map(String, String)", "MergeTree ORDER BY id")
+    scene.insert("SELECT 1, '', concat('a', repeat('x', 50000), 'mid', repeat('x', 50000), 'z') AS v, map('k', v)")
+    scene.init(engine)
+    scene.once()
+    found = {"*mid*": [1], "a*z": [1], "x*": [], "*x": []}
+    for field in ["path", "m.k"] if engine == "tantivy" else ["path"]:
+        assert {pattern: scene.ids(f"{field}:{pattern}") for pattern in found} == found
+
+
+@pytest.mark.parametrize("engine", ["tantivy", "opensearch", QUICKWITS[-1]])
+def test_numbers_keep_their_spelling_and_no_odd_row_stops_the_follower(scene, engine):
+    columns = "id UInt64, Body String, j JSON, t Tuple(d Decimal(20, 10), u UInt128), m Map(String, String)"
+    scene.table(columns, "MergeTree ORDER BY id")
+    deep, keys = '{"a":' * 130 + "1" + "}" * 130, ["a\\0b", ".", "a..b", " ", ".a", "a."]
+    odd = ", ".join(f"'{key}': 'c'" for key in keys)
+    scene.insert(f"""VALUES (1, '', '{{"f": 0.000001}}', (1234567890.0123456789, {2**100}), {{'a': 'b'}}),
+        (2, '', '{{"deep": {deep}, "f": 7}}', (0, 0), {{{odd}}})""")
+    scene.init(engine)
+    assert "2 rows added" in scene.once()
+    for query in ("j.f:0.000001", "t.d:1234567890.0123456789", f"t.u:{2**100}", "m.a:b*"):
+        assert scene.ids(query) == [1]
+    assert scene.ids("j.f:7") == [2]
+
+
 @pytest.mark.parametrize("engine", QUICKWITS)
 def test_a_table_without_an_id_gets_one_by_the_statements_that_init_prints(scene, engine):
     scene.table("Body String, note Nullable(String), attrs Map(String, String)", "MergeTree ORDER BY ()", "rand()")

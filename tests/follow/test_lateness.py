@@ -1,5 +1,6 @@
 """`clickwit follow` calls an index current only when a search would be answered."""
 
+import re
 import time
 
 import pytest
@@ -64,16 +65,43 @@ def test_a_max_lag_that_no_round_can_meet_is_named(scene, slowed):
     assert "`--interval` is not below `max_lag`" in follower.output.read_text()
 
 
-def test_the_delay_of_a_replica_counts_and_is_named(scene, slowed):
-    # The test servers have no Keeper, so the relay has the table pose as a Replicated one that is two hours behind.
-    def handle(request):
-        replicas = b"""FROM (SELECT 7200 AS absolute_delay, 0 AS inserts_in_queue, 0 AS is_readonly,
-            'default' AS database, 'logs' AS table)"""
-        request.body = request.body.replace(b"FROM system.replicas", replicas)
-        request.body = request.body.replace(b"SELECT engine,", b"SELECT 'ReplicatedMergeTree' AS engine,")
-        return slowed.forward(request)
+def pose_as_replica(relay, queued="MERGE_PARTS", **columns):
+    """The test servers have no Keeper, so the relay has the table pose as a Replicated one.
 
-    slowed.handle = handle
+    Its queue holds one task of the type `queued`, which is two hours old.
+    """
+    kinds = {"inserts": "GET_PART", "merges": "MERGE_PARTS", "part_mutations": "MUTATE_PART"}
+    row = {f"{kind}_in_queue": int(queued == name) for kind, name in kinds.items()}
+    row |= {"absolute_delay": 7199 * (queued == "GET_PART"), "queue_size": 1, "is_readonly": 0, "total_replicas": 2}
+    row |= {"part_mutations_oldest_time": "now() - 7199", "create_time": "now() - 7199", "type": f"'{queued}'"}
+    row |= {"database": "'default'", "table": "'logs'", **columns}
+    rows = f"FROM (SELECT {', '.join(f'{value} AS {name}' for name, value in row.items())})".encode()
+
+    def handle(request):
+        request.body = re.sub(rb"FROM system\.replica(s|tion_queue)", rows, request.body)
+        request.body = request.body.replace(b"SELECT engine,", b"SELECT 'ReplicatedMergeTree' AS engine,")
+        return relay.forward(request)
+
+    relay.handle = handle
+
+
+def test_a_merge_is_no_delay_nor_is_a_mutation_that_no_replica_has_done(scene, slowed):
+    for queued, replicas in [("MERGE_PARTS", 2), ("MUTATE_PART", 1)]:
+        pose_as_replica(slowed, queued, total_replicas=replicas)
+        assert "is current" in scene.host.cli("follow", "logs", slowed.node, "--once")
+    scene.cluster.query("CREATE OR REPLACE TABLE logs (id UInt64, Body String) ENGINE = MergeTree ORDER BY id", 2)
+    with Relay(scene.cluster.http[2]) as other:
+        pose_as_replica(slowed, "MUTATE_PART")
+        # The other replica has no rows, which shows whether it is read.
+        for queued, found in [("MUTATE_PART", [1]), ("MERGE_PARTS", [])]:
+            pose_as_replica(other, queued)
+            scene.host.cli("follow", "logs", slowed.node, f"--clickhouse={other.url}", "--once")
+            assert scene.ids("disk") == found
+
+
+@pytest.mark.parametrize("queued", ["GET_PART", "MUTATE_PART", "REPLACE_RANGE"])
+def test_the_delay_of_a_replica_counts_and_is_named(scene, slowed, queued):
+    pose_as_replica(slowed, queued)
     with pytest.raises(Failure, match="The replica that is read for shard 1 is 7200 seconds behind the others"):
         scene.host.cli("follow", "logs", slowed.node, "--once", "--interval=10ms")
     with pytest.raises(Failure, match="behind its table"):

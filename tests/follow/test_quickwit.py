@@ -60,3 +60,10 @@ def test_a_time_that_quickwit_cannot_hold_stops_the_follower(scene, engine):
     scene.insert("VALUES (4, '', '2299-12-31')")
     with pytest.raises(Failure, match="`until` has the time 2299-12-31"):
         scene.once()
+
+
+def test_a_large_row_is_sent_by_itself(scene, engine):
+    scene.insert("SELECT number * 2, 0, repeat(repeat('x', 999) || ' ', [3500, 7000][number + 1]) FROM numbers(2)")
+    scene.init(engine)
+    assert "2 rows added" in scene.once()
+    assert max(len(request.body) for request in scene.index.relay.requests) < 10 << 20

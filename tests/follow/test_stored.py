@@ -53,6 +53,18 @@ def test_following_goes_on_from_a_stored_index(host, kind, node, cluster):
     assert list(host.root.glob("index/clickwit.segments-*")) == folders
 
 
+def test_values_that_an_earlier_release_respelled_or_cut_come_right(host, cluster):
+    shutil.copytree(DATA / "respelled", host.root, dirs_exist_ok=True)
+    cluster.query("DROP TABLE IF EXISTS logs")
+    for statement in statements((DATA / "respelled/table.sql").read_text()):
+        cluster.query(statement, async_insert=0)
+    queries = ["disk", "j.f:0.000001", "j.f:1e-6", "path:*end"]
+    assert [host.ids(query, source="logs") for query in queries] == [[1, 2, 3], [], [1], []]
+    node = f"--clickhouse=http://127.0.0.1:{cluster.http[0]}"
+    assert "2 rows added, 2 removed" in host.cli("follow", "logs", node, "--once")
+    assert [host.ids(query, source="logs") for query in queries] == [[1, 2, 3], [1], [], [3]]
+
+
 def edit_index_file(host, **live):
     """Changes what the index file says of the folder with the segments."""
     path = host.root / "index/clickwit.index"

@@ -1,4 +1,4 @@
-//! The choice of the id column, the statements that give a table one, and warnings about one that is unfit.
+//! The choice of the id column, the statements that give a table one, and the refusal of one that is unfit.
 
 use anyhow::{Context, Result, bail};
 
@@ -6,11 +6,10 @@ use super::Args;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
-use crate::follow::hash_of;
+use crate::config::Source;
+use crate::follow::{IdFlaw, hash_of, id_flaw};
 use crate::id::IdType;
 use crate::schema::HASH_ID;
-
-const SAMPLE: u64 = 100_000;
 
 pub(super) struct Id {
     pub(super) field: String,
@@ -50,29 +49,20 @@ impl Id {
         self.id_type.names(&self.column)
     }
 
-    /// `folds_rows` says that the table is meant to be read with FINAL.
-    pub(super) fn warn(&self, server: &Server, table: &Table, folds_rows: bool) -> Result<()> {
-        let (name, columns) = (&self.column, Vec::from_iter(self.columns().map(identifier)).join(", "));
+    /// Fails if the id cannot work, and warns if it may not do what the user expects.
+    pub(super) fn check(&self, server: &Server, source: &Source, table: &Table) -> Result<()> {
         for column in self.columns() {
             if table.column(column)?.is_nullable() {
                 eprintln!("Warning: `{column}` is Nullable, and no search finds a row in which it is NULL.");
             }
         }
-        // Rows with the same hash are alike, so they match the same searches.
-        if name == HASH_ID {
-            return Ok(());
-        }
-        let from = format!("{}{}", table.definition.sql_name(), if folds_rows { " FINAL" } else { "" });
-        let known = String::from_iter(self.columns().map(|column| format!(" AND isNotNull({})", identifier(column))));
-        let rows = format!("SELECT {columns} FROM {from} WHERE 1{known} LIMIT {SAMPLE}");
-        let sample = format!("SELECT count(), toUInt64(uniqExact({columns})) FROM ({rows})");
-        match server.one::<(u64, u64)>(&sample) {
-            Ok((rows, ids)) if ids < rows => eprintln!(
-                "Warning: `{name}` is not unique: {rows} sampled rows have {ids} ids. A search finds every row that \
-                 shares an id with a match. `--id-column {HASH_ID}` gives the table an id of its own."
-            ),
-            Ok(_) => {}
-            Err(error) => eprintln!("Warning: cannot test whether `{name}` is unique: {error:#}"),
+        match id_flaw(server, source, table) {
+            Ok(Some(IdFlaw { finding, remedy, is_fault: true })) => bail!("{finding}: {remedy}"),
+            Ok(Some(IdFlaw { finding, remedy, .. })) => {
+                eprintln!("Warning: {finding}. If that is not meant, {remedy}.")
+            }
+            Ok(None) => {}
+            Err(error) => eprintln!("Warning: cannot test whether `{}` is unique: {error:#}", self.column),
         }
         Ok(())
     }

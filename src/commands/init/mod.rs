@@ -109,6 +109,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         Some(_) => crate::follow::check(source, &table).map(|()| Some("follow"))?,
         None => source.engine.path().filter(|path| !engine::has_index(path)).map(|_| "index"),
     };
+    id.check(&server, source, &table)?;
     let engine = filler.is_none().then(|| doctor::describe_engine(source)).transpose()?;
     let local = table.local_engine(&server)?;
     let is_final = folds_rows(&local);
@@ -130,7 +131,6 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     if let Some(engine) = engine {
         eprintln!("The engine is {engine}.");
     }
-    id.warn(&server, &table, is_final)?;
     if let Some(whole) = table.distributed_over(&server)? {
         eprintln!("Warning: this table is one shard of `{whole}`. To search all shards, give that name to `--table`.");
     }

@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use jiff::Timestamp;
 use serde_json::json;
 use twox_hash::XxHash3_64;
 
@@ -48,13 +49,15 @@ pub(crate) fn write_document(schema: &Schema, row: &Row, own: &[(&str, u64)], ou
             }
             serde_json::to_writer(&mut *out, &map)?;
         } else {
-            let is_list = !field.is_single();
+            let is_list = !field.is_single() || values.len() > 1;
             out.extend(is_list.then_some(b'['));
             for (place, (_, value)) in values.iter().enumerate() {
                 out.extend((place > 0).then_some(b','));
                 match value {
                     Value::Signed(micros) if field.kind == Kind::Time => {
-                        write!(out, "\"{}\"", jiff::Timestamp::from_microsecond(*micros)?)?
+                        // The last day of the year 9999 is a common stand-in for "never", and lies beyond the greatest.
+                        let nearest = if *micros < 0 { Timestamp::MIN } else { Timestamp::MAX };
+                        write!(out, "\"{}\"", Timestamp::from_microsecond(*micros).unwrap_or(nearest))?
                     }
                     Value::Signed(number) => write!(out, "{number}")?,
                     Value::Unsigned(number) => write!(out, "{number}")?,

@@ -68,7 +68,13 @@ fn now() -> Duration {
 /// With `commit`, it returns once the documents are searchable. To send them twice does no harm.
 fn ingest(client: &Client, index: &str, documents: Vec<u8>, commit: bool) -> Result<()> {
     let request = || client.request(Method::POST, &["api", "v1", index, "ingest"]).body(documents.clone());
-    let reply = client.retry(|| client.bytes(request().query(&[("commit", if commit { "force" } else { "auto" })])))?;
+    let reply = client.retry(|| client.bytes(request().query(&[("commit", if commit { "force" } else { "auto" })])));
+    let reply = match documents.len() {
+        ..=BATCH => reply?,
+        size => reply.with_context(|| {
+            format!("cannot add a row of {size} bytes: Quickwit's `ingest_api.content_length_limit` must be above that")
+        })?,
+    };
     let reply: Json = serde_json::from_slice(&reply)?;
     let refused = reply["num_rejected_docs"].as_u64().unwrap_or(0);
     ensure!(refused == 0, "Quickwit refused {refused} documents for the index `{index}`; its log says why");
@@ -202,14 +208,6 @@ impl Writer for QuickwitWriter<'_> {
 
     fn add(&mut self, location: Location, row: &Row) -> Result<()> {
         let row = values::fitted(&self.schema, row)?;
-        // A full batch is sent only when the next row comes, so that the request that commits is never empty.
-        if self.batch.len() >= BATCH {
-            let (client, index, batch) = (self.client(), self.index.to_owned(), std::mem::take(&mut self.batch));
-            self.requests.start(move || ingest(&client, &index, batch, false))?;
-            if self.renewed.elapsed() > RENEWAL {
-                self.write(Some(Lease::own()))?;
-            }
-        }
         let Shard { tags, drops, .. } = self.shards.get_mut(&location.shard).expect("the shard is claimed");
         let tag = *tags.entry(location.partition).or_insert((location.partition + *drops) & ANY.end());
         let own = [
@@ -220,7 +218,20 @@ impl Writer for QuickwitWriter<'_> {
             (BATCH_TAG, self.unsaved.0),
         ];
         self.unsaved.1 += 1;
-        remote::write_document(&self.schema, &row, &own, &mut self.batch)
+        let start = self.batch.len();
+        remote::write_document(&self.schema, &row, &own, &mut self.batch)?;
+        // The row that overfills a batch begins the next one. So a large row has all of Quickwit's limit to itself, and
+        // the request that commits is never empty.
+        if start > 0 && self.batch.len() > BATCH {
+            let next = self.batch.split_off(start);
+            let (client, index, batch) =
+                (self.client(), self.index.to_owned(), std::mem::replace(&mut self.batch, next));
+            self.requests.start(move || ingest(&client, &index, batch, false))?;
+            if self.renewed.elapsed() > RENEWAL {
+                self.write(Some(Lease::own()))?;
+            }
+        }
+        Ok(())
     }
 
     fn hashes(&mut self, selection: &Selection) -> Result<Vec<u64>> {
