@@ -4,7 +4,6 @@ use anyhow::{Context, Result, bail, ensure};
 use clickhouse_types::DataTypeNode;
 
 use super::column_type::{ColumnType, is_scalar};
-use super::rows::MAX_KEYWORD;
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
 use crate::config::{Follow, Source};
@@ -16,6 +15,8 @@ use crate::schema::{BLOCK, Column, HASH, Kind};
 /// The version of the way in which a row becomes a document. Version 0 respelled some numbers in JSON, kept only the
 /// start of a long keyword, and left zero bytes in keys.
 pub(super) const READING: u32 = 1;
+/// Lucene takes no term above 32,766 bytes.
+pub(super) const MAX_KEYWORD: usize = 32_000;
 /// So many pieces hold 4 MB of a value, and keep its document far below what a search server takes in one request.
 const MAX_PIECES: usize = 256;
 

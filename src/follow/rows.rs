@@ -4,14 +4,11 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result, ensure};
 
-use super::fields::{Field, Fields, Shape};
+use super::fields::{Field, Fields, MAX_KEYWORD, Shape};
 use super::json;
 use crate::id::{MAX_TEXT, read_varint};
 use crate::query::MARK;
 use crate::schema::{Kind, Row, Value, has_long_word};
-
-/// Lucene takes no term above 32,766 bytes.
-pub(super) const MAX_KEYWORD: usize = 32_000;
 
 /// Takes a reply in pieces that may end inside a row.
 pub(super) struct Decoder<'a> {
