@@ -6,8 +6,22 @@
 CREATE OR REPLACE FUNCTION clickwit_key_events AS () ->
     (SELECT clickwit_key FROM default.clickwit_key_events);
 
+CREATE OR REPLACE FUNCTION clickwit_window_events AS (since, until) ->
+    (toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
+        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
+            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
+            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0));
+
 CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
-    (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
+    toTypeName(getSetting(multiIf(
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
+            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search cannot stand in a mutation or a TTL',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
+            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view',
+        'max_threads'))) != ''
+    AND (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(id)
     AND (tupleElement(summary, 'listed') != 1 OR id IN tupleElement(summary, 'ids'))
     AND (tupleElement(summary, 'listed') OR id BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
@@ -19,7 +33,15 @@ CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1]);
 
 CREATE OR REPLACE FUNCTION clickwit_matches_events AS (summary) ->
-    (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
+    toTypeName(getSetting(multiIf(
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
+            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search cannot stand in a mutation or a TTL',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
+            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view',
+        'max_threads'))) != ''
+    AND (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(COLUMNS('^id$'))
     AND (tupleElement(summary, 'listed') != 1 OR COLUMNS('^id$') IN tupleElement(summary, 'ids'))
     AND (tupleElement(summary, 'listed') OR COLUMNS('^id$') BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
@@ -31,110 +53,84 @@ CREATE OR REPLACE FUNCTION clickwit_matches_events AS (summary) ->
         [assumeNotNull(CAST(COLUMNS('^id$'), 'Nullable(UInt64)'))], [1])[1]);
 
 CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
+    if(toTypeName(getSetting(multiIf(
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
+            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search cannot stand in a mutation or a TTL',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
+            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a score cannot stand in a materialized view',
+        'max_threads'))) != '',
     if((tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(id), arrayMap(
         (clickwit_id, clickwit_one) -> clickwit_run_score_events(
             repeat(tupleElement(summary, 'snapshot'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
             toUInt8(shardNum()), clickwit_id),
-        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0));
+        [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0)), 0);
+
+CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`default`.`events`.COLUMNS('^id$'))), 0), [1])) = 'Array(UInt8)'
+        OR toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(identity(COLUMNS('^id$')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: use search_events(id, query) here, since match_events works only directly on default.events',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != ''
+    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+
+CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
+        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
+            'clickwit: the first argument must be the id, which is a UInt64',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != ''
+    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+
+CREATE OR REPLACE FUNCTION clickwit_score_events AS (id, query, span) ->
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
+        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
+            'clickwit: the first argument must be the id, which is a UInt64',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != '',
+    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION match_events AS (query) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
-    AND toTypeName(getSetting(multiIf(
-        NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a table has the name of one of clickwit\'s messages',
-        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`default`.`events`.COLUMNS('^id$'))), 0), [1])) = 'Array(UInt8)'
-        OR toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(identity(COLUMNS('^id$')))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: use search_events(id, query) here, since match_events works only directly on default.events',
-        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: the search and its time window must be constants, not columns',
-        'max_threads'))) != ''
-    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+    clickwit_match_events(query, (toDateTime(0), toDateTime(0), 0));
 
 CREATE OR REPLACE FUNCTION match_events_between AS (query, since, until) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
-    AND toTypeName(getSetting(multiIf(
-        NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a table has the name of one of clickwit\'s messages',
-        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`default`.`events`.COLUMNS('^id$'))), 0), [1])) = 'Array(UInt8)'
-        OR toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(identity(COLUMNS('^id$')))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: use search_events(id, query) here, since match_events works only directly on default.events',
-        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: the search and its time window must be constants, not columns',
-        'max_threads'))) != ''
-    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
-        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
-            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
-            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+    clickwit_match_events(query, clickwit_window_events(since, until));
 
 CREATE OR REPLACE FUNCTION search_events AS (id, query) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
-    AND toTypeName(getSetting(multiIf(
-        NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a table has the name of one of clickwit\'s messages',
-        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
-            'clickwit: the first argument must be the id, which is a UInt64',
-        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: the search and its time window must be constants, not columns',
-        'max_threads'))) != ''
-    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+    clickwit_search_events(id, query, (toDateTime(0), toDateTime(0), 0));
 
 CREATE OR REPLACE FUNCTION search_events_between AS (id, query, since, until) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
-    AND toTypeName(getSetting(multiIf(
-        NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a table has the name of one of clickwit\'s messages',
-        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
-            'clickwit: the first argument must be the id, which is a UInt64',
-        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: the search and its time window must be constants, not columns',
-        'max_threads'))) != ''
-    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
-        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
-            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
-            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+    clickwit_search_events(id, query, clickwit_window_events(since, until));
 
 CREATE OR REPLACE FUNCTION search_events_all AS (id, query) ->
     search_events(id, query);
 
 CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
-    AND toTypeName(getSetting(multiIf(
-        NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a table has the name of one of clickwit\'s messages',
-        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
-            'clickwit: the first argument must be the id, which is a UInt64',
-        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: the search and its time window must be constants, not columns',
-        'max_threads'))) != '',
-    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(0), toDateTime(0), 0, 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+    clickwit_score_events(id, query, (toDateTime(0), toDateTime(0), 0));
 
 CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
-    AND toTypeName(getSetting(multiIf(
-        NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a table has the name of one of clickwit\'s messages',
-        NOT match(toTypeName(id), 'Int|Nothing|Enum'),
-            'clickwit: the first argument must be the id, which is a UInt64',
-        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, since, until, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: the search and its time window must be constants, not columns',
-        'max_threads'))) != '',
-    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
-        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
-            least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
-            OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+    clickwit_score_events(id, query, clickwit_window_events(since, until));
 
 CREATE OR REPLACE FUNCTION clickwit_ids_events AS (query, shard, since, until) ->
     clickwit_run_ids_events(clickwit_key_events(), if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''

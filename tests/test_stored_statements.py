@@ -155,8 +155,9 @@ def test_a_mutation_with_a_search_in_a_subquery_changes_nothing(site, condition)
     site.fill(table="logs_local")
     with pytest.raises(RuntimeError, match="a search cannot stand in a mutation"):
         site.query(f"ALTER TABLE logs_local DELETE WHERE NOT {condition}", mutations_sync=1)
-    if condition.startswith("id IN"):
+    if "arrayJoin" in condition:
         site.query("KILL MUTATION WHERE table = 'logs_local'")
+    assert site.query("SELECT count() FROM system.mutations") == "0"
     assert site.ids("logs_local") == list(range(100))
 
 
@@ -317,10 +318,7 @@ def test_views_in_a_chain(site):
 @pytest.mark.parametrize(
     ("select", "words"),
     [
-        ("SELECT id FROM other_local WHERE search_logs(id, 'error')", "only directly on"),
-        ("SELECT id FROM (SELECT * FROM logs_local) WHERE search_logs(id, 'error')", "only directly on"),
         ("SELECT id FROM logs_local WHERE search_logs(id + 1, 'error')", "only the id of the inserted row"),
-        ("SELECT id FROM logs_local WHERE score_logs(id, 'error') > 0", "cannot stand in a materialized view"),
         (
             "SELECT id FROM logs_local WHERE id IN (SELECT arrayJoin(clickwit_ids_logs('x', 0, 0, 0)))",
             "cannot stand in",
@@ -331,31 +329,45 @@ def test_views_in_a_chain(site):
     ],
 )
 def test_a_view_that_cannot_be_right_gets_no_row(site, select, words):
-    site.table("other")
     site.everywhere("CREATE TABLE alerts (id UInt64) ENGINE = Memory")
     with pytest.raises(RuntimeError, match=words):
         site.everywhere(f"CREATE MATERIALIZED VIEW alerting TO alerts AS {select}")
-        site.fill(table="other_local" if "other" in select else "logs_local")
+        site.fill(table="logs_local")
     assert site.ids("alerts") == []
 
 
-def test_match_on_another_table_is_refused_when_the_view_is_created(site):
+@pytest.mark.parametrize(
+    ("select", "words"),
+    [
+        ("SELECT id FROM other_local WHERE match_logs('error')", "only directly on"),
+        ("SELECT id FROM other_local WHERE search_logs(id, 'error')", "only directly on"),
+        ("SELECT id FROM (SELECT * FROM logs_local) WHERE search_logs(id, 'error')", "only directly on"),
+        ("SELECT id FROM logs_local WHERE score_logs(id, 'error') > 0", "a score cannot stand in a materialized view"),
+    ],
+)
+def test_a_view_that_could_never_be_right_is_refused_when_it_is_created(site, select, words):
     site.table("other")
-    with pytest.raises(RuntimeError, match="only directly on"):
-        site.view("alerts", "SELECT id FROM other_local WHERE match_logs('error')")
+    with pytest.raises(RuntimeError, match=f"^.{{,100}}clickwit: [^']*{words}"):
+        site.view("alerts", select)
 
 
-def test_a_view_on_an_index_that_others_fill_refuses_its_first_insert(bare):
+def test_a_view_on_an_index_that_others_fill_is_refused(bare):
     bare.host.source("logs", engine="tantivy", path=bare.index, table="default.logs_local", syntax="portable")
     bare.host.cli("index", "logs", stdin=b'{"id": 5, "message": "error"}\n')
     bare.install()
     for call in (CALLS["match"], CALLS["search"]):
-        bare.view("alerts", f"SELECT id FROM logs_local WHERE NOT {call}")
-        assert "an INSERT cannot be searched by default.alerts" in bare.doctor()
+        select = f"SELECT id FROM logs_local WHERE NOT {call}"
+        with pytest.raises(RuntimeError, match="cannot stand in a materialized view"):
+            bare.view("alerts", select)
+        # A view can still get such a query by `ALTER`, and then refuses its first insert.
+        bare.everywhere("CREATE OR REPLACE TABLE alerts (id UInt64) ENGINE = Memory")
+        bare.everywhere("CREATE MATERIALIZED VIEW alerting TO alerts AS SELECT id FROM logs_local")
+        bare.everywhere(f"ALTER TABLE alerting MODIFY QUERY {select}")
+        assert "an INSERT cannot be searched by default.alerting" in bare.doctor()
         with pytest.raises(RuntimeError, match="cannot stand in a materialized view"):
             bare.fill(table="logs_local")
         assert bare.ids("alerts") == []
-        bare.everywhere("DROP VIEW alerts")
+        bare.everywhere("DROP VIEW alerting")
 
 
 @pytest.mark.parametrize("engine", ["opensearch", "quickwit"])

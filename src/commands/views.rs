@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::literal;
 use crate::config::Source;
-use crate::udf::{Executable, sql};
+use crate::udf::{Executable, forms};
 
 /// A row of `system.tables`, on one node.
 #[derive(Row, Deserialize)]
@@ -21,7 +21,7 @@ struct Definition {
     is_run_by_inserts: bool,
     /// Each function of ours that it calls, without the `clickwit_`.
     calls: Vec<String>,
-    /// The [edition](sql::edition) of each search in it.
+    /// The [edition](forms::edition) of each search in it.
     editions: Vec<String>,
     /// Its words, among which are the names of the views that it reads.
     words: Vec<String>,
@@ -45,7 +45,7 @@ impl Definition {
 
     /// Whether it holds other bodies than those that `source` has now.
     fn is_outdated(&self, source: &Source) -> bool {
-        let (prefix, edition) = (format!("clickwit:{}:", source.name), sql::edition(source));
+        let (prefix, edition) = (format!("clickwit:{}:", source.name), forms::edition(source));
         // Two of the earlier names live on as SQL functions.
         self.roles(&source.name).any(|(role, is_current)| !is_current && !["ids", "top"].contains(&role))
             || self.editions.iter().any(|held| held.starts_with(&prefix) && *held != edition)

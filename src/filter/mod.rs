@@ -69,6 +69,12 @@ pub(crate) fn condition(source: &Source, row: &Operands) -> String {
     Vec::from_iter([has_answer(row)].into_iter().chain(conditions)).join("\n    AND ")
 }
 
+/// SQL that is true for the tuple of zeros that ClickHouse takes while it only works out types.
+pub(crate) fn is_blank(summary: &str) -> String {
+    let [listed, snapshot, error] = ["listed", "snapshot", "error"].map(|name| field(summary, name));
+    format!("({listed}, {snapshot}, {error}) = (0, '', '')")
+}
+
 /// SQL for the row's score, which is 0 unless it matches.
 pub(crate) fn score(source: &Source, row: &Operands) -> String {
     format!("if({}, {}, toFloat32(0))", has_answer(row), lookup::call("score", source, row))

@@ -5,8 +5,8 @@ use std::io::BufRead;
 use anyhow::{Context, Result, bail, ensure};
 use byteorder::{ByteOrder, LE};
 
+use super::forms::WINDOW_FAULTS;
 use super::signature::{Argument, Executable};
-use super::sql::WINDOW_FAULTS;
 use crate::clickhouse::blocks::Block;
 use crate::config::Source;
 use crate::id::{IdType, text_of};

@@ -8,7 +8,7 @@ use crate::config::Source;
 /// quotes it in the refusal. In a query this one matches no column, and does nothing.
 const NOT_STORED: &str = "toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$')))";
 
-/// A mutation's subquery is analysed as any query is, so it can be refused only once it runs. It has then changed nothing.
+/// For a stored subquery that [`when_submitted`] let through. It is refused once it runs, and has then changed nothing.
 pub(crate) const IN_MUTATION: &str = "a search cannot stand in a mutation: end this one with KILL MUTATION";
 
 /// True while a materialized view's query runs over an inserted block, for which ClickHouse turns this setting off.
@@ -42,9 +42,40 @@ pub(super) fn refuse(refusals: impl IntoIterator<Item = Refusal>) -> String {
 pub(super) fn on_insert(what: &str) -> [Refusal; 2] {
     // ClickHouse resolves no table's name before a `COLUMNS` in a projection, not even in a dead branch. It quotes the name.
     let in_projection = format!("NOT {}", fails("`clickwit: a search cannot stand in a projection`.COLUMNS('')"));
-    let in_view =
-        format!("{what} cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0");
+    let in_view = any_view(what).1 + ", nor run with parallelize_output_from_storages = 0";
     [(INSERTING.to_owned(), in_view), (in_projection, "a table has the name of one of clickwit's messages".into())]
+}
+
+/// What [`when_submitted`] takes to refuse every materialized view. `what` begins the message.
+pub(super) fn any_view(what: &str) -> Refusal {
+    ("1".into(), format!("{what} cannot stand in a materialized view"))
+}
+
+/// Refuses a mutation that has the search in a subquery, and the `CREATE` of a materialized view for which `views` holds.
+///
+/// Only its text tells such a statement from a query or an ordinary view. That is looked up while `checking` holds, which
+/// is while ClickHouse works out a statement's types without running it. For a user who cannot read `system.processes`
+/// nothing is refused until the statement runs.
+pub(super) fn when_submitted(checking: &str, views: Option<Refusal>) -> String {
+    let has = |pattern: &str| format!("match(normalizeQuery(running.query), {})", literal(&format!("(?is){pattern}")));
+    let statement_is = |test: String, more: &str| {
+        let gates = [checking, more].map(|holds| format!("getSetting(if({holds}, 'max_threads', ''))")).join(", ");
+        let check = format!(
+            "throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND {test}"
+        );
+        // ClickHouse runs a subquery at that time only if it is a table function's argument.
+        format!(
+            "NOT {}",
+            fails(&format!("{gates},\n            (SELECT 1 FROM numbers(assumeNotNull((SELECT {check}))))"))
+        )
+    };
+    let mutates = has(r"^\s*(DELETE|UPDATE|ALTER\s+TABLE\s.*\s(DELETE|UPDATE))\s");
+    let creates = has(r"^\s*CREATE\s+(OR\s+REPLACE\s+)?MATERIALIZED\s+VIEW\s");
+    let creates = format!("{creates} AND NOT {}", has(r"\sREFRESH\s+(EVERY|AFTER)\s"));
+    let views = views.map(|(holds, words)| (statement_is(creates, &holds), words));
+    refuse(
+        [(statement_is(mutates, "1"), "a search cannot stand in a mutation or a TTL".into())].into_iter().chain(views),
+    )
 }
 
 /// SQL for the `query` of a function that gives ids by the shard. Such a call stands in a subquery, where a mutation takes

@@ -4,6 +4,7 @@
 //! [XML](xml) that declares them to ClickHouse, and the decoding of their [arguments](Arguments), are made from that table.
 
 mod arguments;
+pub(crate) mod forms;
 mod guards;
 mod inserted;
 mod signature;

@@ -33,7 +33,7 @@ pub(crate) enum Argument {
     Since,
     Until,
     Top,
-    /// The number of one of the [faults that a window can have](super::sql::WINDOW_FAULTS), or 0.
+    /// The number of one of the [faults that a window can have](super::forms::WINDOW_FAULTS), or 0.
     Fault,
     /// 1 if the summary is for scores, or else 0 or [`NO_SEARCH`](super::NO_SEARCH).
     Scored,

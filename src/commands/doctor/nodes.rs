@@ -64,38 +64,45 @@ impl Nodes<'_> {
         report.check("program", mend, answer)
     }
 
-    /// The statement that made the function `name` on each of `nodes`, all of which must have it.
-    fn function(&self, name: &str, nodes: &[String]) -> Result<Vec<(String, String)>> {
-        let found = self.ask("create_query", &format!("system.functions WHERE name = {}", literal(name)))?;
-        let lacking: Vec<_> = nodes.iter().filter(|&node| found.iter().all(|has| has.0 != *node)).cloned().collect();
-        ensure!(lacking.is_empty(), "{name} is missing on {}", lacking.join(", "));
+    /// The name, node and statement of each of these functions on each of `nodes`, all of which must have them.
+    fn created(&self, names: &[&str], nodes: &[String]) -> Result<Vec<(String, String, String)>> {
+        let listed = Vec::from_iter(names.iter().map(|name| literal(name))).join(", ");
+        let found =
+            self.ask("concat(name, ' ', create_query)", &format!("system.functions WHERE name IN ({listed})"))?;
+        let found = Vec::from_iter(found.iter().filter_map(|(node, told)| {
+            told.split_once(' ').map(|(name, create)| (name.to_owned(), node.clone(), create.to_owned()))
+        }));
+        for name in names {
+            let lacks = |node: &&String| !found.iter().any(|has| has.0 == *name && has.1 == **node);
+            let lacking = Vec::from_iter(nodes.iter().filter(lacks).cloned());
+            ensure!(lacking.is_empty(), "{name} is missing on {}", lacking.join(", "));
+        }
         Ok(found)
     }
 
     fn xml(&self, source: &Source, nodes: &[String]) -> Result<String> {
         let name = Executable::Ids.name(source);
-        self.function(&name, nodes)?;
-        // An XML file that an older release wrote may lack this one.
-        self.function(&Executable::Summary.name(source), nodes)?;
+        // An XML file that an older release wrote may lack the second.
+        self.created(&[&name, &Executable::Summary.name(source)], nodes)?;
         Ok(format!("{name} is loaded on {}", nodes.join(", ")))
     }
 
     /// Functions that were made for an older source, or by an older release, are a fault.
     fn functions(&self, config: &Config, source: &Source, nodes: &[String]) -> Result<String> {
         let functions = sql::functions(config, source, None)?;
-        for sql::Function { name, create } in &functions {
-            let wanted = self.normal(create)?;
-            for (node, create) in &self.function(name, nodes)? {
-                ensure!(self.normal(create)? == wanted, "{name} on {node} is not what this source needs");
+        let names = Vec::from_iter(functions.iter().map(|function| &function.name[..]));
+        let found = self.created(&names, nodes)?;
+        // The server gives each statement one spelling.
+        let normal = |create: &str| {
+            format!("formatQuerySingleLine({})", literal(&create.replacen("CREATE OR REPLACE", "CREATE", 1)))
+        };
+        for sql::Function { name, create: wanted } in &functions {
+            for (_, node, create) in found.iter().filter(|has| has.0 == *name) {
+                let is_same = self.server.one::<u8>(&format!("SELECT {} = {}", normal(create), normal(wanted)))? == 1;
+                ensure!(is_same, "{name} on {node} is not what this source needs");
             }
         }
         Ok(sql::public_names(&source.name).join(", "))
-    }
-
-    /// `statement` in the one spelling that the server gives it.
-    fn normal(&self, statement: &str) -> Result<String> {
-        let statement = statement.replacen("CREATE OR REPLACE", "CREATE", 1);
-        self.server.one(&format!("SELECT formatQuerySingleLine({})", literal(&statement)))
     }
 
     /// Runs the program on each node. It asks for the last shard, which fails on a node whose source has fewer.

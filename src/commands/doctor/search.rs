@@ -8,7 +8,7 @@ use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::{identifier, literal};
 use crate::clickhouse::table::Table;
 use crate::config::{Layout, Source};
-use crate::udf::sql;
+use crate::udf::{forms, sql};
 
 pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &Table, query: Option<&str>) {
     super::cover::check(report, server, source, table);
@@ -50,7 +50,7 @@ impl Trial<'_> {
         let Self { source, query, .. } = self;
         let columns: Vec<_> = source.id_type().names(&source.id_column).map(identifier).collect();
         let ids = format!("clickwit_ids_{}({query}, {shard}, {})", source.name, sql::ALL_TIME);
-        format!("{} IN (SELECT arrayJoin({ids}))", sql::value(source.id_type(), &columns))
+        format!("{} IN (SELECT arrayJoin({ids}))", forms::value(source.id_type(), &columns))
     }
 
     /// How many rows have a matching id and meet `condition`.
@@ -72,7 +72,7 @@ impl Trial<'_> {
 
     fn check_cover(&self) -> Result<String> {
         let columns: Vec<_> = self.source.cover.columns.iter().map(|listed| identifier(&listed.column)).collect();
-        let summary = sql::summary_call(self.source, &self.query, None, false);
+        let summary = forms::summary_call(self.source, &self.query);
         let covered = crate::filter::cover_condition(self.source, &columns, &summary);
         let lost = self.count(&format!("NOT ifNull({covered}, 0)"))?;
         anyhow::ensure!(
