@@ -24,7 +24,7 @@ CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
     AND (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(id)
     AND (tupleElement(summary, 'listed') != 1 OR id IN tupleElement(summary, 'ids'))
-    AND (tupleElement(summary, 'listed') OR id BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
+    AND (tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR id BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
     AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR id IN (WITH tupleElement(summary, 'snapshot') AS clickwit_snapshot SELECT arrayJoin(clickwit_run_set_events(materialize(clickwit_snapshot)))))
     AND if(tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0), 1, arrayMap(
         (clickwit_id, clickwit_one) -> clickwit_run_has_events(
@@ -44,7 +44,7 @@ CREATE OR REPLACE FUNCTION clickwit_matches_events AS (summary) ->
     AND (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(COLUMNS('^id$'))
     AND (tupleElement(summary, 'listed') != 1 OR COLUMNS('^id$') IN tupleElement(summary, 'ids'))
-    AND (tupleElement(summary, 'listed') OR COLUMNS('^id$') BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
+    AND (tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR COLUMNS('^id$') BETWEEN tupleElement(summary, 'low') AND tupleElement(summary, 'high'))
     AND (NOT (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0) OR COLUMNS('^id$') IN (WITH tupleElement(summary, 'snapshot') AS clickwit_snapshot SELECT arrayJoin(clickwit_run_set_events(materialize(clickwit_snapshot)))))
     AND if(tupleElement(summary, 'listed') OR (tupleElement(summary, 'fits_a_set') AND greatest(getSetting('max_rows_in_set'), getSetting('max_bytes_in_set')) = 0), 1, arrayMap(
         (clickwit_id, clickwit_one) -> clickwit_run_has_events(
@@ -69,7 +69,7 @@ CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0)), 0);
 
 CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:e40b3a42'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -84,7 +84,7 @@ CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
     AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:e40b3a42'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -98,7 +98,7 @@ CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
     AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION clickwit_score_events AS (id, query, span) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:faa28579'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:e40b3a42'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',

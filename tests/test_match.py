@@ -141,3 +141,11 @@ def test_the_memory_of_a_score_does_not_grow_with_the_search_text(cluster):
     text = " OR ".join(["many", *(f"absent{'x' * 40}{n}" for n in range(280))])
     sql = f"SELECT countIf(score_logs(number, '{text}') > 0) FROM numbers(100000)"
     assert len(text) > 14_000 and cluster.query(sql, max_memory_usage=50 << 20) == "3501"
+
+
+def test_the_cover_costs_no_reading_of_its_columns(cluster):
+    def bytes_read(call):
+        sql = f"SELECT count() FROM logs_local WHERE {call} SETTINGS use_primary_key = 0 FORMAT JSON"
+        return json.loads(cluster.query(sql, use_query_condition_cache=0))["statistics"]["bytes_read"]
+
+    assert bytes_read("match_logs('many')") == bytes_read("search_logs(id, 'many')")

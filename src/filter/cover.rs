@@ -81,8 +81,8 @@ impl Filter for Cover {
             // is read for another row's sake may hold the old version of a row whose new version was skipped.
             if source.cover.is_final { cover } else { format!("indexHint{cover}") },
             // Outside WHERE, an initiator and its shards give different names to a column that stands only in a hint, and
-            // the query fails.
-            format!("NOT ignore({})", row.cover.join(", ")),
+            // the query fails. A lambda is folded only after the names are given, so the columns are not read for this.
+            format!("(arrayMap(clickwit_one -> 1, [1])[1] OR ignore({}))", row.cover.join(", ")),
         ]
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Filter, Operands, field};
+use super::{Filter, Operands, field, lookup};
 use crate::answer::{Summary, widest_id_range};
 use crate::config::Source;
 
@@ -23,9 +23,9 @@ impl Filter for Range {
     }
 
     fn conditions(&self, source: &Source, &Operands { summary, id, .. }: &Operands) -> Vec<String> {
-        let [listed, low, high] = ["listed", "low", "high"].map(|name| field(summary, name));
+        let ([low, high], is_spared) = (["low", "high"].map(|name| field(summary, name)), lookup::is_spared(summary));
         Vec::from_iter(
-            widest_id_range(source.id_type()).map(|_| format!("({listed} OR {id} BETWEEN {low} AND {high})")),
+            widest_id_range(source.id_type()).map(|_| format!("({is_spared} OR {id} BETWEEN {low} AND {high})")),
         )
     }
 }

@@ -26,13 +26,13 @@ impl Filter for Lookup {
 
     fn conditions(&self, source: &Source, row: &Operands) -> Vec<String> {
         // ClickHouse drops an `if` whose condition is constant. After an `OR` it would look rows up lazily, at a higher cost.
-        vec![format!(
-            "if({} OR {}, 1, {})",
-            field(row.summary, "listed"),
-            set::is_chosen(row.summary),
-            call("has", source, row)
-        )]
+        vec![format!("if({}, 1, {})", is_spared(row.summary), call("has", source, row))]
     }
+}
+
+/// SQL that is true if a list or a set decides the rows.
+pub(super) fn is_spared(summary: &str) -> String {
+    format!("{} OR {}", field(summary, "listed"), set::is_chosen(summary))
 }
 
 /// A call of an executable function on the row. It stands in a lambda over arrays of one element, because in PREWHERE
