@@ -4,23 +4,41 @@
 --       (SELECT 'text', 0, clickwit_key_events()), SETTINGS check_exit_code = 1, command_read_timeout = 310000)
 
 CREATE OR REPLACE FUNCTION clickwit_key_events AS () ->
-    (SELECT clickwit_key FROM default.clickwit_key_events);
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != ''
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: an array of ids, or the table function, cannot stand in a materialized view',
+        'max_threads'))) != ''
+    AND arrayMap(clickwit_gate -> if(empty((SELECT clickwit_key FROM default.clickwit_key_events)) AND NOT (NOT getSetting('parallelize_output_from_storages')),
+        tupleElement(tuple(1), empty((SELECT clickwit_key FROM default.clickwit_key_events)) AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND toTypeName(getSetting(multiIf(
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first',
+        'max_threads'))) != ''
+    AND arrayMap(clickwit_gate -> if(NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
+        tupleElement(tuple(1), NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)') AND toTypeName(getSetting(multiIf(
+        1,
+            'clickwit: an array of ids, or the table function, cannot stand in a materialized view',
+        'max_threads'))) != '', 1), [1])[1], 1), [1])[1]
+    AND NOT throwIf(initialQueryID() = '', 'clickwit: a search cannot stand in a mutation: end this one with KILL MUTATION'),
+    (SELECT clickwit_key FROM default.clickwit_key_events), []);
 
 CREATE OR REPLACE FUNCTION clickwit_window_events AS (since, until) ->
     (toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
-        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
+        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]|String'), 1,
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0));
 
-CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
-    toTypeName(getSetting(multiIf(
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
-            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a search cannot stand in a mutation or a TTL',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
-            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view',
+CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, query, span, summary) ->
+    arrayMap(clickwit_gate -> if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages')),
+        tupleElement(tuple(1), (tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND toTypeName(getSetting(multiIf(
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first',
         'max_threads'))) != ''
+    AND arrayMap(clickwit_gate -> if(NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
+        tupleElement(tuple(1), NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)') AND toTypeName(getSetting(multiIf(
+        1,
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view',
+        'max_threads'))) != '', 1), [1])[1], 1), [1])[1]
     AND (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(id)
     AND (tupleElement(summary, 'listed') != 1 OR id IN tupleElement(summary, 'ids'))
@@ -32,15 +50,17 @@ CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, summary) ->
             toUInt8(shardNum()), clickwit_id),
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1]);
 
-CREATE OR REPLACE FUNCTION clickwit_matches_events AS (summary) ->
-    toTypeName(getSetting(multiIf(
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
-            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a search cannot stand in a mutation or a TTL',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
-            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view',
+CREATE OR REPLACE FUNCTION clickwit_matches_events AS (query, span, summary) ->
+    arrayMap(clickwit_gate -> if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages')),
+        tupleElement(tuple(1), (tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND toTypeName(getSetting(multiIf(
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first',
         'max_threads'))) != ''
+    AND arrayMap(clickwit_gate -> if(NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
+        tupleElement(tuple(1), NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)') AND toTypeName(getSetting(multiIf(
+        1,
+            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view',
+        'max_threads'))) != '', 1), [1])[1], 1), [1])[1]
     AND (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(COLUMNS('^id$'))
     AND (tupleElement(summary, 'listed') != 1 OR COLUMNS('^id$') IN tupleElement(summary, 'ids'))
@@ -53,14 +73,16 @@ CREATE OR REPLACE FUNCTION clickwit_matches_events AS (summary) ->
         [assumeNotNull(CAST(COLUMNS('^id$'), 'Nullable(UInt64)'))], [1])[1]);
 
 CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
-    if(toTypeName(getSetting(multiIf(
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
-            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a search cannot stand in a mutation or a TTL',
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', ''), 'max_threads', '')), getSetting(if(1, 'max_threads', '')),
-            (SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
+    if(arrayMap(clickwit_gate -> if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages')),
+        tupleElement(tuple(1), (tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND toTypeName(getSetting(multiIf(
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s'))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first',
+        'max_threads'))) != ''
+    AND arrayMap(clickwit_gate -> if(NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)',
+        tupleElement(tuple(1), NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(assumeNotNull((SELECT throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s'))))))), 0), [1])) = 'Array(UInt8)') AND toTypeName(getSetting(multiIf(
+        1,
             'clickwit: a score cannot stand in a materialized view',
-        'max_threads'))) != '',
+        'max_threads'))) != '', 1), [1])[1], 1), [1])[1],
     if((tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(id), arrayMap(
         (clickwit_id, clickwit_one) -> clickwit_run_score_events(
@@ -69,7 +91,7 @@ CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0)), 0);
 
 CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:e40b3a42'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:e40b3a42'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -81,10 +103,10 @@ CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != ''
-    AND clickwit_matches_events(assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+    AND clickwit_matches_events(query, span, assumeNotNull((SELECT clickwit_run_summary_events(if(NOT getSetting('parallelize_output_from_storages'), CAST([], 'Array(String)'), (SELECT clickwit_key FROM default.clickwit_key_events)), query, tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3)), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:e40b3a42'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:e40b3a42'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -95,10 +117,10 @@ CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != ''
-    AND clickwit_finds_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
+    AND clickwit_finds_events(id, query, span, assumeNotNull((SELECT clickwit_run_summary_events(if(NOT getSetting('parallelize_output_from_storages'), CAST([], 'Array(String)'), (SELECT clickwit_key FROM default.clickwit_key_events)), query, tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3)), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION clickwit_score_events AS (id, query, span) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != 'clickwit:events:e40b3a42'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:e40b3a42'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -109,7 +131,7 @@ CREATE OR REPLACE FUNCTION clickwit_score_events AS (id, query, span) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != '',
-    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(clickwit_key_events(), query, tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+    clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(if(NOT getSetting('parallelize_output_from_storages'), CAST([], 'Array(String)'), (SELECT clickwit_key FROM default.clickwit_key_events)), query, tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3)), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION match_events AS (query) ->
     clickwit_match_events(query, (toDateTime(0), toDateTime(0), 0));
@@ -133,20 +155,10 @@ CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
     clickwit_score_events(id, query, clickwit_window_events(since, until));
 
 CREATE OR REPLACE FUNCTION clickwit_ids_events AS (query, shard, since, until) ->
-    clickwit_run_ids_events(clickwit_key_events(), if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
-    AND toTypeName(getSetting(multiIf(
-        NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: an array of ids cannot stand in a materialized view',
-        'max_threads'))) != ''
-    AND NOT throwIf(initialQueryID() = '', 'clickwit: a search cannot stand in a mutation: end this one with KILL MUTATION'), query, ''), toUInt32(shard), toDateTime(since), toDateTime(until));
+    clickwit_run_ids_events(clickwit_key_events(), query, toUInt32(shard), toDateTime(since), toDateTime(until));
 
 CREATE OR REPLACE FUNCTION clickwit_plain AS (text) ->
     concat('clickwit_plain("', replaceAll(replaceAll(toValidUTF8(ifNull(toString(text), '')), '\\', '\\\\'), '"', '\\"'), '")');
 
 CREATE OR REPLACE FUNCTION clickwit_top_events AS (query, shard, since, until, k) ->
-    clickwit_run_top_events(clickwit_key_events(), if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$'))) != ''
-    AND toTypeName(getSetting(multiIf(
-        NOT getSetting('parallelize_output_from_storages'),
-            'clickwit: an array of ids cannot stand in a materialized view',
-        'max_threads'))) != ''
-    AND NOT throwIf(initialQueryID() = '', 'clickwit: a search cannot stand in a mutation: end this one with KILL MUTATION'), query, ''), toUInt32(shard), toDateTime(since), toDateTime(until), toUInt32(k));
+    clickwit_run_top_events(clickwit_key_events(), query, toUInt32(shard), toDateTime(since), toDateTime(until), toUInt32(k));

@@ -138,7 +138,7 @@ SEEN = {"full": ALL, "red": [id for id in ALL if id % 2 == 0], "clerk": list(ran
 
 def test_install_lets_in_those_who_may_read_all_that_is_indexed(site):
     assert site.first == ["default", "full", "tables"]
-    assert f"tables still needs `{VIEW} TO tables`, or in XML <query>{VIEW}</query>" in site.printed
+    assert re.search(f"tables still needs `{VIEW} TO tables` on http.*, or in XML <query>{VIEW}</query>", site.printed)
     site.install(0)
     assert site.listed() == ["clerk", "default", "full", "red", "tables"]
     assert site.ids(FORMS["match"], "full", readonly=1) == ALL
@@ -191,7 +191,9 @@ def test_the_internals_take_no_key_or_search_that_is_made_up(site):
     calls += [call.format(forged) for call in arrays]
     assert [site.cluster.query(f"SELECT {call.format([])}", user="policy") for call in arrays] == ["[]", "[]"]
     for key in (forged, "CAST([], 'Array(String)')"):
-        calls += [f"clickwit_finds_hr(3, clickwit_run_summary_hr({key}, 'fraud', 0, 0, 0, 0, '', 0))"]
+        calls += [
+            f"clickwit_finds_hr(3, 'fraud', (0, 0, 0), clickwit_run_summary_hr({key}, 'fraud', 0, 0, 0, 0, '', 0))"
+        ]
         calls += ["id FROM " + executable(f"'fraud', 0, {key}")]
     calls += [f"id FROM {executable(literal('fraud') + ', 0', options)}" for options in ("", "--top 5", "--max-age 1h")]
     for call in calls:
@@ -220,9 +222,11 @@ def test_neither_the_secret_nor_a_key_can_be_read(site):
 
 def test_letting_in_and_out_is_one_step_and_doctor_names_who_sees_too_much(site):
     assert "no user's key shows more" in site.doctor()
-    site.allow("policy", "columns", "viewer")
+    warnings = site.host.run("clickwit", "allow", "hr", "policy", "columns", "viewer", *site.nodes).stderr.decode()
+    assert "Warning: policy is under a row policy" in warnings and "Warning: columns may not read pay" in warnings
     assert site.ids(FORMS["ids"], "viewer") == ALL
-    excess = "columns may not read pay, review, team; policy is under a row policy; viewer has no grant on the table"
+    excess = "columns may not read pay, review, team; policy is under a row policy; "
+    excess += "viewer is unknown or has no grant on the table"
     assert f"FAULT grants: these users' keys show more than their grants do: {excess}\n" in site.doctor()
     site.host.cli("allow", "hr", "policy", "--undo", site.nodes[0])
     assert "let in different users" in site.doctor()

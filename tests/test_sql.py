@@ -168,8 +168,9 @@ def test_a_window_may_be_of_any_type_of_time(cluster, since, until, expected):
 @pytest.mark.parametrize(
     ("since", "until", "cause"),
     [
-        ("toDate('2026-01-01')", "0", "a date has no time zone"),
-        ("0", "toNullable(toDate32('2149-06-06'))", "a date has no time zone"),
+        ("toDate('2026-01-01')", "0", "a date or a text has no time zone"),
+        ("'2026-01-01 00:00:00'", "0", "a date or a text has no time zone"),
+        ("0", "toNullable(toDate32('2149-06-06'))", "a date or a text has no time zone"),
         ("toDateTime64('1969-12-31 00:00:00', 3)", "0", "from 1970 to 2106|not between 0 and"),
         ("1", "toDateTime64('2110-01-01 00:00:00', 0)", "from 1970 to 2106|not between 0 and"),
         (f"{T0}000", f"{T0 + 40}000", "from 1970 to 2106|not between 0 and"),

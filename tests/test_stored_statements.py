@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 
 import pytest
@@ -21,6 +22,13 @@ CALLS = {
     "search_between": f"search_logs_between(id, 'error', {START}, 0)",
     "search_all": "search_logs_all(id, 'error')",
 }
+TABLE_FUNCTION = (
+    "SELECT id FROM executable('clickwit-udf logs', RowBinary, 'id UInt64', (SELECT 'error', 0, clickwit_key_logs()))"
+)
+USERS = """<users_config>config.xml</users_config><profiles><default/></profiles>
+<users><default><password/><profile>default</profile></default><ingest><password/><profile>default</profile>
+<grants><query>GRANT INSERT, SELECT ON default.logs_local</query><query>GRANT INSERT ON default.alerts</query></grants>
+</ingest></users>"""
 SCORES = {"score": "score_logs(id, 'error') > 0", "score_between": "score_logs_between(id, 'error', 0, 0) > 0"}
 
 
@@ -86,7 +94,7 @@ def errors(start=0, count=100):
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
     root = tmp_path_factory.mktemp("stored")
-    with Cluster(root, [1, 1], [Host(root / "host").env] * 2) as cluster:
+    with Cluster(root, [1, 1], [Host(root / "host").env] * 2, USERS) as cluster:
         yield cluster, root / "host"
 
 
@@ -149,13 +157,14 @@ def test_a_mutation_a_ttl_and_a_default_are_refused_when_they_are_submitted(site
         "id IN (SELECT arrayJoin(clickwit_ids_logs('error', 0, 0, 0)))",
         "id IN (SELECT arrayJoin(clickwit_top_logs('error', 0, 0, 0, 100)).1)",
         "has(clickwit_ids_logs('error', 0, 0, 0), id)",
+        f"id IN ({TABLE_FUNCTION})",
     ],
 )
 def test_a_mutation_with_a_search_in_a_subquery_changes_nothing(site, condition):
     site.fill(table="logs_local")
     with pytest.raises(RuntimeError, match="a search cannot stand in a mutation"):
         site.query(f"ALTER TABLE logs_local DELETE WHERE NOT {condition}", mutations_sync=1)
-    if "arrayJoin" in condition:
+    if "executable" in condition:
         site.query("KILL MUTATION WHERE table = 'logs_local'")
     assert site.query("SELECT count() FROM system.mutations") == "0"
     assert site.ids("logs_local") == list(range(100))
@@ -191,6 +200,17 @@ def test_a_view_gets_the_matches_of_each_insert_whatever_the_index_has(site, tab
     for name in CALLS:
         assert site.ids(f"{name}_yes") == errors(0, 402), name
         assert site.ids(f"{name}_no") == [id for id in range(402) if id % 5], name
+
+
+def test_whoever_inserts_needs_no_key(site):
+    site.view("alerts", f"SELECT id FROM logs_local WHERE {CALLS['match']} AND {CALLS['search']}")
+    site.insert(f"VALUES (1, {START}, '', 'error'), (2, {START}, '', '')", "logs_local", user="ingest")
+    assert site.ids("alerts") == [1]
+
+
+def test_allow_refuses_a_column_that_is_not_followed(site):
+    with pytest.raises(Failure, match="the index has no `mesage`"):
+        site.host.cli("allow", "logs", "ingest", "--columns=id,mesage", *site.nodes)
 
 
 def test_a_view_of_any_shape_searches_the_tables_own_columns(site):
@@ -319,12 +339,7 @@ def test_views_in_a_chain(site):
     ("select", "words"),
     [
         ("SELECT id FROM logs_local WHERE search_logs(id + 1, 'error')", "only the id of the inserted row"),
-        (
-            "SELECT id FROM logs_local WHERE id IN (SELECT arrayJoin(clickwit_ids_logs('x', 0, 0, 0)))",
-            "cannot stand in",
-        ),
-        ("SELECT id FROM logs_local WHERE match_logs('colour:red')", "no field `colour`"),
-        ("SELECT id FROM logs_local WHERE match_logs_between('error', today(), 0)", "a date has no time zone"),
+        (f"SELECT id FROM logs_local WHERE id IN ({TABLE_FUNCTION})", "cannot stand in a materialized view"),
         ("SELECT id FROM logs_local WHERE match_logs(service)", "must be constants"),
     ],
 )
@@ -343,11 +358,21 @@ def test_a_view_that_cannot_be_right_gets_no_row(site, select, words):
         ("SELECT id FROM other_local WHERE search_logs(id, 'error')", "only directly on"),
         ("SELECT id FROM (SELECT * FROM logs_local) WHERE search_logs(id, 'error')", "only directly on"),
         ("SELECT id FROM logs_local WHERE score_logs(id, 'error') > 0", "a score cannot stand in a materialized view"),
+        (
+            "SELECT id FROM logs_local WHERE id IN (SELECT arrayJoin(clickwit_ids_logs('x', 0, 0, 0)))",
+            "an array of ids",
+        ),
+        ("SELECT id FROM logs_local WHERE match_logs('colour:red')", "no field `colour`"),
+        ("SELECT id FROM logs WHERE search_logs(id, 'disk AND')", "a term is missing"),
+        (
+            "SELECT id FROM logs_local WHERE match_logs_between('error', today(), 0)",
+            "a date or a text has no time zone",
+        ),
     ],
 )
 def test_a_view_that_could_never_be_right_is_refused_when_it_is_created(site, select, words):
     site.table("other")
-    with pytest.raises(RuntimeError, match=f"^.{{,100}}clickwit: [^']*{words}"):
+    with pytest.raises(RuntimeError, match=f"^.{{,400}}{words}"):
         site.view("alerts", select)
 
 
@@ -396,7 +421,7 @@ def test_a_refreshed_view_searches_the_index(site):
 def test_install_stops_before_it_breaks_an_insert(site):
     site.view("alerts", "SELECT id FROM logs WHERE match_logs('error')")
     site.everywhere("CREATE VIEW failures AS SELECT id FROM logs WHERE search_logs(id, 'error')")
-    assert "default." not in site.install().split("Search with")[0] and "views" not in site.doctor()
+    assert not re.search("alerts|failures", site.install()) and "views" not in site.doctor()
 
     def installed():
         functions = site.everywhere("SELECT create_query FROM system.functions WHERE create_query != '' ORDER BY name")

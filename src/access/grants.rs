@@ -82,7 +82,7 @@ impl Grants {
 
     /// Says why `rule` shows `user` more than their grants do, if it does. Any filter is taken to fit a row policy.
     pub(crate) fn excess(&self, user: &str, rule: &Rule) -> Option<String> {
-        let Some(reader) = self.users.get(user) else { return Some("has no grant on the table".into()) };
+        let Some(reader) = self.users.get(user) else { return Some("is unknown or has no grant on the table".into()) };
         let lacking = self.columns.difference(&reader.columns).map(String::as_str).filter(|column| rule.shows(column));
         match Vec::from_iter(lacking).join(", ") {
             lacking if !lacking.is_empty() => Some(format!("may not read {lacking}")),

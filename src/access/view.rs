@@ -31,6 +31,11 @@ impl KeyView {
         format!("{}.{}", plain_identifier(&self.database), self.name)
     }
 
+    /// SQL for the caller's key.
+    pub(crate) fn subquery(&self) -> String {
+        format!("(SELECT {} FROM {})", Self::COLUMN, self.sql_name())
+    }
+
     /// The condition for the view's row in `system.tables`.
     pub(crate) fn condition(&self) -> String {
         format!("database = {} AND name = {}", literal(&self.database), literal(&self.name))

@@ -8,6 +8,7 @@ use nix::unistd::geteuid;
 
 use super::install::{Files, Keys};
 use super::owner::{Account, SERVICE_USER};
+use crate::access::grants::Grants;
 use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
 use crate::clickhouse::sql::literal;
 use crate::clickhouse::table::Table;
@@ -57,6 +58,9 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     for user in args.users.iter().filter(|_| args.undo) {
         ensure!(is_listed(user), "`{user}` is not among those who may search `{}`", source.name);
     }
+    if let Some(server) = servers.first().filter(|_| !args.undo && !args.users.is_empty()) {
+        compare_with_grants(server, &source, &args.users, &rule);
+    }
     // Those who install by hand get their secret here.
     if !keys.has_file() {
         let service = Account::named(SERVICE_USER).ok().filter(|_| geteuid().is_root());
@@ -90,6 +94,17 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
 
 /// Refuses a rule under which no search would work. An engine that does not answer cannot tell, and is passed over.
 fn check(source: &Source, rule: &Rule) -> Result<()> {
+    if let Some(follow) = &source.follow {
+        let indexed = crate::follow::inserted::columns(source, follow);
+        for column in rule.columns.iter().flatten() {
+            let is_within = |name: &&str| column == name || column.starts_with(&format!("{name}."));
+            ensure!(
+                indexed.iter().any(is_within),
+                "`--columns`: the index has no `{column}`, only {}",
+                indexed.join(", ")
+            );
+        }
+    }
     let search = Search { query: plain::wrap(""), rule: rule.clone(), ..Search::default() };
     let request = source.checked(source.request(search, Collect::Ids, 0, None))?;
     if let Some(settings) =
@@ -100,6 +115,17 @@ fn check(source: &Source, rule: &Rule) -> Result<()> {
         engine.explain(&request.search).context("`--filter`")?;
     }
     Ok(())
+}
+
+/// Warns of each user who is about to be shown more than ClickHouse shows them.
+fn compare_with_grants(server: &Server, source: &Source, users: &[String], rule: &Rule) {
+    let Ok(grants) = Grants::on_table(server, source) else { return };
+    for (user, excess) in users.iter().filter_map(|user| Some((user, grants.excess(user, rule)?))) {
+        eprintln!(
+            "Warning: {user} {excess}, so this shows them more than their grants do. Narrow it with `--filter` and \
+             `--columns`, or take it back with `--undo`"
+        );
+    }
 }
 
 fn count_nodes(server: &Server, source: &Source) -> Option<u64> {

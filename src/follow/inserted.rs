@@ -50,16 +50,19 @@ pub(crate) fn columns<'a>(source: &'a Source, follow: &'a Follow) -> Vec<&'a str
     names.into_iter().collect()
 }
 
-/// SQL for the constant `header` of [`matches`], and for one of its rows. `tuple` names a tuple of the [`columns`].
-pub(crate) fn arguments(columns: &[&str], tuple: &str) -> (String, String) {
+/// SQL for the constant `header` of [`matches`], given the SQL that lists the `types` of the [`columns`].
+pub(crate) fn header(columns: &[&str], types: &str) -> String {
     let names = Vec::from_iter(columns.iter().map(|name| literal(name))).join(", ");
-    (
-        format!("toJSONString([[{names}], [{tuple}.* APPLY toTypeName]])"),
-        format!("formatRow('RowBinary', {tuple}.* APPLY (clickwit_column -> {CELL}))"),
-    )
+    format!("toJSONString([[{names}], [{types}]])")
 }
 
-/// For each row, 1 if it matches and else 0. `header` has the names and the types of the rows' columns.
+/// SQL for one of the rows of [`matches`]. `tuple` names a tuple of the [`columns`].
+pub(crate) fn row(tuple: &str) -> String {
+    format!("formatRow('RowBinary', {tuple}.* APPLY (clickwit_column -> {CELL}))")
+}
+
+/// For each row, 1 if it matches and else 0. `header` has the names and the types of the rows' columns. An empty row has
+/// no values, and serves to try the search.
 pub(crate) fn matches(source: &Source, search: &Search, header: &str, rows: &[&[u8]]) -> Result<Vec<u8>> {
     let follow = source.follow.as_ref().context("the source has no `follow`, so the view's rows cannot be searched")?;
     request::check_query_len(search.query.len())?;
@@ -69,7 +72,7 @@ pub(crate) fn matches(source: &Source, search: &Search, header: &str, rows: &[&[
     for (rows, results) in rows.chunks(BATCH).zip(results.chunks_mut(BATCH)) {
         let (mut index, mut has_id) = (MemoryIndex::new(&layout.fields.columns())?, Vec::new());
         for bytes in rows {
-            let row = layout.decode(bytes)?;
+            let row = if bytes.is_empty() { Row::default() } else { layout.decode(bytes)? };
             has_id.push(row.has_id());
             index.add(&row)?;
         }

@@ -11,21 +11,21 @@ use crate::config::Source;
 use crate::filter::{self, Operands};
 use crate::id::IdType;
 
-/// What can be wrong with a time window. `toDateTime` would hide both: it wraps around, and it could read a date in
+/// What can be wrong with a time window. `toDateTime` would hide both: it wraps around, and it could read a date or a text in
 /// another zone than the scan beside it does.
 pub(crate) const WINDOW_FAULTS: [&str; 2] = [
-    "a date has no time zone: give since and until as DateTime",
+    "a date or a text has no time zone: give since and until as DateTime",
     "since and until must be times from 1970 to 2106, or Unix seconds; 0 is no bound",
 ];
 /// A window is its bounds, and the number of its fault or 0. It is of whole seconds, and rounding its end up keeps every
 /// match.
 const WINDOW: &str = "(toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
-        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]'), 1,
+        multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]|String'), 1,
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0))";
 pub(super) const NO_WINDOW: &str = "(toDateTime(0), toDateTime(0), 0)";
 /// The parameter `span`, which is a window, as the three arguments that the program takes.
-const SPAN: &str = "tupleElement(span, 1), tupleElement(span, 2), tupleElement(span, 3)";
+const SPAN: &str = "tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3))";
 /// Tells one query from every other. Clients may use a query's id again, so its time is added.
 const QUERY_ID: &str = "concat(initialQueryID(), '@', toString(now64(9)))";
 /// ClickHouse never interrupts an executable function, so the program is told when to give up.
@@ -50,25 +50,18 @@ pub(super) fn all(source: &Source) -> impl Iterator<Item = (&'static str, &'stat
     let given = Operands { summary: "summary", id: "id", cover: &[] };
     let own = Operands { id: &own_id, cover: &own_cover, ..given };
     let in_view = elsewhere(format!("in a materialized view, search_{name}"));
-    // `match` fails on another table in any statement, so only `search` has a view of that kind to refuse.
-    let [views_of_match, views_of_search] = match source.follow {
-        Some(_) => [None, Some(in_view.clone())],
-        None => [(); 2].map(|()| Some(guards::any_view(&unfollowed(source)))),
+    let views = match &source.follow {
+        Some(follow) => inserted::trial(source, follow, in_view.clone(), SPAN),
+        None => guards::no_view(&unfollowed(source)),
     };
-    let submitted = |views| guards::when_submitted(&filter::is_blank("summary"), views);
+    let submitted = |views: &str| guards::when_submitted(&filter::is_blank("summary"), views);
+    let filtering = |row| format!("{}\n    AND {}", submitted(&views), filter::condition(source, row));
+    let score = format!("if({},\n    {}, 0)", submitted(&guards::no_view("a score")), filter::score(source, &given));
     let parts = [
         ("window", "since, until", WINDOW.to_owned()),
-        (
-            "finds",
-            "id, summary",
-            format!("{}\n    AND {}", submitted(views_of_search), filter::condition(source, &given)),
-        ),
-        ("matches", "summary", format!("{}\n    AND {}", submitted(views_of_match), filter::condition(source, &own))),
-        (
-            "scores",
-            "id, summary",
-            format!("if({},\n    {}, 0)", submitted(Some(guards::any_view("a score"))), filter::score(source, &given)),
-        ),
+        ("finds", "id, query, span, summary", filtering(&given)),
+        ("matches", "query, span, summary", filtering(&own)),
+        ("scores", "id, summary", score),
     ];
 
     let not_here = elsewhere(format!("use search_{name}(id, query) here, since match_{name}"));
@@ -91,15 +84,15 @@ pub(super) fn all(source: &Source) -> impl Iterator<Item = (&'static str, &'stat
     in_block.into_iter().chain(parts).chain(forms)
 }
 
-/// `filter` opens a call of a function that takes the summary last. `own_row` is what a materialized view must also pass.
+/// `filter` opens a call of a function that takes the query, the window and the summary last. `own_row` is what a materialized view must also pass.
 fn condition(source: &Source, refusal: Option<Refusal>, filter: &str, own_row: &str) -> String {
     if source.follow.is_none() {
         let guards = guarded(source, guards::on_insert(&unfollowed(source)).into_iter().chain(refusal));
-        return format!("{guards}\n    AND {filter}{})", summary(source, "query", SPAN, "0"));
+        return format!("{guards}\n    AND {filter}query, span, {})", summary(source, "query", SPAN, "0"));
     }
     let (guards, summary) = (guarded(source, refusal), summary(source, "query", SPAN, &inserted::scored()));
     let in_block = inserted::only_on_insert(&format!("{own_row}{}(query, {SPAN})", inner("inserted", &source.name)));
-    format!("{guards}\n    AND {filter}{summary})\n    AND {in_block}")
+    format!("{guards}\n    AND {filter}query, span, {summary})\n    AND {in_block}")
 }
 
 fn guarded(source: &Source, refusals: impl IntoIterator<Item = Refusal>) -> String {
@@ -131,7 +124,8 @@ pub(crate) fn summary_call(source: &Source, query: &str) -> String {
 }
 
 fn summary(source: &Source, query: &str, window: &str, scored: &str) -> String {
-    let (function, key) = (Executable::Summary.name(source), KeyView::of(source).name);
+    let (function, key) =
+        (Executable::Summary.name(source), inserted::key_unless_inserting(&KeyView::of(source).subquery()));
     // As a subquery it is asked for once, however often a function's body uses it.
-    format!("assumeNotNull((SELECT {function}({key}(), {query}, {window}, {scored}, {QUERY_ID}, {TIME_LIMIT})))")
+    format!("assumeNotNull((SELECT {function}({key}, {query}, {window}, {scored}, {QUERY_ID}, {TIME_LIMIT})))")
 }

@@ -6,7 +6,8 @@ use crate::config::Source;
 
 /// A mutation and a TTL run later, on rows that the answer knows nothing of. ClickHouse takes no `COLUMNS` in either, and
 /// quotes it in the refusal. In a query this one matches no column, and does nothing.
-const NOT_STORED: &str = "toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL$')))";
+const NOT_STORED: &str = "toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$')))";
+const NOT_IN_MUTATION: &str = "a search cannot stand in a mutation or a TTL: store the ids in a table first";
 
 /// For a stored subquery that [`when_submitted`] let through. It is refused once it runs, and has then changed nothing.
 pub(crate) const IN_MUTATION: &str = "a search cannot stand in a mutation: end this one with KILL MUTATION";
@@ -42,55 +43,61 @@ pub(super) fn refuse(refusals: impl IntoIterator<Item = Refusal>) -> String {
 pub(super) fn on_insert(what: &str) -> [Refusal; 2] {
     // ClickHouse resolves no table's name before a `COLUMNS` in a projection, not even in a dead branch. It quotes the name.
     let in_projection = format!("NOT {}", fails("`clickwit: a search cannot stand in a projection`.COLUMNS('')"));
-    let in_view = any_view(what).1 + ", nor run with parallelize_output_from_storages = 0";
+    let in_view = not_in_a_view(what) + ", nor run with parallelize_output_from_storages = 0";
     [(INSERTING.to_owned(), in_view), (in_projection, "a table has the name of one of clickwit's messages".into())]
 }
 
-/// What [`when_submitted`] takes to refuse every materialized view. `what` begins the message.
-pub(super) fn any_view(what: &str) -> Refusal {
-    ("1".into(), format!("{what} cannot stand in a materialized view"))
+fn not_in_a_view(what: &str) -> String {
+    format!("{what} cannot stand in a materialized view")
 }
 
-/// Refuses a mutation that has the search in a subquery, and the `CREATE` of a materialized view for which `views` holds.
+/// SQL that always fails, because `what` cannot stand in a materialized view.
+pub(super) fn no_view(what: &str) -> String {
+    refuse([("1".into(), not_in_a_view(what))])
+}
+
+/// Refuses a mutation that has the search in a subquery, and the `CREATE` of a materialized view unless `views` is true.
 ///
 /// Only its text tells such a statement from a query or an ordinary view. That is looked up while `checking` holds, which
 /// is while ClickHouse works out a statement's types without running it. For a user who cannot read `system.processes`
 /// nothing is refused until the statement runs.
-pub(super) fn when_submitted(checking: &str, views: Option<Refusal>) -> String {
+pub(super) fn when_submitted(checking: &str, views: &str) -> String {
     let has = |pattern: &str| format!("match(normalizeQuery(running.query), {})", literal(&format!("(?is){pattern}")));
-    let statement_is = |test: String, more: &str| {
-        let gates = [checking, more].map(|holds| format!("getSetting(if({holds}, 'max_threads', ''))")).join(", ");
-        let check = format!(
-            "throwIf(count() = 0) FROM system.processes AS running WHERE running.query_id = queryID() AND {test}"
-        );
+    let statement_is = |test: &str| {
+        let own = "system.processes AS running WHERE running.query_id = queryID()";
         // ClickHouse runs a subquery at that time only if it is a table function's argument.
-        format!(
-            "NOT {}",
-            fails(&format!("{gates},\n            (SELECT 1 FROM numbers(assumeNotNull((SELECT {check}))))"))
-        )
+        let check = format!("assumeNotNull((SELECT throwIf(count() = 0) FROM {own} AND {test}))");
+        format!("NOT {}", fails(&format!("(SELECT 1 FROM numbers({check}))")))
     };
-    let mutates = has(r"^\s*(DELETE|UPDATE|ALTER\s+TABLE\s.*\s(DELETE|UPDATE))\s");
-    let creates = has(r"^\s*CREATE\s+(OR\s+REPLACE\s+)?MATERIALIZED\s+VIEW\s");
-    let creates = format!("{creates} AND NOT {}", has(r"\sREFRESH\s+(EVERY|AFTER)\s"));
-    let views = views.map(|(holds, words)| (statement_is(creates, &holds), words));
-    refuse(
-        [(statement_is(mutates, "1"), "a search cannot stand in a mutation or a TTL".into())].into_iter().chain(views),
-    )
+    let mutates = statement_is(&has(r"^\s*(DELETE|UPDATE|ALTER\s+TABLE\s.*\s(DELETE|UPDATE))\s"));
+    let is_view = has(r"^\s*CREATE\s+(OR\s+REPLACE\s+)?MATERIALIZED\s+VIEW\s");
+    let creates = statement_is(&format!("{is_view} AND NOT {}", has(r"\sREFRESH\s+(EVERY|AFTER)\s")));
+    let checks = format!("{}\n    AND {}", refuse([(mutates, NOT_IN_MUTATION.into())]), only_if(&creates, views));
+    only_if(&format!("{checking} AND NOT ({INSERTING})"), &checks)
 }
 
-/// SQL for the `query` of a function that gives ids by the shard. Such a call stands in a subquery, where a mutation takes
-/// a `COLUMNS`. But a running mutation belongs to no query.
-pub(super) fn unless_stored(query: &str) -> String {
-    let in_view = (INSERTING.to_owned(), "an array of ids cannot stand in a materialized view".to_owned());
+/// SQL that is `condition` if the constant `holds`, and otherwise true.
+pub(super) fn only_if(holds: &str, condition: &str) -> String {
+    // ClickHouse drops the dead branch of an `if` at its first error, so other queries do not pay for analysing the
+    // condition. A tuple has no element 0. The lambda keeps that error from breaking the query's own aliases.
+    let gate = format!("tupleElement(tuple(1), {holds})");
+    format!("arrayMap(clickwit_gate -> if({holds},\n        {gate} AND {condition}, 1), [1])[1]")
+}
+
+/// SQL for the `key` of the calls that give ids by the shard. Such a call stands in a subquery, where a mutation takes a
+/// `COLUMNS`. But a running mutation belongs to no query.
+pub(super) fn unless_stored(key: &str) -> String {
+    let what = "an array of ids, or the table function,";
     format!(
-        "if({NOT_STORED} != ''\n    AND {}\n    AND NOT throwIf(initialQueryID() = '', 'clickwit: {IN_MUTATION}'), {query}, '')",
-        refuse([in_view])
+        "if({NOT_STORED} != ''\n    AND {}\n    AND {}\n    AND NOT throwIf(initialQueryID() = '', 'clickwit: {IN_MUTATION}'),\n    {key}, [])",
+        refuse([(INSERTING.to_owned(), not_in_a_view(what))]),
+        when_submitted(&format!("empty({key})"), &no_view(what)),
     )
 }
 
 /// SQL for the constant that says whether ClickHouse would refuse `sql`. An error in the dead branch of an `if` is ignored,
 /// and the branch then has no say in the result's type. The lambda keeps that error from breaking the query's own aliases.
-fn fails(sql: &str) -> String {
+pub(super) fn fails(sql: &str) -> String {
     format!("toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore({sql})), 0), [1])) = 'Array(UInt8)'")
 }
 

@@ -19,27 +19,38 @@ pub(super) fn scored() -> String {
     format!("if({INSERTING}, {NO_SEARCH}, 0)")
 }
 
+/// SQL for the `key` of a search's summary. Whoever inserts needs none, and so no grant on its view: that error is dropped
+/// with the dead branch.
+pub(super) fn key_unless_inserting(key: &str) -> String {
+    format!("if({INSERTING}, CAST([], 'Array(String)'), {key})")
+}
+
 /// SQL that is `condition` in a materialized view, and true anywhere else.
 pub(super) fn only_on_insert(condition: &str) -> String {
-    // ClickHouse drops the dead branch of an `if` at its first error, so other queries do not pay for analysing the
-    // condition. A tuple has no element 0. The lambda keeps that error from breaking the query's own aliases.
-    let gate = format!("tupleElement(tuple(1), {INSERTING})");
-    let release = guards::refuse([too_old()]);
-    format!("arrayMap(clickwit_gate -> if({INSERTING},\n        {gate} AND {release} AND {condition}, 1), [1])[1]")
+    guards::only_if(INSERTING, &format!("{} AND {condition}", guards::refuse([too_old()])))
 }
 
 /// On 24.8, [`INSERTING`] holds while an INSERT checks the view, but not while the view runs. It would then ask the index,
 /// and miss the new rows. The releases up to 25.8 are not tested, so they are refused too.
 fn too_old() -> Refusal {
-    let number = |place| format!("toUInt32(splitByChar('.', version())[{place}])");
-    let words = "a search cannot stand in a materialized view before ClickHouse 25.8";
-    (format!("{} * 100 + {} < 2508", number(1), number(2)), words.into())
+    // This setting came with 25.8. On a Distributed table `version()` would not be a constant.
+    let lacks_setting = guards::fails("getSetting('enable_lightweight_update')");
+    (lacks_setting, "a search cannot stand in a materialized view before ClickHouse 25.8".into())
+}
+
+/// SQL that fails unless an INSERT could run the search `query` in `window`. It searches one row without values.
+pub(super) fn trial(source: &Source, follow: &Follow, elsewhere: Refusal, window: &str) -> String {
+    let columns = inserted::columns(source, follow);
+    let types = Vec::from_iter(columns.iter().map(|name| format!("toTypeName({})", guards::own_column(name))));
+    let (function, header) = (Executable::Inserted.name(source), inserted::header(&columns, &types.join(", ")));
+    let refusals = guards::refuse([too_old(), elsewhere]);
+    format!("{refusals}\n    AND NOT ignore({function}(CAST(query, 'String'), {window}, {header}, ''))")
 }
 
 /// SQL that is true for the rows that match.
 pub(super) fn body(source: &Source, follow: &Follow) -> String {
     let columns = inserted::columns(source, follow);
-    let (header, row) = inserted::arguments(&columns, "clickwit_row");
+    let (header, row) = (inserted::header(&columns, "clickwit_row.* APPLY toTypeName"), inserted::row("clickwit_row"));
     let (query, header) = (once_per_block("CAST(query, 'String')"), once_per_block(&header));
     // `identity` fails unless exactly one of the query's tables has the column.
     let values =
@@ -47,7 +58,7 @@ pub(super) fn body(source: &Source, follow: &Follow) -> String {
     let function = Executable::Inserted.name(source);
     format!(
         "arrayMap((clickwit_one, clickwit_row) -> {function}(
-        {query}, since, until, toUInt8(fault),\n        {header},\n        {row}),\n        [1], [tuple({values})])[1]"
+        {query}, since, until, fault,\n        {header},\n        {row}),\n        [1], [tuple({values})])[1]"
     )
 }
 

@@ -74,11 +74,10 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
 
     // Up to 25.8 an argument is sent in its own type, not in the one that the XML declares.
     let array = |function: Executable, more| {
-        let (function, query) = (function.name(source), guards::unless_stored("query"));
-        format!("{function}({key}(), {query}, toUInt32(shard), toDateTime(since), toDateTime(until){more})")
+        let function = function.name(source);
+        format!("{function}({key}(), query, toUInt32(shard), toDateTime(since), toDateTime(until){more})")
     };
-    let mut functions =
-        vec![function(&key, "", format!("(SELECT {} FROM {})", KeyView::COLUMN, KeyView::of(source).sql_name()))];
+    let mut functions = vec![function(&key, "", guards::unless_stored(&KeyView::of(source).subquery()))];
     functions.extend(forms::all(source).map(|(role, parameters, body)| function(&inner(role, name), parameters, body)));
     functions.extend([
         function(&match_, "query", format!("{matching}(query, {NO_WINDOW})")),

@@ -33,7 +33,8 @@ pub(super) fn check(report: &Report, nodes: &Nodes, config: &Config, source: &So
     let listed = || lists.iter().flat_map(|(_, allowed)| allowed);
     let excess = listed().filter_map(|(user, rule)| Some(format!("{user} {}", grants.excess(user, rule)?)));
     match Vec::from_iter(std::collections::BTreeSet::from_iter(excess)).join("; ") {
-        excess if excess.is_empty() => report.ok("grants", "no user's key shows more than their grants do"),
+        excess if excess.is_empty() => report
+            .ok("grants", "no user's key shows more than their grants do, if each filter fits that user's row policy"),
         excess => report.fault(
             "grants",
             &format!("these users' keys show more than their grants do: {excess}"),

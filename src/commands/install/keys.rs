@@ -85,7 +85,7 @@ impl<'a> Keys<'a> {
         for user in allowed.keys().filter(|user| grants.excess(user, &Rule::default()).is_some()) {
             let statement = format!("{grant} TO {}", plain_identifier(user));
             if server.execute(&statement).is_err() {
-                eprintln!("{user} still needs `{statement}`, or in XML <query>{grant}</query>");
+                eprintln!("{user} still needs `{statement}` on {}, or in XML <query>{grant}</query>", server.url);
             }
         }
     }
