@@ -22,7 +22,9 @@ def run(report: Report, root: Path) -> None:
     with ReadyEngine(root / "engine") as engine:
         # Every fifth row, in no order.
         engine.serve_file("q", answer := ids.write(root / "ids", matches, f"number * 1000003 % {matches} * 5"))
-        host = engine.serve(Host(root / "host"), SHARDS, sharding_key="cityHash64(id)", ttl="1h")
+        host = engine.serve(
+            Host(root / "host"), SHARDS, sharding_key="cityHash64(id)", ttl="1h", table="default.events"
+        )
         with Deployment(root, [1] * SHARDS, [host]) as cluster:
             cluster.table("events", "id UInt64, amount UInt32", "cityHash64(id)")
             cluster.insert("events", f"SELECT number, number % 1000 FROM numbers({rows})")
@@ -45,7 +47,7 @@ def run(report: Report, root: Path) -> None:
                 partial(count, each)
                 for each in (f"id IN (SELECT id FROM {cat})", f"id IN {url}", f"id GLOBAL IN {url}")
             ]
-            by_function = partial(count, "search_events(id, 'q')")
+            by_function = partial(count, "match_events('q')")
 
             def table_function(query: str = "q") -> None:
                 row = f"(SELECT '{query}', shardNum(), clickwit_key_events())"
@@ -61,5 +63,5 @@ def run(report: Report, root: Path) -> None:
     report.faster("the query on a hit", hit, ("`url()`", by_url), 4)
     report.faster("the query on a miss", cold, ("`url()`", by_url), 3.5)
     report.faster("the query on a miss", cold, ("`GLOBAL IN url()`", by_global), 3.5)
-    report.within("`search_events` on a hit", function, ("the table function", hit), 1)
-    report.faster("`search_events` on a hit", function, ("`url()`", by_url), 3.5)
+    report.within("`match_events` on a hit", function, ("the table function", hit), 1)
+    report.faster("`match_events` on a hit", function, ("`url()`", by_url), 3.5)
