@@ -116,7 +116,7 @@ def test_readers_get_one_build_or_the_other(host):
             found = host.ids("disk")
             assert found[0] % 500 == 0 and found == list(range(found[0], found[0] + 500))
     assert [each.result() for each in builds] and host.ids("disk")[0] == 1500
-    assert stat.S_IMODE((host.root / "index/clickwit.index").stat().st_mode) == 0o644
+    assert stat.S_IMODE((host.root / "index/clickwit.index").stat().st_mode) == 0o640
 
 
 def test_what_clickhouse_exports_is_read(host, tmp_path):

@@ -253,7 +253,8 @@ def test_a_materialized_view_is_right_or_refused(cluster, release):
         assert cluster.query("SELECT id FROM alerts ORDER BY id").split() == [*map(str, range(0, 100, 4))]
 
     cluster.query("DROP VIEW followed")
-    cluster.query(view.format("unfollowed", "search_by_id(id, 'few')"))
     with pytest.raises(RuntimeError) as error:
-        cluster.query(insert)
+        cluster.query(view.format("unfollowed", "search_by_id(id, 'few')"))
+        if release in CHDB:
+            cluster.query(insert)
     assert "no `follow`, cannot stand in a materialized view" in str(error.value)[:250]

@@ -168,9 +168,8 @@ def test_a_window_may_be_of_any_type_of_time(cluster, since, until, expected):
 @pytest.mark.parametrize(
     ("since", "until", "cause"),
     [
-        ("toDate('2026-01-01')", "0", "a date or a text has no time zone"),
-        ("'2026-01-01 00:00:00'", "0", "a date or a text has no time zone"),
-        ("0", "toNullable(toDate32('2149-06-06'))", "a date or a text has no time zone"),
+        ("toDate('2026-01-01')", "0", "has no time zone"),
+        ("0", "toNullable(toDate32('2149-06-06'))", "has no time zone"),
         ("toDateTime64('1969-12-31 00:00:00', 3)", "0", "from 1970 to 2106|not between 0 and"),
         ("1", "toDateTime64('2110-01-01 00:00:00', 0)", "from 1970 to 2106|not between 0 and"),
         (f"{T0}000", f"{T0 + 40}000", "from 1970 to 2106|not between 0 and"),
@@ -186,10 +185,12 @@ def test_a_bound_that_could_be_misread_is_refused(cluster, since, until, cause):
         assert re.search(cause, str(error.value)[:400])
 
 
-def test_a_function_takes_a_bound_as_text(cluster):
-    window = "'2026-01-01 00:00:10', '2026-01-01 00:00:40'"
-    sql = f"SELECT count() FROM events WHERE search_events_between(id, 'error', {window})"
-    assert int(cluster.query(sql, session_timezone="UTC")) == 3
+def test_a_bound_as_text_needs_its_time_zone(cluster):
+    bounds = ["'2026-01-01 09:00:10'", "'2026-01-01 09:00:40'"]
+    sql = "SELECT count() FROM events WHERE search_events_between(id, 'error', {}, {})"
+    assert int(cluster.query(sql.format(*(f"toDateTime({bound}, 'Asia/Tokyo')" for bound in bounds)))) == 3
+    with pytest.raises(RuntimeError, match=r"^.{,60}a date or a text has no time zone"):
+        cluster.query(sql.format(*bounds))
 
 
 @pytest.mark.parametrize("change", [{"shard_weights": [1, 1, 1]}, {"sharding_key": "id"}])

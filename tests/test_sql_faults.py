@@ -15,8 +15,8 @@ from testbed.ready import ReadyEngine
 SHIPPED = ", SETTINGS check_exit_code = 1, command_read_timeout = 310000"
 
 
-def table_function(form, settings="", source="events", request="'q', shardNum()", id_type="UInt64"):
-    row = f"(SELECT {request}, clickwit_key_events())"
+def table_function(form, settings="", source="events", request="'q', shardNum()", id_type="UInt64", clause=""):
+    row = f"(SELECT {request}, clickwit_key_events() {clause})"
     return f"executable('clickwit-udf {source} --format {form}', {form}, 'id {id_type}', {row}{settings})"
 
 
@@ -135,11 +135,16 @@ def test_a_failure_shows_under_default_settings_for_any_type(cluster, form, id_t
 
 
 @pytest.mark.parametrize(
-    "request_", ["'q', 1, 2", "'q', -1", "'q', NULL", "1, 'q'", "'q' FROM numbers(2)", "'q' WHERE 0"]
+    ("request_", "clause"),
+    [
+        *((values, "") for values in ["'q', 1, 2", "'q', -1", "'q', NULL", "1, 'q'"]),
+        ("'q'", "FROM numbers(2)"),
+        ("'q'", "WHERE 0"),
+    ],
 )
-def test_a_request_of_another_form_fails(cluster, request_):
+def test_a_request_of_another_form_fails(cluster, request_, clause):
     with pytest.raises(RuntimeError, match="clickwit: "):
-        cluster.query(f"SELECT count() FROM {table_function('Native', request=request_)}")
+        cluster.query(f"SELECT count() FROM {table_function('Native', request=request_, clause=clause)}")
 
 
 @pytest.mark.parametrize("form", [form for form in FORMS if form not in ("pooled", "bare RowBinary")])

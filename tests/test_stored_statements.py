@@ -162,7 +162,9 @@ def test_a_mutation_a_ttl_and_a_default_are_refused_when_they_are_submitted(site
 )
 def test_a_mutation_with_a_search_in_a_subquery_changes_nothing(site, condition):
     site.fill(table="logs_local")
-    with pytest.raises(RuntimeError, match="a search cannot stand in a mutation"):
+    # The table function's program then gets no request and fails too, and ClickHouse reports whichever comes first.
+    words = "a search cannot stand in a mutation" + "|Cannot read all data" * ("executable" in condition)
+    with pytest.raises(RuntimeError, match=words):
         site.query(f"ALTER TABLE logs_local DELETE WHERE NOT {condition}", mutations_sync=1)
     if "executable" in condition:
         site.query("KILL MUTATION WHERE table = 'logs_local'")

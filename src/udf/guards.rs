@@ -59,14 +59,14 @@ pub(super) fn no_view(what: &str) -> String {
 /// Refuses a mutation that has the search in a subquery, and the `CREATE` of a materialized view unless `views` is true.
 ///
 /// Only its text tells such a statement from a query or an ordinary view. That is looked up while `checking` holds, which
-/// is while ClickHouse works out a statement's types without running it. For a user who cannot read `system.processes`
-/// nothing is refused until the statement runs.
+/// is while ClickHouse works out a statement's types without running it. Up to 25.8, and for a user who cannot read
+/// `system.processes`, nothing is refused until the statement runs.
 pub(super) fn when_submitted(checking: &str, views: &str) -> String {
     let has = |pattern: &str| format!("match(normalizeQuery(running.query), {})", literal(&format!("(?is){pattern}")));
     let statement_is = |test: &str| {
         let own = "system.processes AS running WHERE running.query_id = queryID()";
-        // ClickHouse runs a subquery at that time only if it is a table function's argument.
-        let check = format!("assumeNotNull((SELECT throwIf(count() = 0) FROM {own} AND {test}))");
+        // ClickHouse runs a subquery at that time only if it is a table function's argument. Otherwise it takes 0.
+        let check = format!("intDiv(1, assumeNotNull((SELECT count() FROM {own} AND {test})))");
         format!("NOT {}", fails(&format!("(SELECT 1 FROM numbers({check}))")))
     };
     let mutates = statement_is(&has(r"^\s*(DELETE|UPDATE|ALTER\s+TABLE\s.*\s(DELETE|UPDATE))\s"));

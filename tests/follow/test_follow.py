@@ -234,6 +234,9 @@ def test_a_limit_in_the_users_profile_cuts_nothing_off(scene, engine):
 def test_searches_run_throughout_and_need_only_to_read(scene):
     scene.fill(0, 2)
     scene.init()
+    # The folder says who may read, and the follower's umask does not.
+    scene.index.folder.mkdir(parents=True, exist_ok=True)
+    scene.index.folder.chmod(0o750)
     umask = os.umask(0o077)
     with Follower(scene.host, "logs", scene.nodes[0], interval="10ms") as follower, ThreadPoolExecutor(1) as pool:
         os.umask(umask)
@@ -247,7 +250,8 @@ def test_searches_run_throughout_and_need_only_to_read(scene):
         assert len(scene.ids("disk")) == 60
         follower.process.terminate()
         follower.process.wait()
-    assert all(path.stat().st_mode & stat.S_IROTH for path in scene.index.folder.rglob("*"))
+    readers = {path.stat().st_mode & (stat.S_IRGRP | stat.S_IRWXO) for path in scene.index.folder.rglob("*")}
+    assert readers == {stat.S_IRGRP}
 
 
 def test_doctor_says_which_rows_an_index_of_others_lacks(scene):
