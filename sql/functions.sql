@@ -28,9 +28,8 @@ CREATE OR REPLACE FUNCTION clickwit_window_events AS (since, until) ->
             least(toDateTime64(since, 3), toDateTime64(until, 3)) < toDateTime64(0, 3)
             OR greatest(toDateTime64(since, 3), toDateTime64(until, 3)) > toDateTime64(4294967295, 3), 2, 0));
 
-CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, query, span, summary) ->
-    arrayMap(clickwit_gate -> if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages')),
-        tupleElement(tuple(1), (tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND toTypeName(getSetting(multiIf(
+CREATE OR REPLACE FUNCTION clickwit_storable_events AS (query, span) ->
+    toTypeName(getSetting(multiIf(
         NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s')))))))), 0), [1])) = 'Array(UInt8)',
             'clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first',
         'max_threads'))) != ''
@@ -38,7 +37,11 @@ CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, query, span, summary) -
         tupleElement(tuple(1), NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s')))))))), 0), [1])) = 'Array(UInt8)') AND toTypeName(getSetting(multiIf(
         1,
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view',
-        'max_threads'))) != '', 1), [1])[1], 1), [1])[1]
+        'max_threads'))) != '', 1), [1])[1];
+
+CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, query, span, summary) ->
+    arrayMap(clickwit_gate -> if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages')),
+        tupleElement(tuple(1), (tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND clickwit_storable_events(query, span), 1), [1])[1]
     AND (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(id)
     AND (tupleElement(summary, 'listed') != 1 OR id IN tupleElement(summary, 'ids'))
@@ -52,15 +55,7 @@ CREATE OR REPLACE FUNCTION clickwit_finds_events AS (id, query, span, summary) -
 
 CREATE OR REPLACE FUNCTION clickwit_matches_events AS (query, span, summary) ->
     arrayMap(clickwit_gate -> if((tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages')),
-        tupleElement(tuple(1), (tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND toTypeName(getSetting(multiIf(
-        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s')))))))), 0), [1])) = 'Array(UInt8)',
-            'clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first',
-        'max_threads'))) != ''
-    AND arrayMap(clickwit_gate -> if(NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s')))))))), 0), [1])) = 'Array(UInt8)',
-        tupleElement(tuple(1), NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s')))))))), 0), [1])) = 'Array(UInt8)') AND toTypeName(getSetting(multiIf(
-        1,
-            'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view',
-        'max_threads'))) != '', 1), [1])[1], 1), [1])[1]
+        tupleElement(tuple(1), (tupleElement(summary, 'listed'), tupleElement(summary, 'snapshot'), tupleElement(summary, 'error')) = (0, '', '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND clickwit_storable_events(query, span), 1), [1])[1]
     AND (tupleElement(summary, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(summary, 'error')), [tupleElement(summary, 'error') != ''])[1])
     AND isNotNull(COLUMNS('^id$'))
     AND (tupleElement(summary, 'listed') != 1 OR COLUMNS('^id$') IN tupleElement(summary, 'ids'))

@@ -54,14 +54,17 @@ pub(super) fn all(source: &Source) -> impl Iterator<Item = (&'static str, &'stat
         Some(follow) => inserted::trial(source, follow, in_view.clone(), SPAN),
         None => guards::no_view(&unfollowed(source)),
     };
-    let submitted = |views: &str| guards::when_submitted(&filter::is_blank("summary"), views);
-    let filtering = |row| format!("{}\n    AND {}", submitted(&views), filter::condition(source, row));
-    let score = format!("if({},\n    {}, 0)", submitted(&guards::no_view("a score")), filter::score(source, &given));
+    // A function's body is read only when its call is analysed, so with these checks in one, a query does not pay for them.
+    let submitted = |checks: &str| guards::when_submitted(&filter::is_blank("summary"), checks);
+    let storable = submitted(&format!("{}(query, span)", inner("storable", name)));
+    let filtering = |row| format!("{storable}\n    AND {}", filter::condition(source, row));
+    let unstored_score = submitted(&guards::statement(&guards::no_view("a score")));
     let parts = [
         ("window", "since, until", WINDOW.to_owned()),
+        ("storable", "query, span", guards::statement(&views)),
         ("finds", "id, query, span, summary", filtering(&given)),
         ("matches", "query, span, summary", filtering(&own)),
-        ("scores", "id, summary", score),
+        ("scores", "id, summary", format!("if({unstored_score},\n    {}, 0)", filter::score(source, &given))),
     ];
 
     let not_here = elsewhere(format!("use search_{name}(id, query) here, since match_{name}"));

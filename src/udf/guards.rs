@@ -56,12 +56,16 @@ pub(super) fn no_view(what: &str) -> String {
     refuse([("1".into(), not_in_a_view(what))])
 }
 
+/// SQL that is `checks` while `checking` holds, which is while ClickHouse works out a statement's types without running it.
+pub(super) fn when_submitted(checking: &str, checks: &str) -> String {
+    only_if(&format!("{checking} AND NOT ({INSERTING})"), checks)
+}
+
 /// Refuses a mutation that has the search in a subquery, and the `CREATE` of a materialized view unless `views` is true.
 ///
-/// Only its text tells such a statement from a query or an ordinary view. That is looked up while `checking` holds, which
-/// is while ClickHouse works out a statement's types without running it. Up to 25.8, and for a user who cannot read
-/// `system.processes`, nothing is refused until the statement runs.
-pub(super) fn when_submitted(checking: &str, views: &str) -> String {
+/// Only its text tells such a statement from a query or an ordinary view. Up to 25.8, and for a user who cannot read
+/// `system.processes`, that text is not to be had, and nothing is refused until the statement runs.
+pub(super) fn statement(views: &str) -> String {
     let has = |pattern: &str| format!("match(normalizeQuery(running.query), {})", literal(&format!("(?is){pattern}")));
     let statement_is = |test: &str| {
         let own = "system.processes AS running WHERE running.query_id = queryID()";
@@ -72,8 +76,7 @@ pub(super) fn when_submitted(checking: &str, views: &str) -> String {
     let mutates = statement_is(&has(r"^\s*(DELETE|UPDATE|ALTER\s+TABLE\s.*\s(DELETE|UPDATE))\s"));
     let is_view = has(r"^\s*CREATE\s+(OR\s+REPLACE\s+)?MATERIALIZED\s+VIEW\s");
     let creates = statement_is(&format!("{is_view} AND NOT {}", has(r"\sREFRESH\s+(EVERY|AFTER)\s")));
-    let checks = format!("{}\n    AND {}", refuse([(mutates, NOT_IN_MUTATION.into())]), only_if(&creates, views));
-    only_if(&format!("{checking} AND NOT ({INSERTING})"), &checks)
+    format!("{}\n    AND {}", refuse([(mutates, NOT_IN_MUTATION.into())]), only_if(&creates, views))
 }
 
 /// SQL that is `condition` if the constant `holds`, and otherwise true.
@@ -91,7 +94,7 @@ pub(super) fn unless_stored(key: &str) -> String {
     format!(
         "if({NOT_STORED} != ''\n    AND {}\n    AND {}\n    AND NOT throwIf(initialQueryID() = '', 'clickwit: {IN_MUTATION}'),\n    {key}, [])",
         refuse([(INSERTING.to_owned(), not_in_a_view(what))]),
-        when_submitted(&format!("empty({key})"), &no_view(what)),
+        when_submitted(&format!("empty({key})"), &statement(&no_view(what))),
     )
 }
 

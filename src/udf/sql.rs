@@ -40,8 +40,8 @@ pub(crate) fn public_names(source: &str) -> [String; 9] {
 }
 
 /// The names of the SQL functions that those call.
-pub(crate) fn inner_names(source: &str) -> [String; 9] {
-    ["key", "window", "inserted", "finds", "matches", "scores", "match", "search", "score"]
+pub(crate) fn inner_names(source: &str) -> [String; 10] {
+    ["key", "window", "storable", "inserted", "finds", "matches", "scores", "match", "search", "score"]
         .map(|role| inner(role, source))
 }
 
