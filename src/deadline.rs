@@ -1,5 +1,6 @@
 //! The moment by which a whole answer is due.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -30,9 +31,14 @@ impl Deadline {
     pub(crate) fn remaining(&self) -> Result<Duration> {
         let left = self.allowed.saturating_sub(self.start.elapsed());
         if left.is_zero() {
-            let allowed = humantime::format_duration(self.allowed);
-            return Err(anyhow!("no whole answer within {allowed} ({})", self.setting));
+            return Err(anyhow!("no whole answer {self}"));
         }
         Ok(left)
+    }
+}
+
+impl fmt::Display for Deadline {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "within {} ({})", humantime::format_duration(self.allowed), self.setting)
     }
 }

@@ -1,7 +1,7 @@
 //! One request in progress: what was asked, and what the threads that work on it share.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -24,6 +24,8 @@ pub(crate) struct Call {
     pub(super) deadline: Deadline,
     /// Ages are measured at this moment, so whatever is filled later is fresh.
     pub(super) started: SystemTime,
+    /// The version of a followed index, once that has been found current for this call.
+    pub(super) current_version: OnceLock<u64>,
     pub(super) early: Early,
     /// Set once this call has begun to fill an entry, for which others may be waiting.
     pub(super) is_filling: AtomicBool,
@@ -35,8 +37,19 @@ impl Call {
     pub(crate) fn new(host: Arc<Host>, source: Arc<Source>, request: Request, deadline: Deadline) -> Result<Arc<Self>> {
         let request = source.checked(request)?;
         let (definition, started) = (source.definition(), SystemTime::now());
-        let (early, is_filling, counts) = Default::default();
-        Ok(Arc::new(Self { host, source, request, definition, deadline, started, early, is_filling, counts }))
+        let (current_version, early, is_filling, counts) = Default::default();
+        Ok(Arc::new(Self {
+            host,
+            source,
+            request,
+            definition,
+            deadline,
+            started,
+            current_version,
+            early,
+            is_filling,
+            counts,
+        }))
     }
 
     pub(crate) fn request(&self) -> &Request {

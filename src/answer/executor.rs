@@ -6,7 +6,7 @@ use super::call::Call;
 use super::claims::{self, Claim};
 use super::output::{Answer, Outcome};
 use super::relay::{self, Relayed};
-use super::{join, search, summary};
+use super::{join, lag, search, summary};
 use crate::cache::Holds;
 use crate::request::Collect;
 
@@ -15,6 +15,9 @@ const FEW_FILES: usize = 48;
 
 /// The request's answer: from the cache, from another caller's fill, or from a fill of this call's own.
 pub(super) fn run(call: &Call) -> Outcome<Answer> {
+    if call.host.bridges.is_none() {
+        lag::rule_out(call)?;
+    }
     let fill = |claims: &mut [Claim]| {
         let _admission = call.host.admit()?;
         if matches!(claims[0].wanted.key.holds, Holds::Search { .. }) {
@@ -38,6 +41,7 @@ pub(super) fn cached(call: &Call) -> Option<Answer> {
 }
 
 fn make_of_searches(call: &Call, claim: &mut Claim) -> Outcome {
+    lag::rule_out(call)?;
     let searches = call.planner().searches();
     make_room_for_files(searches.entries.len());
     // A summary needs a cover of the whole answer, which a search that is the whole answer can find on its way.

@@ -45,7 +45,8 @@ pub(super) fn sum_up(call: &Call, answers: &[Answer]) -> Result<(Meta, Stamp)> {
             stamp.checked = stamp.checked.min(answer.stamp.checked);
         }
     }
-    Ok((Meta { whole, digest: digest.unwrap_or_default(), ..Meta::default() }, stamp))
+    let version = call.current_version.get().copied();
+    Ok((Meta { whole, digest: digest.unwrap_or_default(), version, ..Meta::default() }, stamp))
 }
 
 fn write_section(call: &Call, runs: &[&Rows], draft: &Draft, section: usize) -> Result<()> {

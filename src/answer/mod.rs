@@ -9,6 +9,7 @@ mod early;
 mod executor;
 mod host;
 mod join;
+mod lag;
 mod merge;
 mod output;
 mod plan;

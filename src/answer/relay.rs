@@ -7,7 +7,7 @@ use super::claims::Claim;
 use super::output::{Outcome, Stop};
 use super::sorter::Sorter;
 use crate::bridge::{Arrival, Reply};
-use crate::cache::{Draft, Inflow};
+use crate::cache::{Draft, Inflow, Stamp};
 use crate::id::set;
 use crate::log;
 use crate::rows::{Rows, Shape};
@@ -38,7 +38,9 @@ pub(super) fn fill(call: &Call, claim: &mut Claim) -> Result<Relayed> {
     }
     call.source.check_size(end.meta().whole.ids)?;
     section.finish()?;
-    claim.publish(call, end.meta(), end.stamp()).map(|()| Relayed::Filled)
+    // A bridge's stamp seems younger by the time that it was on its way, which only a source without any lag minds.
+    let stamp = if call.source.checks_table() { Stamp::at(call.started) } else { end.stamp() };
+    claim.publish(call, end.meta(), stamp).map(|()| Relayed::Filled)
 }
 
 /// Runs `ask_engine`, if this host knows the way to the engine. `why` says what each bridge did.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::call::Call;
 use super::claims::Claim;
+use super::lag;
 use super::router::{self, Router};
 use super::sorter::Sorter;
 use crate::cache::{Holds, Meta, Size, Stamp};
@@ -32,7 +33,7 @@ pub(super) fn fill(
         let Holds::Search { searcher: number } = claims[0].wanted.key.holds else { unreachable!("these are searches") };
         let settings = call.source.engine.for_shard(number);
         let engine = (call.host.connect)(&settings, call.deadline)?;
-        let current_until = current_until(call, &*engine)?;
+        let current_until = lag::current_until(call, &*engine)?;
         Searcher { call, engine: &*engine, number, slice_len, cover, current_until }.fill(claims)
     });
     filled.map(first).with_context(|| format!("source `{}`", call.source.name))
@@ -40,24 +41,6 @@ pub(super) fn fill(
 
 fn first(covers: Vec<Option<Cover>>) -> Option<Cover> {
     covers.into_iter().next().flatten()
-}
-
-/// For a followed source: the time until which the index, as it is now, lags by no more than `max_lag`.
-fn current_until(call: &Call, engine: &dyn Engine) -> Result<Option<SystemTime>> {
-    let Some(max_lag) = call.source.max_lag else { return Ok(None) };
-    let follow = format!("`clickwit follow {}`", call.source.name);
-    let complete = engine.complete_until()?;
-    let complete =
-        complete.with_context(|| format!("the index is not whole yet: {follow} has not ended its first copy"))?;
-    let lag = complete.elapsed().unwrap_or_default();
-    let [behind, allowed] =
-        [Duration::from_secs(lag.as_secs_f64().ceil() as u64), max_lag].map(humantime::format_duration);
-    ensure!(
-        lag <= max_lag,
-        "the index is {behind} behind its table, and `max_lag` is {allowed}: start {follow}, or if it runs, wait \
-         until it has caught up"
-    );
-    Ok(complete.checked_add(max_lag))
 }
 
 /// One engine at work for one call.
@@ -93,15 +76,18 @@ impl Searcher<'_> {
     }
 
     /// An answer is used for `ttl` after its stamp. So on a followed source it never lags by more than `ttl` and
-    /// `max_lag` together, wherever it travels.
+    /// `max_lag` together, wherever it travels. Without a lag, it is known to have the changes from before the call.
     fn stamp(&self) -> Stamp {
-        let now = SystemTime::now();
-        let checked = self.current_until.map_or(now, |limit| limit.min(now));
-        Stamp { checked, oldest: checked }
+        let now = if self.call.source.checks_table() { self.call.started } else { SystemTime::now() };
+        Stamp::at(self.current_until.map_or(now, |limit| limit.min(now)))
     }
 
     /// The engine's version of each claim's window, where it tells.
     fn versions(&self, claims: &[Claim]) -> Vec<Option<u64>> {
+        // An answer that is made of a later version than this one is just as right for whoever asks for this one.
+        if let Some(&version) = self.call.current_version.get() {
+            return vec![Some(version); claims.len()];
+        }
         let windows: Vec<Window> = claims.iter().map(window).collect();
         // A listing that fails only costs a search, and that will name any real trouble.
         match self.engine.versions(&windows) {

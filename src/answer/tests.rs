@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
+use crate::engine::watermark::{Followed, Watermark};
 use crate::engine::{Batch, Cell, Collected, Cover, Description, Engine, Settings, Sink};
 use crate::id::Value;
 use crate::request::{Collect, Request, Search};
@@ -58,8 +59,9 @@ impl Engine for Steered<'_> {
         batch.flush(sink).map(|()| Collected::Ids(None))
     }
 
-    fn complete_until(&self) -> Result<Option<SystemTime>> {
-        Ok(self.complete_until)
+    fn followed(&self) -> Result<Option<Followed>> {
+        let watermarks = self.complete_until.map(|until| vec![Watermark { until, shards: 1, fingerprint: None }]);
+        Ok(watermarks.map(|watermarks| Followed { watermarks, version: 0, is_abandoned: false }))
     }
 
     fn explain(&self, _: &Search) -> Result<crate::query::Explanation> {

@@ -39,8 +39,11 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub(crate) fn now() -> Self {
-        let now = SystemTime::now();
-        Self { checked: now, oldest: now }
+        Self::at(SystemTime::now())
+    }
+
+    pub(crate) fn at(time: SystemTime) -> Self {
+        Self { checked: time, oldest: time }
     }
 
     fn encode(self) -> [u64; 3] {

@@ -1,4 +1,4 @@
-//! A connection to a ClickHouse server, for the commands that set up, check and follow. A search never needs one.
+//! A connection to a ClickHouse server over HTTP.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -11,11 +11,12 @@ use hyper_util::rt::TokioExecutor;
 use tokio::runtime::Runtime;
 use url::Url;
 
-use crate::config;
+pub(crate) use crate::config::DEFAULT_URL;
+use crate::config::{self, Connection};
+use crate::deadline::Deadline;
 use crate::secret::Secret;
 
 pub(crate) const URL_VARIABLE: &str = "CLICKHOUSE_URL";
-pub(crate) const DEFAULT_URL: &str = "http://localhost:8123";
 const PASSWORD_VARIABLE: &str = "CLICKHOUSE_PASSWORD";
 /// A connection is not used again after this long, since a server may close it after 3 seconds.
 const IDLE: Duration = Duration::from_secs(2);
@@ -37,18 +38,48 @@ impl Login {
     pub(crate) fn user(&self) -> &str {
         self.clickhouse_user.as_deref().unwrap_or("default")
     }
+
+    /// This user and password, for `urls`.
+    pub(crate) fn at(&self, urls: Vec<String>) -> Connection {
+        let in_environment = std::env::var_os(PASSWORD_VARIABLE).filter(|password| !password.is_empty());
+        let in_environment = in_environment.map(|_| Secret::Env(PASSWORD_VARIABLE.to_owned()));
+        let password = self.clickhouse_password_file.clone().map(Secret::File).or(in_environment);
+        Connection { urls, username: self.clickhouse_user.clone(), password }
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        Patience::Each(self.clickhouse_timeout)
+    }
+}
+
+/// How long ClickHouse is waited for.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience {
+    /// So long for each answer.
+    Each(Duration),
+    /// Until then for all answers together.
+    Until(Deadline),
 }
 
 pub(crate) struct Server {
     pub(crate) url: Url,
     client: Client,
     runtime: Runtime,
-    timeout: Duration,
+    patience: Patience,
 }
 
 impl Server {
     /// `address` is that of the HTTP interface.
     pub(crate) fn new(address: &str, login: &Login) -> Result<Self> {
+        Self::connect(address, &login.at(Vec::new()), login.patience())
+    }
+
+    /// One for each address of `connection`.
+    pub(crate) fn all(connection: &Connection, patience: Patience) -> Result<Vec<Self>> {
+        connection.urls.iter().map(|address| Self::connect(address, connection, patience)).collect()
+    }
+
+    fn connect(address: &str, Connection { username, password, .. }: &Connection, patience: Patience) -> Result<Self> {
         let form = "`--clickhouse` takes http://HOST:PORT or https://HOST:PORT; see `--help` for user and password";
         let url = config::address(address, &["http", "https"]).ok().context(form)?;
         let mut client = match url.scheme() {
@@ -61,17 +92,15 @@ impl Server {
             }
             _ => Client::default(),
         };
-        if let Some(user) = &login.clickhouse_user {
+        if let Some(user) = username {
             client = client.with_user(user);
         }
-        let in_environment = std::env::var_os(PASSWORD_VARIABLE).filter(|password| !password.is_empty());
-        let in_environment = in_environment.map(|_| Secret::Env(PASSWORD_VARIABLE.to_owned()));
-        if let Some(password) = login.clickhouse_password_file.clone().map(Secret::File).or(in_environment) {
-            client = client.with_user(login.user()).with_password(password.read()?);
+        if let Some(password) = password {
+            client = client.with_user(username.as_deref().unwrap_or("default")).with_password(password.read()?);
         }
         // A thread of its own looks after the connections between two queries, and so sees the server close one.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        Ok(Self { client: client.with_url(url.as_str()), url, runtime, timeout: login.clickhouse_timeout })
+        Ok(Self { client: client.with_url(url.as_str()), url, runtime, patience })
     }
 
     pub(crate) fn execute(&self, sql: &str) -> Result<()> {
@@ -104,9 +133,13 @@ impl Server {
     }
 
     fn wait_for<T>(&self, reply: impl Future<Output = clickhouse::error::Result<T>>) -> Result<T> {
-        let reply = self.runtime.block_on(async { tokio::time::timeout(self.timeout, reply).await });
-        let allowed = humantime::format_duration(self.timeout);
-        match reply.map_err(|_| anyhow!("no answer from {} within {allowed} (`--clickhouse-timeout`)", self.url))? {
+        let deadline = match self.patience {
+            Patience::Each(allowed) => Deadline::set_by("`--clickhouse-timeout`", allowed),
+            Patience::Until(deadline) => deadline,
+        };
+        let silent = || anyhow!("no answer from {} {deadline}", self.url);
+        let left = deadline.remaining().map_err(|_| silent())?;
+        match self.runtime.block_on(async { tokio::time::timeout(left, reply).await }).map_err(|_| silent())? {
             Ok(value) => Ok(value),
             Err(clickhouse::error::Error::BadResponse(text)) => Err(Exception::parse(&text).into()),
             Err(error) => Err(error).with_context(|| format!("no answer from ClickHouse at {}", self.url)),
@@ -121,6 +154,7 @@ pub(crate) struct ErrorCode(u32);
 impl ErrorCode {
     pub(crate) const UNKNOWN_IDENTIFIER: Self = Self(47);
     pub(crate) const INCORRECT_QUERY: Self = Self(80);
+    pub(crate) const TOO_MANY_SIMULTANEOUS_QUERIES: Self = Self(202);
     pub(crate) const ACCESS_DENIED: Self = Self(497);
 
     /// The code with which ClickHouse failed a statement, if that is the cause of `error`.

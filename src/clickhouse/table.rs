@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use clickhouse::Row;
 use clickhouse_types::DataTypeNode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::server::Server;
 use super::sql::{identifier, literal};
@@ -33,11 +33,15 @@ impl Definition {
         arguments_of(&self.engine_full, "Distributed")?.first().copied()
     }
 
+    /// The table's own name, even if it is Distributed.
+    pub(crate) fn own(&self) -> Local {
+        Local { database: self.database.clone(), name: self.name.clone() }
+    }
+
     fn local(&self) -> Local {
-        let Self { database, name, engine_full } = self;
-        match arguments_of(engine_full, "Distributed").as_deref() {
+        match arguments_of(&self.engine_full, "Distributed").as_deref() {
             Some([_, own, name, ..]) => Local { database: unquoted(own), name: unquoted(name) },
-            _ => Local { database: database.clone(), name: name.clone() },
+            _ => self.own(),
         }
     }
 
@@ -136,7 +140,7 @@ impl Table {
 
     /// The name of a Distributed table that reads this one, if the server has any.
     pub(crate) fn distributed_over(&self, server: &Server) -> Result<Option<String>> {
-        let own = Local { database: self.definition.database.clone(), name: self.definition.name.clone() };
+        let own = self.definition.own();
         let reads_this = |other: &Definition| other.local() == own;
         let all = server.rows("SELECT database, name, engine_full FROM system.tables WHERE engine = 'Distributed'")?;
         Ok(all.into_iter().find(reads_this).map(|found| found.full_name()))
@@ -194,7 +198,7 @@ pub(crate) fn folds_rows(engine_full: &str) -> bool {
 }
 
 /// The name of a table that holds rows.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Local {
     /// Empty where each replica has the table in its default database.
     database: String,

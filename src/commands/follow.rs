@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,9 +13,9 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::owner;
-use crate::clickhouse::server::{DEFAULT_URL, Login, Server, URL_VARIABLE};
-use crate::config::Config;
-use crate::follow::{Follower, Lateness, Metrics, Round, Standing};
+use crate::clickhouse::server::{Login, Server, URL_VARIABLE};
+use crate::config::{Config, Connection, Source};
+use crate::follow::{Board, Follower, LONG_ROUND, Lateness, Meter, Metrics, Round, Standing};
 use crate::secret;
 
 /// The bounds of the pause after a round that failed, which doubles each time.
@@ -22,8 +23,8 @@ const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// How long a round may go on after a signal to end. Ending in mid-round loses nothing that was saved.
 const GRACE: Duration = Duration::from_secs(5);
-/// With `--once`, a round that took longer is followed by another, for the rows that came meanwhile.
-const LONG_ROUND: Duration = Duration::from_secs(2);
+/// How often the follower tries for the lock of an embedded index while a search has it, and when it says that it waits.
+const LOCK_TRIES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_secs(5));
 /// While the index catches up, rounds begin at least this often, however long `--interval` is.
 const CATCH_UP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -32,13 +33,14 @@ const CATCH_UP_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Args {
     /// A source that has the key `follow`, as `clickwit init --text` writes it
     source: String,
-    /// The HTTP address of any node of the cluster; repeat it to read each node directly instead
-    #[arg(long, value_name = "URL", env = URL_VARIABLE, hide_env_values = true, default_value = DEFAULT_URL)]
+    /// The HTTP address of any node of the cluster; repeat it to read each node directly instead [default: the source's
+    /// `clickhouse`]
+    #[arg(long, value_name = "URL", env = URL_VARIABLE, hide_env_values = true)]
     clickhouse: Vec<String>,
     /// Bring the index up to date and exit, for example from cron; it fails if the lag stays above `max_lag`
     #[arg(long)]
     once: bool,
-    /// How often to look for changes in the table
+    /// How often to look for changes in the table; a search of an embedded index does not wait for this
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = humantime::parse_duration)]
     interval: Duration,
     /// Copy only this shard, and leave the rest to other `clickwit follow` processes; may be repeated
@@ -51,29 +53,35 @@ pub(super) struct Args {
     login: Login,
 }
 
+/// What ends the pause between two rounds.
+#[derive(PartialEq)]
+enum Event {
+    Signal,
+    Search,
+}
+
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let source = Config::load(config)?.source(&args.source)?;
-    let servers = args.clickhouse.iter().map(|url| Server::new(url, &args.login)).collect::<Result<Vec<_>>>()?;
-    let metrics = Metrics::default();
-    let mut follower = Follower::new(&source, &servers, &args.shards, &metrics)?;
-    let ending = watch(&args, &metrics)?;
-
-    // The index is closed to other users, and root leaves no file that the service's user could not replace.
-    if let Some(folder) = source.engine.path() {
-        owner::adopt(folder)?;
-    }
+    let servers: Arc<[Server]> = Server::all(&connection(&args, &source), args.login.patience())?.into();
     let bar = ProgressBar::no_length();
     bar.set_style(ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} rows, {eta} left")?);
+    let (metrics, meter) = (Metrics::default(), Meter::new(bar.clone(), source.engine.path().map(Board::of)));
+    let mut follower = Follower::new(&source, &servers, &args.shards, &metrics, &meter)?;
+    let (sender, events) = mpsc::channel();
+    watch(&args, &metrics, sender.clone())?;
+    let _occupied = source.engine.path().map(|folder| occupy(folder, sender)).transpose()?;
 
-    let max_lag = source.max_lag.expect("a followed source has a `max_lag`");
+    // Where searches check the table, no lag makes them fail.
+    let max_lag = source.max_lag.unwrap_or(Duration::MAX);
     if !args.once && args.interval >= max_lag {
         say(io::stderr(), "clickwit: `--interval` is not below `max_lag`, so searches will fail between rounds".into());
     }
-    let (mut lateness, mut said) = (Lateness::new(max_lag), None);
+    let (mut lateness, mut said, mut was_outdated) = (Lateness::new(max_lag), None, false);
     let (mut shortened, mut pause, mut has_warned) = (0, args.interval, false);
     loop {
         let mut began = Instant::now();
-        let outcome = if args.once { round_and_close(&mut follower, &bar) } else { follower.round(&bar) };
+        let outcome = lock(&mut follower)
+            .and_then(|()| if args.once { round_and_close(&mut follower) } else { follower.round() });
         shortened = report_shortened(&metrics, shortened);
         match outcome {
             Ok(round) => {
@@ -83,6 +91,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
                     say(io::stderr(), format!("Warning: {}: {}.", flaw.finding, flaw.remedy));
                     has_warned = true;
                 }
+                report_rebuild(std::mem::replace(&mut was_outdated, round.is_outdated), round.is_outdated);
                 let lag = round.watermark.elapsed().unwrap_or_default();
                 let standing = lateness.judge(lag);
                 let report = Report { args: &args, metrics: &metrics, round, lag, max_lag };
@@ -94,7 +103,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
                     _ => {}
                 }
                 pause = match standing {
-                    Standing::CatchingUp => args.interval.min(CATCH_UP_INTERVAL),
+                    _ if was_outdated || standing == Standing::CatchingUp => args.interval.min(CATCH_UP_INTERVAL),
                     _ if args.once => return Ok(()),
                     _ => args.interval,
                 };
@@ -106,21 +115,71 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
                 (said, began, pause) = (None, Instant::now(), (pause * 2).clamp(MIN_PAUSE, MAX_PAUSE));
             }
         }
-        if ending.recv_timeout(pause.saturating_sub(began.elapsed())).is_ok() {
+        // One round serves all the searches that have asked by now.
+        let first = events.recv_timeout(pause.saturating_sub(began.elapsed())).ok();
+        if first.into_iter().chain(events.try_iter()).any(|event| event == Event::Signal) {
             ensure!(!args.once, "stopped before the index was current; the next start goes on from what was saved");
             return follower.close();
         }
     }
 }
 
-/// One step of `--once`. Closing the index can take long, since it waits for merges, so the lag is judged after that.
-fn round_and_close(follower: &mut Follower, bar: &ProgressBar) -> Result<Round> {
-    let began = Instant::now();
-    let mut round = follower.round(bar)?;
-    if began.elapsed() > LONG_ROUND {
-        round = follower.round(bar)?;
+/// The addresses and the login of the options, and the source's own where the options give none.
+fn connection(args: &Args, source: &Source) -> Connection {
+    let (given, own) = (args.login.at(args.clickhouse.clone()), source.clickhouse.clone());
+    let has_login = given.username.is_some() || given.password.is_some();
+    match (given.urls.is_empty(), has_login) {
+        (true, true) => Connection { urls: own.urls, ..given },
+        (true, false) => own,
+        // The source's password goes to no other address than the source names.
+        (false, false) if given.urls.iter().all(|url| own.urls.contains(url)) => Connection { urls: given.urls, ..own },
+        (false, _) => given,
     }
-    follower.close().map(|()| round)
+}
+
+/// Makes this process the follower of the embedded index in `folder`, for as long as the result lives.
+fn occupy(folder: &Path, events: Sender<Event>) -> Result<fs_err::File> {
+    // The index is closed to other users, and root leaves no file that the service's user could not replace.
+    owner::adopt(folder)?;
+    let board = Board::of(folder);
+    let occupied = board.occupy()?;
+    if let Err(error) = board.listen(move || drop(events.send(Event::Search))) {
+        say(io::stderr(), format!("clickwit: searches will wait for up to `--interval`: {error:#}"));
+    }
+    Ok(occupied)
+}
+
+fn lock(follower: &mut Follower) -> Result<()> {
+    let mut unsaid = Some(Instant::now());
+    while !follower.lock()? {
+        if unsaid.take_if(|since| since.elapsed() >= LOCK_TRIES.1).is_some() {
+            say(io::stderr(), "clickwit: waiting for a search or another command that is writing the index".into());
+        }
+        std::thread::sleep(LOCK_TRIES.0);
+    }
+    Ok(())
+}
+
+/// One step of `--once`. Closing the index can take long, since it waits for merges, so the lag is judged after that.
+fn round_and_close(follower: &mut Follower) -> Result<Round> {
+    let began = Instant::now();
+    let mut round = follower.round()?;
+    follower.purge()?;
+    if began.elapsed() > LONG_ROUND {
+        round = follower.round()?;
+    }
+    if round.is_outdated { Ok(round) } else { follower.close().map(|()| round) }
+}
+
+fn report_rebuild(was_outdated: bool, is_outdated: bool) {
+    match (was_outdated, is_outdated) {
+        (false, true) => say(
+            io::stdout(),
+            "Building a new index. Until it is whole, searches use the old one, which stays current".into(),
+        ),
+        (true, false) => say(io::stdout(), "Searches now use the new index".into()),
+        _ => {}
+    }
 }
 
 /// What there is to tell the user at the end of a round.
@@ -192,8 +251,8 @@ fn report_shortened(metrics: &Metrics, before: u64) -> u64 {
     now
 }
 
-/// Starts the thread that serves the metrics and waits for a signal. The result gets a message when one comes.
-fn watch(args: &Args, metrics: &Metrics) -> Result<Receiver<()>> {
+/// Starts the thread that serves the metrics and waits for a signal.
+fn watch(args: &Args, metrics: &Metrics, events: Sender<Event>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     if let Some(address) = args.metrics {
         let listener =
@@ -202,15 +261,14 @@ fn watch(args: &Args, metrics: &Metrics) -> Result<Receiver<()>> {
     }
     let signals = || Ok::<_, io::Error>((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?));
     let (mut terminate, mut interrupt) = runtime.block_on(async { signals() })?;
-    let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
         runtime.block_on(async {
             tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () }
         });
-        let _ = sender.send(());
+        let _ = events.send(Event::Signal);
         std::thread::sleep(GRACE);
         say(io::stderr(), "clickwit: stopped while copying; the next start goes on from what was saved".into());
         std::process::exit(1);
     });
-    Ok(receiver)
+    Ok(())
 }

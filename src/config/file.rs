@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use humantime_serde::Serde;
 use serde::Deserialize;
 
+use super::follow::ConnectionTable;
 use super::one_or_many::OneOrMany;
 use super::{CoverColumn, Follow};
 use crate::engine::{EngineName, Field};
@@ -110,6 +111,8 @@ pub(super) struct SourceTable {
     #[serde(default)]
     pub(super) analysis: BTreeMap<String, Analysis>,
     pub(super) follow: Option<Follow>,
+    pub(super) clickhouse: Option<ConnectionTable>,
+    pub(super) purge_after: Option<Serde<Duration>>,
     pub(super) max_lag: Option<Serde<Duration>>,
     pub(super) max_ids: Option<u64>,
     pub(super) timeout: Option<Serde<Duration>>,

@@ -22,6 +22,8 @@ impl Source {
             id_column,
             cover,
             max_lag,
+            clickhouse: _,
+            purge_after: _,
             max_ids: _,
             name: _,
             unknown_key: _,

@@ -17,7 +17,7 @@ use url::Url;
 
 pub(crate) use self::cover::{CoverColumn, CoverSettings, MAX_COVER_COLUMNS, Rounding, UNITS};
 pub(crate) use self::file::{CacheTable, Limits};
-pub(crate) use self::follow::Follow;
+pub(crate) use self::follow::{Connection, DEFAULT_URL, Follow};
 pub(crate) use self::source::{Layout, Source};
 use crate::http::{Access, Login};
 use crate::secret::Secret;

@@ -1,4 +1,4 @@
-//! A key of the configuration that takes one value, or a list with one for each column.
+//! A key of the configuration that takes one value, or a list of them.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -17,7 +17,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
             type Value = Vec<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string or a table for one column, or a list of them")
+                f.write_str("one string or table, or a list of them")
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {

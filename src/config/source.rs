@@ -5,15 +5,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::file::SourceTable;
-use super::{Config, CoverSettings, Follow};
+use super::{Config, Connection, CoverSettings, Follow};
 use crate::engine::{self, EngineName};
 use crate::id::IdType;
 use crate::request::{self, Collect, Freshness, MAX_TOP, Request, Search};
 use crate::sharding::Placement;
 use crate::window::Window;
 
-/// How far a followed index may be behind its table, unless the source says otherwise.
+/// How far a followed index may be behind its table, if the source accepts a lag and does not say how much.
 const DEFAULT_MAX_LAG: Duration = Duration::from_secs(60);
+const DEFAULT_PURGE_AFTER: Duration = Duration::from_secs(24 * 3600);
 const MAX_SHARDS: usize = 4096;
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
@@ -46,8 +47,12 @@ pub(crate) struct Source {
     pub(crate) settled: Option<Settled>,
     /// Set if `clickwit follow` fills the index.
     pub(crate) follow: Option<Follow>,
-    /// How far the index may be behind the table when it is searched. It is set exactly if `follow` is.
+    /// How far a followed index may be behind the table when it is searched. `None` if it may not be behind at all.
     pub(crate) max_lag: Option<Duration>,
+    /// Where the follower reads the table, and where searches check it.
+    pub(crate) clickhouse: Connection,
+    /// For how long the values of a removed row may stay in the files of a followed, embedded index.
+    pub(crate) purge_after: Duration,
 }
 
 /// A slice that is fetched `after` its end or later is kept for `ttl`.
@@ -73,6 +78,11 @@ pub(crate) enum Layout<'a> {
 impl Source {
     pub(crate) fn id_type(&self) -> IdType {
         self.engine.id.id_type
+    }
+
+    /// Whether each search first makes sure that the index has all that the table has.
+    pub(crate) fn checks_table(&self) -> bool {
+        self.follow.is_some() && self.max_lag.is_none()
     }
 
     /// The placement, if the id alone decides a row's shard. A document's value of any other column may differ from its
@@ -199,6 +209,15 @@ impl Source {
             "a source with `follow` takes no `stale` or `settled_after`, since either would let an answer miss late rows"
         );
         ensure!(is_followed || table.max_lag.is_none(), "`max_lag` needs `follow`");
+        ensure!(is_followed || table.clickhouse.is_none(), "`clickhouse` needs `follow`");
+        ensure!(
+            is_followed && table.engine == EngineName::Tantivy || table.purge_after.is_none(),
+            "`purge_after` needs `follow` and the embedded engine"
+        );
+        // Quickwit takes seconds to show a new document, which no search should wait for.
+        let accepts_lag = table.max_lag.is_some() || table.ttl.is_some() || table.engine == EngineName::Quickwit;
+        let usual_ttl = if is_followed && !accepts_lag { Duration::ZERO } else { config.cache.ttl };
+        let clickhouse = Connection::resolve(table.clickhouse.as_ref().unwrap_or(&Default::default()), &config.path);
         Ok(Self {
             name: name.to_owned(),
             engine,
@@ -212,10 +231,12 @@ impl Source {
             cover: CoverSettings::new(&table.cover, table.read_with_final).context("`cover`")?,
             max_ids: table.max_ids.unwrap_or(200_000_000),
             timeout,
-            ttl: table.ttl.map_or(config.cache.ttl, |ttl| *ttl),
+            ttl: table.ttl.map_or(usual_ttl, |ttl| *ttl),
             stale: table.stale.map_or(if is_followed { Duration::ZERO } else { config.cache.stale }, |stale| *stale),
             follow: table.follow.clone(),
-            max_lag: table.follow.as_ref().map(|_| table.max_lag.map_or(DEFAULT_MAX_LAG, |lag| *lag)),
+            max_lag: (is_followed && accepts_lag).then(|| table.max_lag.map_or(DEFAULT_MAX_LAG, |lag| *lag)),
+            clickhouse: clickhouse.context("`clickhouse`")?,
+            purge_after: table.purge_after.map_or(DEFAULT_PURGE_AFTER, |age| *age),
             time_slice: time_slice(table)?,
             settled: match (table.settled_after, table.settled_ttl) {
                 (Some(after), Some(ttl)) => Some(Settled { after: *after, ttl: *ttl }),

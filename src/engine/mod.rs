@@ -14,7 +14,7 @@ pub(crate) mod tantivy;
 pub(crate) mod watermark;
 pub(crate) mod writer;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 
@@ -23,8 +23,9 @@ pub(crate) use self::cover::{Cell, Cover};
 pub(crate) use self::ranking::Hit;
 use self::ranking::Ranking;
 pub(crate) use self::settings::*;
-pub(crate) use self::tantivy::{Builder, MemoryIndex, has_index};
-use self::writer::Writer;
+pub(crate) use self::tantivy::{Builder, MemoryIndex, has_index, try_lock};
+use self::watermark::{Followed, Notes};
+use self::writer::{Generation, Served, Writer};
 use crate::deadline::Deadline;
 pub(crate) use crate::id::Field;
 use crate::id::IdType;
@@ -54,10 +55,14 @@ pub(crate) trait Engine: Sync {
         Ok(None)
     }
 
-    /// The watermark of an index that `clickwit follow` fills: it holds every row that was inserted before this time.
-    /// `None` until the first copy is finished.
-    fn complete_until(&self) -> Result<Option<SystemTime>> {
+    /// How current an index is that `clickwit follow` fills. `None` until the first copy is finished.
+    fn followed(&self) -> Result<Option<Followed>> {
         Ok(None)
+    }
+
+    /// The notes that were saved last with such an index. They are empty where a search cannot read them.
+    fn notes(&self) -> Result<Notes> {
+        Ok(Notes::default())
     }
 
     /// How the query's terms are cut into tokens, and what the engine would be sent. It runs no search.
@@ -126,14 +131,23 @@ impl Settings {
         })
     }
 
-    /// Opens the index for writing, and creates it if there is none. `timeout` counts for each request to a server.
-    pub(crate) fn writer(&self, schema: &Schema, timeout: Duration) -> Result<Box<dyn Writer + '_>> {
+    /// The followed index that searches use, if there is one and the engine can build another beside it.
+    pub(crate) fn served(&self, wanted: &Schema, timeout: Duration) -> Result<Option<Served>> {
+        match &self.backend {
+            Backend::Elasticsearch(own) => elasticsearch::served(&own.endpoint, wanted, timeout),
+            Backend::Tantivy(_) => tantivy::served(self, wanted),
+            Backend::Quickwit(_) | Backend::Redisearch(_) => Ok(None),
+        }
+    }
+
+    /// Opens an index for writing. `timeout` counts for each request to a server.
+    pub(crate) fn writer(&self, schema: &Schema, which: Generation, timeout: Duration) -> Result<Box<dyn Writer + '_>> {
         Ok(match &self.backend {
             Backend::Quickwit(endpoint) => Box::new(quickwit::QuickwitWriter::open(self, endpoint, schema, timeout)?),
             Backend::Elasticsearch(own) => {
-                Box::new(elasticsearch::ElasticsearchWriter::open(self, &own.endpoint, schema, timeout)?)
+                Box::new(elasticsearch::ElasticsearchWriter::open(self, &own.endpoint, schema, which, timeout)?)
             }
-            Backend::Tantivy(_) => Box::new(tantivy::TantivyWriter::open(self, schema)?),
+            Backend::Tantivy(_) => Box::new(tantivy::TantivyWriter::open(self, schema, which)?),
             Backend::Redisearch(_) => bail!("clickwit cannot write to an index of {}", self.name()),
         })
     }

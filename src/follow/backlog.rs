@@ -17,6 +17,9 @@ impl Backlog {
     /// `absolute_delay` counts only inserts, so the rest of the queue is looked at too. Merges change no row.
     pub(super) fn of(node: &Node, table: &Local) -> Result<Self> {
         let age = |time: &str| format!("toUInt64(greatest(1, 1 + dateDiff('second', {time}, now())))");
+        // The queue lacks what the replica has not yet taken from the shared log, so that is asked about first.
+        let unread = "SELECT toBool(log_max_index > 0 AND log_pointer <= log_max_index) AS unread FROM system.replicas";
+        let has_unread = node.rows::<bool>(&format!("{unread} WHERE {}", table.condition()))?.contains(&true);
         let found = node.rows::<(u64, u64, bool, bool)>(&format!(
             "SELECT toUInt64(absolute_delay + (inserts_in_queue > 0)) AS delay,
                  toUInt64(if(part_mutations_in_queue > 0, {}, 0)) AS mutating,
@@ -38,7 +41,7 @@ impl Backlog {
             ))?;
             delay = ages.into_iter().fold(delay, u64::max);
         }
-        Ok(Self { delay, mutating })
+        Ok(Self { delay: delay.max(has_unread.into()), mutating })
     }
 
     /// The delay, given the least `mutating` of the other replicas, if any of them has answered.

@@ -1,11 +1,12 @@
 //! The two ways in which rows get into the index: new rows are appended, and all others are compared.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
-use indicatif::ProgressBar;
 
 use super::fields::{Block, Fields};
+use super::meter::Meter;
 use super::metrics::Metrics;
 use super::node::Node;
 use super::rows::{CUT, Decoder};
@@ -22,7 +23,7 @@ pub(super) struct Copier<'a> {
     pub(super) fields: &'a Fields,
     pub(super) writer: &'a mut dyn Writer,
     pub(super) metrics: &'a Metrics,
-    pub(super) bar: &'a ProgressBar,
+    pub(super) meter: &'a Meter,
 }
 
 /// Some rows of a table, and where their documents belong.
@@ -48,9 +49,14 @@ fn slices(count: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
 }
 
 impl Copier<'_> {
-    /// Adds all of `rows`, and says how many there were.
-    pub(super) fn append(&mut self, rows: &Rows) -> Result<u64> {
-        self.copy(rows, "1", |_| true)
+    /// Adds all of `rows`, and says how many there were of each block.
+    pub(super) fn append(&mut self, rows: &Rows) -> Result<BTreeMap<u64, u64>> {
+        let mut read = BTreeMap::new();
+        let count = |row: &Row| {
+            *read.entry(row.block).or_default() += 1;
+            true
+        };
+        self.copy(rows, "1", count).map(|_| read)
     }
 
     /// Compares `rows`, which are about `count`, with the documents within `blocks`, and adds the rows that have no
@@ -70,7 +76,7 @@ impl Copier<'_> {
             let mut present = self.hashes(rows, &in_slice)?;
             all.read += present.len() as u64;
             self.metrics.compared.inc_by(present.len() as u64);
-            self.bar.inc(present.len() as u64);
+            self.meter.advance(present.len() as u64)?;
             for hashes in [&mut held, &mut present] {
                 hashes.sort_unstable();
                 hashes.dedup();
@@ -130,8 +136,7 @@ impl Copier<'_> {
                 }
                 Ok(())
             })?;
-            self.bar.inc(read - before);
-            Ok(())
+            self.meter.advance(read - before)
         })?;
         decoder.finish().map(|()| read)
     }

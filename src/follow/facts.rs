@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::expression::names_in;
 use super::fields::Fields;
+use crate::clickhouse::sql::plain_identifier;
 use crate::clickhouse::table::folds_rows;
 use crate::id::spelling::arguments_of;
 
@@ -96,6 +97,12 @@ impl Facts {
         }
         watched.insert(ROW_EXISTS.to_owned());
         watched
+    }
+
+    /// Whether a new row can change which rows the table has at other times of the `column` than its own.
+    pub(super) fn folds_across(&self, column: &str) -> bool {
+        let key = format!("f({})", self.sorting_key);
+        self.folds_rows() && !arguments_of(&key, "f").is_some_and(|key| key.contains(&&plain_identifier(column)[..]))
     }
 
     pub(super) fn is_in_sorting_key(&self, name: &str) -> bool {

@@ -61,6 +61,8 @@ pub(super) struct Fields {
 pub(super) enum Block<'a> {
     /// The same number for all rows.
     Number(u64),
+    /// For each row, the value of this SQL.
+    Each(&'a str),
     /// For each row, a hash of these expressions, which are the table's sorting key.
     OfKey(&'a str),
 }
@@ -187,6 +189,7 @@ impl Fields {
         let values = Vec::from_iter(self.aliases()).join(", ");
         let (block, hashed) = match block {
             Block::Number(number) => (format!("toUInt64({number})"), values),
+            Block::Each(sql) => (format!("toUInt64({sql})"), values),
             Block::OfKey(key) => (short_hash(key), format!("{values}, {BLOCK}")),
         };
         let mut hash = short_hash(&hashed);

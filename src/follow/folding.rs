@@ -3,15 +3,16 @@
 //! The index holds what `FINAL` gives. A new row can supersede one in any part, so the table counts as one partition,
 //! and each document carries a hash of its sorting key in place of a block.
 
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use anyhow::Result;
 
 use super::copy::Rows;
 use super::fields::{Block, short_hash};
-use super::parts::Part;
+use super::parts::{self, Listing, Part};
 use super::pass::{Pass, REST};
 use super::progress::WHOLE_TABLE;
+use super::span::Span;
 use crate::clickhouse::sql::literal;
 use crate::engine::writer::{ANY, Location, Numbers};
 
@@ -20,14 +21,19 @@ const MAX_KEYS: u64 = 500_000;
 /// So it is with more new parts than this, since one query must name them all.
 const MAX_PARTS: usize = 200;
 
+/// ClickHouse's clock may be this many seconds ahead.
+const CLOCK_SLACK: u64 = 60;
+
 /// The rows that have been inserted: how many there are, and the condition for them.
 struct Inserted(u64, String);
 
 impl Pass<'_> {
     /// Says whether it got through. If not, a part was merged away before it was read, and another pass is needed.
     pub(super) fn folding(&mut self) -> Result<bool> {
-        let listing = self.list()?;
-        let changes = self.changes(&listing)?;
+        let (Listing { parts: listing, digest }, changes) = self.begin()?;
+        if !parts::changes(&parts::known(self.progress.note.glimpsed.clone()), &listing).disturbed.is_empty() {
+            self.progress.disturb(WHOLE_TABLE);
+        }
         let (mut count, mut grown, mut conditions) = (0, Vec::new(), Vec::new());
         for (part, sources) in &changes.new {
             let Some(Inserted(rows, condition)) = self.inserted(part, sources)? else { return Ok(false) };
@@ -37,10 +43,10 @@ impl Pass<'_> {
                 conditions.push(format!("(_part = {} AND {condition})", literal(&part.name)));
             }
         }
-        let (table, key) = (self.table.sql_name(), &self.facts.sorting_key);
+        let (table, key) = (self.survey.table.sql_name(), &self.survey.facts.sorting_key);
         // The versions of new rows are found with `(key) IN (...)`, which misses NULLs and takes no `DESC`.
         let has_key =
-            !key.is_empty() && !key.contains(" DESC") && !self.facts.engine_full.contains("allow_nullable_key");
+            !key.is_empty() && !key.contains(" DESC") && !self.survey.facts.engine_full.contains("allow_nullable_key");
         let mut rows = Rows {
             from: format!("{table} FINAL"),
             location: Location::new(self.progress.shard, WHOLE_TABLE),
@@ -52,6 +58,7 @@ impl Pass<'_> {
         let is_whole = is_due || is_disturbed || count > 0 && !can_pick;
         if !is_whole && count == 0 {
             self.progress.keep(listing.into_iter());
+            self.progress.note.glimpsed.clear();
             return Ok(true);
         }
 
@@ -74,19 +81,25 @@ impl Pass<'_> {
             (count, blocks) = (keys.len() as u64, Numbers::listed(&keys));
             rows.from += &format!(" WHERE ({key}) IN (SELECT {key} FROM {new})");
         }
-        self.expect(count);
+        self.copier.meter.expect(count);
         self.progress.save(self.copier.writer)?;
         let found = self.copier.compare(&rows, &blocks, count)?;
-        let now = self.list()?;
+        let Listing { parts: mut now, digest: digest_now } = self.survey.list()?;
         let is_still_there = |(part, _): &(Part, _)| now.iter().any(|other| other.name == part.name);
         let is_sound = |read| is_whole || found_each && read == count || changes.new.iter().all(is_still_there);
         if is_whole {
             self.progress.note.is_unverified = false;
             self.progress.next_verification = Instant::now() + began.elapsed() * REST;
         }
+        let found = found.filter(|found| is_sound(found.read));
         // FINAL also reads the parts that came after the listing, and these may be dropped before the next one.
-        self.progress.note.is_unverified |= now != listing;
-        let Some(found) = found.filter(|found| is_sound(found.read)) else { return Ok(false) };
+        now.retain(|part| !listing.iter().any(|listed| listed.has_rows_of(part)));
+        self.progress.note.glimpsed = now;
+        if digest_now != digest || self.progress.listed.is_none() {
+            (self.progress.note.is_unverified, self.progress.listed) = (true, None);
+            self.progress.note.pending = Some(Span::ALL);
+        }
+        let Some(found) = found else { return Ok(false) };
         self.progress.keep(listing.into_iter());
         self.progress.mark_stale((WHOLE_TABLE.to_owned(), 0), blocks, found.stale);
         Ok(true)
@@ -95,11 +108,11 @@ impl Pass<'_> {
     /// Fails if a row policy hides rows of `parts`, which `condition` selects. FINAL gives fewer rows than the parts
     /// have anyway, so only a count without it can show that.
     fn check_nothing_is_withheld<'p>(&self, parts: impl Iterator<Item = &'p Part>, condition: &str) -> Result<()> {
-        let given = self.given_rows(condition)?;
+        let given = self.survey.given_rows(condition)?;
         for part in parts {
             let read = given.get(&part.name).copied().unwrap_or(0);
             if read < part.rows {
-                self.explains_shortfall(part, read)?;
+                self.survey.explains_shortfall(part, read)?;
             }
         }
         Ok(())
@@ -111,18 +124,24 @@ impl Pass<'_> {
         if sources.is_empty() {
             return Ok(Some(all));
         }
-        let Some(census) = self.census(part, sources)? else { return Ok(None) };
+        let Some(census) = self.survey.census(part, sources)? else { return Ok(None) };
         // Rows that a merge dropped were nearly always superseded, and have left the index already. But a TTL may have
-        // dropped them too, which only a comparison of the whole table shows.
-        self.progress.note.is_unverified |= !census.lost_nothing || self.facts.merges_change_values();
+        // dropped them too, which only a comparison of the whole table shows. That can wait only if the index may lag.
+        let changes_values = self.survey.facts.merges_change_values();
+        self.progress.note.is_unverified |= !census.lost_nothing || changes_values;
+        let soon = UNIX_EPOCH.elapsed()?.as_secs() + CLOCK_SLACK;
+        let has_expired = sources.iter().any(|source| (1..=soon).contains(&source.expires.into()));
+        if self.is_exact && (changes_values || has_expired && !census.lost_nothing) {
+            self.progress.disturb(WHOLE_TABLE);
+        }
         if part.is_spanned_by(sources) {
             return Ok(Some(Inserted(census.unseen.0, census.unseen.1)));
         }
         // A row that came and went between two rounds leaves no key by which to find the row that it cancelled.
-        if !census.lost_nothing && self.facts.rows_can_cancel() {
+        if !census.lost_nothing && self.survey.facts.rows_can_cancel() {
             self.progress.disturb(WHOLE_TABLE);
         }
-        let shows_new_rows = census.is_numbered && self.facts.folds_by_choosing();
+        let shows_new_rows = census.is_numbered && self.survey.facts.folds_by_choosing();
         Ok(Some(if shows_new_rows { Inserted(census.unseen.0, census.unseen.1) } else { all }))
     }
 }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::fields::Fields;
-use super::{followed, hash_id};
+use super::hash_id;
+use super::layout::followed;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::{Table, folds_rows};

@@ -10,18 +10,15 @@ use anyhow::Result;
 
 use super::expression::names_in;
 use super::node::{files_hash, literals};
-use super::parts::{self, Changes, Part};
-use super::pass::Pass;
+use super::parts::{self, Changes, Known, Part};
+use super::survey::{MAX_NAMED, Survey};
 use crate::id::spelling::arguments_of;
 
-/// One statement asks about at most this many parts, so that it fits the server's usual `max_query_size`.
-const MAX_NAMED: usize = 1000;
-
-impl Pass<'_> {
+impl Survey<'_> {
     /// What has happened to the known parts.
-    pub(super) fn changes(&mut self, listing: &[Part]) -> Result<Changes> {
-        self.pass_over_harmless_mutations(listing)?;
-        let mut changes = parts::changes(&self.progress.known, listing);
+    pub(super) fn changes(&self, known: &mut Known, listing: &[Part]) -> Result<Changes> {
+        self.pass_over_harmless_mutations(known, listing)?;
+        let mut changes = parts::changes(known, listing);
         if self.facts.may_reuse_blocks() {
             let listed = self.present_names(changes.new.iter().flat_map(|(_, sources)| sources))?;
             for (part, sources) in &mut changes.new {
@@ -38,7 +35,7 @@ impl Pass<'_> {
     fn present_names<'p>(&self, parts: impl Iterator<Item = &'p Part>) -> Result<HashMap<(String, u64), String>> {
         let mut names = HashMap::new();
         for parts in Vec::from_iter(parts).chunks(MAX_NAMED) {
-            let listed = self.copier.node.rows::<(String, String, u64, u64, String)>(&format!(
+            let listed = self.node.rows::<(String, String, u64, u64, String)>(&format!(
                 "SELECT name, partition_id, toUInt64(min_block_number) AS first, toUInt64(max_block_number) AS last,
                      hash_of_all_files
                  FROM system.parts WHERE {} AND (first, last) IN ({})",
@@ -56,9 +53,9 @@ impl Pass<'_> {
     }
 
     /// Counts a part as known if mutations made it of a known part, and left the watched columns alone.
-    fn pass_over_harmless_mutations(&mut self, listing: &[Part]) -> Result<()> {
+    fn pass_over_harmless_mutations(&self, known: &mut Known, listing: &[Part]) -> Result<()> {
         let with_source = |part: &Part| {
-            let source = self.progress.known.get(&part.key())?;
+            let source = known.get(&part.key())?;
             let is_alike = (source.last, source.rows, source.overlay) == (part.last, part.rows, part.overlay);
             (is_alike && source.version < part.version && source.files != part.files)
                 .then(|| (source.clone(), part.clone()))
@@ -67,7 +64,7 @@ impl Pass<'_> {
         if mutated.is_empty() || self.facts.merges_change_values() {
             return Ok(());
         }
-        let (node, watched) = (self.copier.node, self.facts.watched(self.copier.fields));
+        let (node, watched) = (self.node, self.facts.watched(self.fields));
         let mutations = node.rows_if_granted::<(String, u64, String)>(&format!(
             "SELECT toString(clickwit_partition) AS partition, toUInt64(clickwit_number) AS version, command
              FROM system.mutations
@@ -99,7 +96,7 @@ impl Pass<'_> {
             for (source, part) in mutated {
                 let before = names.get(&source.key()).and_then(|name| sizes.get(name));
                 if before.is_some() && before == sizes.get(&part.name) {
-                    self.progress.known.insert(part.key(), Part { reading: source.reading, ..part.clone() });
+                    known.insert(part.key(), Part { reading: source.reading, ..part.clone() });
                 }
             }
         }

@@ -3,24 +3,32 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use clickhouse::{RowOwned, RowRead};
+use clickhouse::{Row, RowOwned, RowRead};
+use serde::Deserialize;
 use twox_hash::XxHash3_64;
 
 use super::facts::Facts;
 use super::fields::{Fields, READING};
-use super::parts::Part;
+use super::parts::{Listing, Part};
 use crate::clickhouse::server::{ErrorCode, Server};
 use crate::clickhouse::sql::literal;
 use crate::clickhouse::table::{Local, Table};
 
-/// With these settings, whatever the user's profile says, a query gives all of its current rows or fails.
-const STRICT: &str = "SETTINGS skip_unavailable_shards = 0, use_query_cache = 0, read_overflow_mode = 'throw',
+/// With these settings, whatever the user's profile says, a query gives all of its current rows or fails. It does not queue
+/// for long on a busy server, since the queries that fill that server may be searches that wait for this one.
+pub(super) const STRICT: &str =
+    "SETTINGS queue_max_wait_ms = 500, skip_unavailable_shards = 0, use_query_cache = 0, read_overflow_mode = 'throw',
     result_overflow_mode = 'throw', timeout_overflow_mode = 'throw', set_overflow_mode = 'throw',
     read_overflow_mode_leaf = 'throw', group_by_overflow_mode = 'throw', limit = 0, offset = 0, final = 0,
     apply_deleted_mask = 1, precise_float_parsing = 1";
 /// The SQL of [`Facts::identity`], for a row of `system.tables`.
 const IDENTITY: &str = "toString((hostName(), tcpPort(), serverUUID(), uuid, data_paths,
     toUInt32(metadata_modification_time), cityHash64(create_table_query)))";
+/// The SQL for what a row of `system.parts` adds to [`Listing::digest`].
+pub(super) const PART_DIGEST: &str = "cityHash64(name, hash_of_all_files)";
+/// The SQL of [`Part::expires`].
+const EXPIRES: &str =
+    "toUInt32(arrayMin(arrayFilter(time -> time > 0, arrayPushBack(rows_where_ttl_info.min, delete_ttl_info_min))))";
 /// How often the parts are listed before it is an error that a table with rows has none.
 const MAX_LISTINGS: u32 = 5;
 
@@ -33,6 +41,21 @@ pub(super) struct Node<'a> {
     relay: Option<(String, usize)>,
     /// A query that is part of each statement, and fails it unless the expected server and table answer.
     proof: Option<String>,
+}
+
+/// A row of `system.parts`.
+#[derive(Row, Deserialize)]
+struct Listed {
+    name: String,
+    partition_id: String,
+    first: u64,
+    last: u64,
+    version: u64,
+    rows: u64,
+    hash_of_all_files: String,
+    hides: bool,
+    expires: u32,
+    digest: u64,
 }
 
 /// A query that fails unless there is a row in `rows`, which is what follows FROM.
@@ -86,6 +109,11 @@ impl<'a> Node<'a> {
             nodes.push(Self { shard, name, server, relay: Some((cluster.clone(), place)), proof: None });
         }
         Ok(nodes)
+    }
+
+    /// Whether its queries pass through another node.
+    pub(super) fn is_relayed(&self) -> bool {
+        self.relay.is_some()
     }
 
     /// This node, for as long as it is the server that gave `facts` and has the same table. Part names and block numbers
@@ -156,53 +184,60 @@ impl<'a> Node<'a> {
     }
 
     /// The table's parts that have rows. This reads none of their data.
-    pub(super) fn parts(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Vec<Part>> {
+    pub(super) fn parts(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Listing> {
         for _ in 0..MAX_LISTINGS {
-            let parts = self.listing(table, facts, fields)?;
+            let listing = self.listing(table, facts, fields)?;
             // A table that is detached at that very moment has no parts and gives no error, so only the table itself
             // can say that it is empty.
             let any_row = format!("SELECT toUInt8(1) AS clickwit_row FROM {} LIMIT 1", table.sql_name());
-            if !parts.is_empty() || self.rows::<u8>(&any_row)?.is_empty() {
-                return Ok(parts);
+            if !listing.parts.is_empty() || self.rows::<u8>(&any_row)?.is_empty() {
+                return Ok(listing);
             }
         }
         bail!("{} has rows, but system.parts shows this user none of its parts", table.sql_name())
     }
 
-    fn listing(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Vec<Part>> {
-        let listed = self.rows::<(String, String, u64, u64, u64, u64, String, bool)>(&format!(
+    fn listing(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Listing> {
+        let expires = if facts.folds_rows() { EXPIRES } else { "toUInt32(0)" };
+        let listed = self.rows::<Listed>(&format!(
             "SELECT name, partition_id, toUInt64(min_block_number) AS first, toUInt64(max_block_number) AS last,
-                 toUInt64(data_version) AS version, rows, hash_of_all_files, toBool(has_lightweight_delete) AS hides
+                 toUInt64(data_version) AS version, rows, hash_of_all_files, toBool(has_lightweight_delete) AS hides,
+                 {expires} AS expires, {PART_DIGEST} AS digest
              FROM system.parts WHERE {} AND active AND rows > 0",
             table.condition()
         ))?;
+        let digest = listed.iter().fold(0, |all, part| all ^ part.digest);
         // A lightweight UPDATE leaves a partition's parts as they are, and adds one to `patch-HASH-PARTITION`.
-        let has_patches = listed.iter().any(|(_, partition, ..)| partition.starts_with("patch-"));
-        let harmless = if has_patches { self.harmless_patches(table, facts, fields)? } else { Vec::new() };
+        let (patch_parts, own): (Vec<_>, Vec<_>) =
+            listed.into_iter().partition(|part| part.partition_id.starts_with("patch-"));
+        let harmless = if patch_parts.is_empty() { Vec::new() } else { self.harmless_patches(table, facts, fields)? };
         let mut patches = HashMap::<&str, u64>::new();
-        for (name, partition, ..) in listed.iter().filter(|(name, ..)| !harmless.contains(name)) {
-            if let Some((_, patched)) = partition.strip_prefix("patch-").and_then(|rest| rest.split_once('-')) {
-                *patches.entry(patched).or_default() ^= XxHash3_64::oneshot(name.as_bytes());
+        for patch in patch_parts.iter().filter(|patch| !harmless.contains(&patch.name)) {
+            if let Some(patched) = patch.partition_id.splitn(3, '-').nth(2) {
+                *patches.entry(patched).or_default() ^= XxHash3_64::oneshot(patch.name.as_bytes());
             }
         }
         let definitions = facts.definitions(fields);
-        let own = listed.iter().filter(|(_, partition, ..)| !partition.starts_with("patch-"));
-        let parts = own.map(|(name, partition, first, last, version, rows, files, hides)| {
-            let patches = patches.get(&partition[..]).copied();
-            Part {
-                name: name.clone(),
-                partition: partition.clone(),
-                first: *first,
-                last: *last,
-                version: *version,
-                rows: *rows,
-                files: files_hash(files),
-                overlay: XxHash3_64::oneshot_with_seed(patches.unwrap_or(0), definitions.as_bytes()),
-                reading: READING,
-                may_hide_rows: *hides || patches.is_some(),
-            }
-        });
-        Ok(parts.collect())
+        let parts = own.into_iter().map(
+            |Listed { name, partition_id, first, last, version, rows, hash_of_all_files, hides, expires, .. }| {
+                let patches = patches.get(&partition_id[..]).copied();
+                Part {
+                    name,
+                    partition: partition_id,
+                    first,
+                    last,
+                    version,
+                    rows,
+                    files: files_hash(&hash_of_all_files),
+                    overlay: XxHash3_64::oneshot_with_seed(patches.unwrap_or(0), definitions.as_bytes()),
+                    reading: READING,
+                    span: None,
+                    expires,
+                    may_hide_rows: hides || patches.is_some(),
+                }
+            },
+        );
+        Ok(Listing { parts: parts.collect(), digest })
     }
 
     /// The names of the patches that change no watched column. A patch may hold the sorting key, but cannot change it.

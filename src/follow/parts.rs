@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::span::Span;
 use crate::engine::writer::Numbers;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,12 @@ pub(super) struct Part {
     /// The earliest [`READING`](super::fields::READING) by which one of the part's documents may have been made.
     #[serde(default)]
     pub(super) reading: u32,
+    /// The times of its rows, once they have been measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) span: Option<Span>,
+    /// The earliest time at which the table's TTL may drop one of its rows, in Unix seconds. It is 0 if none will.
+    #[serde(default)]
+    pub(super) expires: u32,
     /// Whether a query may get fewer than `rows`, since some are marked as deleted.
     #[serde(skip)]
     pub(super) may_hide_rows: bool,
@@ -44,6 +51,10 @@ impl Part {
         self.partition == other.partition && traits(self) == traits(other)
     }
 
+    pub(super) fn times(&self) -> Span {
+        self.span.unwrap_or(Span::ALL)
+    }
+
     pub(super) fn blocks(&self) -> Numbers {
         Numbers::between(self.first..=self.last)
     }
@@ -56,6 +67,17 @@ impl Part {
 
 /// The parts whose rows are all in the index, by [`Part::key`].
 pub(super) type Known = BTreeMap<(String, u64), Part>;
+
+pub(super) fn known(parts: impl IntoIterator<Item = Part>) -> Known {
+    parts.into_iter().map(|part| (part.key(), part)).collect()
+}
+
+/// A table's parts that have rows, at one moment.
+pub(super) struct Listing {
+    pub(super) parts: Vec<Part>,
+    /// A hash of their names and files, and of those of their patches.
+    pub(super) digest: u64,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Changes {
@@ -92,6 +114,12 @@ pub(super) fn changes(known: &Known, listing: &[Part]) -> Changes {
     changes
 }
 
+/// The parts of `listing` that have the rows of the `earlier` ones. `None` if anything but merges has happened to those.
+pub(super) fn heirs(earlier: &Known, listing: &[Part]) -> Option<Vec<Part>> {
+    let has_source = |part: &&Part| earlier.range(part.key()..=(part.partition.clone(), part.last)).next().is_some();
+    changes(earlier, listing).disturbed.is_empty().then(|| listing.iter().filter(has_source).cloned().collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -106,8 +134,19 @@ mod tests {
     }
 
     #[test]
+    fn later_inserts_are_left_out_only_while_the_earlier_rows_stay_as_they_are() {
+        let earlier = known(["a_1_1_0", "b_2_2_0"].map(part));
+        let heirs = |listing: &str| {
+            let heirs = heirs(&earlier, &Vec::from_iter(listing.split(' ').map(part)))?;
+            Some(Vec::from_iter(heirs.into_iter().map(|part| part.name)).join(" "))
+        };
+        assert_eq!(heirs("a_1_3_1 a_4_4_0 b_2_2_0 c_5_5_0").unwrap(), "a_1_3_1 b_2_2_0");
+        assert_eq!([heirs("a_3_3_0 b_2_2_0"), heirs("a_1_1_0_4 a_3_3_0 b_2_2_0")], [None, None]);
+    }
+
+    #[test]
     fn each_kind_of_change_is_told_from_the_others() {
-        let known = ["a_1_1_0", "a_3_3_0", "b_2_2_0"].map(part).map(|part| (part.key(), part)).into();
+        let known = known(["a_1_1_0", "a_3_3_0", "b_2_2_0"].map(part));
         for (listing, new, disturbed) in [
             ("a_1_1_0 a_3_3_0 b_2_2_0", "", ""),
             ("a_1_1_0 a_3_3_0 b_2_2_0 b_4_4_0", "b_4_4_0:0", ""),

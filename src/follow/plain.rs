@@ -1,11 +1,13 @@
 //! Catching up with one shard of a plain MergeTree table, part by part.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::copy::Rows;
 use super::fields::{Block, READING};
+use super::node::literals;
 use super::parts::Part;
 use super::pass::{Pass, REST};
 use crate::clickhouse::sql::literal;
@@ -13,21 +15,59 @@ use crate::engine::writer::Location;
 
 /// A round begins to renew no further part once it has spent this long on that.
 const RENEWAL: Duration = Duration::from_secs(2);
+/// A part with at most this many new rows is small.
+const SMALL: u64 = 100_000;
+/// One query reads at most this many parts.
+const MAX_TOGETHER: usize = 50;
+
+/// A part whose documents are all in the index, except for the `rows` that meet `condition`.
+struct Unseen {
+    part: Part,
+    /// The known parts that were merged into it.
+    sources: Vec<Part>,
+    rows: u64,
+    condition: String,
+}
 
 impl Pass<'_> {
     /// Says whether it got through. If not, a part was merged away before it was read, and another pass is needed.
     pub(super) fn plain(&mut self) -> Result<bool> {
-        let changes = self.changes(&self.list()?)?;
+        let (_, changes) = self.begin()?;
         changes.disturbed.iter().for_each(|partition| self.progress.disturb(partition));
         let sources = changes.new.iter().flat_map(|(_, sources)| sources);
         let pending = changes.new.iter().map(|(part, _)| part.rows).sum::<u64>();
-        self.expect(pending.saturating_sub(sources.clone().map(|source| source.rows).sum()));
+        self.copier.meter.expect(pending.saturating_sub(sources.clone().map(|source| source.rows).sum()));
         self.progress.keep(changes.same.into_iter().chain(sources.cloned()));
-        for (mut part, sources) in changes.new {
-            if !self.take(&mut part, &sources)? {
+        let (mut appended, mut compared) = (Vec::new(), Vec::new());
+        for (part, sources) in changes.new {
+            let is_tidy = self.progress.is_tidy(&part.partition);
+            let unseen = match &sources[..] {
+                [] => is_tidy.then(|| (part.rows, "1".to_owned())),
+                _ if !is_tidy || self.survey.facts.merges_change_values() => None,
+                _ => match self.survey.census(&part, &sources)? {
+                    None => return Ok(false),
+                    Some(census) => (census.lost_nothing && census.is_numbered).then_some(census.unseen),
+                },
+            };
+            match unseen {
+                Some((rows, condition)) => appended.push(Unseen { part, sources, rows, condition }),
+                None => compared.push((part, sources)),
+            }
+        }
+        // Small parts are the first to be merged away, so they come first, and those of a partition share one query.
+        let is_small = |unseen: &Unseen| unseen.rows <= SMALL;
+        appended.sort_by_key(|unseen| (!is_small(unseen), is_small(unseen).then(|| unseen.part.partition.clone())));
+        let together = appended.chunk_by(|a, b| is_small(a) && is_small(b) && a.part.partition == b.part.partition);
+        for parts in together.flat_map(|parts| parts.chunks(MAX_TOGETHER)) {
+            if !self.append(parts)? {
                 return Ok(false);
             }
-            self.progress.known.insert(part.key(), part);
+            self.progress.save_if_due(self.copier.writer)?;
+        }
+        for (part, sources) in compared {
+            if !self.compare(part, &sources)? {
+                return Ok(false);
+            }
             self.progress.save_if_due(self.copier.writer)?;
         }
         self.renew()
@@ -40,18 +80,18 @@ impl Pass<'_> {
         let is_due = self.progress.next_verification <= began;
         let Some(condition) = self.copier.fields.is_read_anew().filter(|_| is_due) else { return Ok(true) };
         let outdated = Vec::from_iter(self.progress.known.values().filter(|part| part.reading < READING).cloned());
-        for mut part in outdated.into_iter().take_while(|_| began.elapsed() < RENEWAL) {
-            let from = format!("{} WHERE _part = {}", self.table.sql_name(), literal(&part.name));
+        for part in outdated.into_iter().take_while(|_| began.elapsed() < RENEWAL) {
+            let from = format!("{} WHERE _part = {}", self.survey.table.sql_name(), literal(&part.name));
             let all = self.copier.fields.select(Block::Number(part.first), &from);
             let counts = format!("SELECT count() AS clickwit_rows, countIf({condition}) AS clickwit_anew FROM ({all})");
             let (read, anew) = self.copier.node.rows::<(u64, u64)>(&counts)?.pop().unwrap_or_default();
             if anew > 0 {
                 self.progress.disturb(&part.partition);
                 self.progress.forget(std::slice::from_ref(&part));
-                if !self.take(&mut part, &[])? {
+                if !self.compare(part.clone(), &[])? {
                     return Ok(false);
                 }
-            } else if read < part.rows && !self.explains_shortfall(&part, read)? {
+            } else if read < part.rows && !self.survey.explains_shortfall(&part, read)? {
                 return Ok(false);
             }
             self.progress.known.insert(part.key(), Part { reading: READING, ..part });
@@ -60,43 +100,54 @@ impl Pass<'_> {
         Ok(true)
     }
 
+    /// Adds the new rows of `parts`, which are of one partition. Gives false if one of them is gone.
+    fn append(&mut self, parts: &[Unseen]) -> Result<bool> {
+        let grown = Vec::from_iter(parts.iter().filter(|unseen| unseen.rows > 0));
+        let names = literals(grown.iter().map(|unseen| &unseen.part.name));
+        let each = grown.iter().map(|own| format!("_part = {} AND {}", literal(&own.part.name), own.condition));
+        let firsts = Vec::from_iter(grown.iter().map(|unseen| unseen.part.first));
+        let rows = Rows {
+            from: format!(
+                "{} WHERE _part IN ({names}) AND ({})",
+                self.survey.table.sql_name(),
+                Vec::from_iter(each).join(" OR ")
+            ),
+            location: Location::new(self.progress.shard, &parts[0].part.partition),
+            block: Block::Each(&format!("transform(toString(_part), [{names}], {firsts:?}, 0)")),
+        };
+        let read = if grown.is_empty() { BTreeMap::new() } else { self.copier.append(&rows)? };
+        let mut has_all = true;
+        for Unseen { part, sources, rows, .. } in parts {
+            let read = read.get(&part.first).copied().unwrap_or(0);
+            if read == *rows || self.survey.explains_shortfall(part, read)? {
+                self.progress.forget(sources);
+                self.progress.known.insert(part.key(), part.clone());
+                continue;
+            }
+            has_all = false;
+            if read > 0 {
+                self.progress.disturb(&part.partition);
+            }
+        }
+        Ok(has_all)
+    }
+
     /// Brings the documents of `part` in line with its rows. `sources` are the known parts that were merged into it.
     /// Gives false if the part is gone.
-    fn take(&mut self, part: &mut Part, sources: &[Part]) -> Result<bool> {
-        let rows = |condition: &str| Rows {
-            from: format!("{} WHERE _part = {} AND {condition}", self.table.sql_name(), literal(&part.name)),
+    fn compare(&mut self, part: Part, sources: &[Part]) -> Result<bool> {
+        let rows = Rows {
+            from: format!("{} WHERE _part = {}", self.survey.table.sql_name(), literal(&part.name)),
             location: Location::new(self.progress.shard, &part.partition),
             block: Block::Number(part.first),
         };
-        let is_tidy = self.progress.is_tidy(&part.partition);
-        let unseen = match sources {
-            [] => is_tidy.then(|| (part.rows, "1".to_owned())),
-            _ if !is_tidy || self.facts.merges_change_values() => None,
-            _ => match self.census(part, sources)? {
-                None => return Ok(false),
-                Some(census) => (census.lost_nothing && census.is_numbered).then_some(census.unseen),
-            },
-        };
-        if let Some((expected, condition)) = unseen {
-            let read = if expected > 0 { self.copier.append(&rows(&condition))? } else { 0 };
-            let is_whole = read == expected || self.explains_shortfall(part, read)?;
-            if is_whole {
-                self.progress.forget(sources);
-            } else if read > 0 {
-                self.progress.disturb(&part.partition);
-            }
-            return Ok(is_whole);
-        }
-
-        let rows = rows("1");
-        part.reading = READING;
         self.progress.disturb(&part.partition);
         self.progress.forget(sources);
         self.progress.save(self.copier.writer)?;
         let Some(found) = self.copier.compare(&rows, &part.blocks(), part.rows)? else { return Ok(false) };
-        let is_whole = found.read == part.rows || self.explains_shortfall(part, found.read)?;
+        let is_whole = found.read == part.rows || self.survey.explains_shortfall(&part, found.read)?;
         if is_whole {
             self.progress.mark_stale(part.key(), part.blocks(), found.stale);
+            self.progress.known.insert(part.key(), Part { reading: READING, ..part });
         }
         Ok(is_whole)
     }

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::facts::Facts;
-use super::parts::{Known, Part};
+use super::parts::{self, Known, Part};
+use super::span::Span;
 use crate::engine::writer::{ANY, Fatal, Location, Numbers, Saved, Selection, Writer};
 
 /// A long round is saved this often, so that a new start need not repeat it.
@@ -51,12 +52,18 @@ pub(super) struct Note {
     started: i64,
     /// Whether a table that is read with FINAL may have lost rows in a way that only a whole comparison shows.
     pub(super) is_unverified: bool,
+    /// In such a table, the parts that came after the last listing, but whose rows may have been read.
+    pub(super) glimpsed: Vec<Part>,
+    /// The SQL for the times that the parts' spans are of. Without it they have none.
+    pub(super) times: Option<String>,
+    /// The times of the documents that a round is still adding or removing.
+    pub(super) pending: Option<Span>,
     /// The parts whose rows are all in the index.
-    parts: Vec<Part>,
+    pub(super) parts: Vec<Part>,
 }
 
 impl Note {
-    fn read(text: &str) -> Result<Self> {
+    pub(super) fn read(text: &str) -> Result<Self> {
         let unreadable = "cannot read the index's notes on what has been copied";
         let Version { version } = serde_json::from_str(text).context(unreadable)?;
         ensure!(
@@ -79,6 +86,8 @@ pub(super) struct Progress {
     /// The documents without a row that comparisons have found, by the key of their part: their blocks and hashes.
     stale: BTreeMap<(String, u64), (Numbers, Vec<u64>)>,
     pub(super) folds_rows: bool,
+    /// The digest of the last listing, unless rows of later parts may have been read.
+    pub(super) listed: Option<u64>,
     /// Until this time, `note.is_unverified` alone does not cause a comparison of the whole table, and no
     /// part is renewed.
     pub(super) next_verification: Instant,
@@ -86,18 +95,31 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// Takes the shard over, and records that before any document is written.
-    pub(super) fn claim(shard: u32, writer: &mut dyn Writer) -> Result<Self> {
+    /// Takes the shard over, and records that before any document is written. See [`Note::times`].
+    pub(super) fn claim(shard: u32, times: Option<String>, writer: &mut dyn Writer) -> Result<Self> {
         let mut note = match writer.claim(shard)? {
             Saved::Nothing => Note::default(),
             Saved::Note(text) => Note::read(&text)?,
             Saved::Unknown => Note { is_open: true, ..Note::default() },
         };
-        let known = note.parts.drain(..).map(|part| (part.key(), part)).collect();
+        if note.times != times {
+            note.parts.iter_mut().for_each(|part| part.span = None);
+            (note.times, note.pending) = (times, Some(Span::ALL));
+        }
+        let known = parts::known(note.parts.drain(..));
         let untidy = (!std::mem::replace(&mut note.is_open, true)).then(BTreeSet::new);
         let (stale, now) = (BTreeMap::new(), Instant::now());
-        let mut progress =
-            Self { shard, note, known, untidy, stale, folds_rows: false, next_verification: now, saved: now };
+        let mut progress = Self {
+            shard,
+            note,
+            known,
+            untidy,
+            stale,
+            folds_rows: false,
+            listed: None,
+            next_verification: now,
+            saved: now,
+        };
         progress.save(writer)?;
         Ok(progress)
     }
@@ -138,8 +160,20 @@ impl Progress {
     /// Marks all documents of the shard for removal, since it is no longer in the cluster.
     pub(super) fn vacate(&mut self) {
         if !std::mem::take(&mut self.known).is_empty() {
-            self.untidy = None;
+            (self.untidy, self.note.pending) = (None, Some(Span::ALL));
         }
+    }
+
+    /// Adds the times of each part that is only known or only in `listing` to the pending ones. Says if there is any.
+    pub(super) fn widen_pending(&mut self, listing: &[Part]) -> bool {
+        let listed = parts::known(listing.iter().cloned());
+        let only_in = |own: &Known, other: &Known| {
+            let differs = |part: &&Part| other.get(&part.key()).is_none_or(|other| !other.has_rows_of(part));
+            own.values().filter(differs).map(Part::times).reduce(Span::join)
+        };
+        let changed = [only_in(&self.known, &listed), only_in(&listed, &self.known)].into_iter().flatten();
+        self.note.pending = changed.clone().chain(self.note.pending).reduce(Span::join);
+        changed.count() > 0
     }
 
     pub(super) fn is_tidy(&self, partition: &str) -> bool {
@@ -155,7 +189,7 @@ impl Progress {
 
     /// Keeps only `parts` as known. The stale documents of any other will be found again.
     pub(super) fn keep(&mut self, parts: impl Iterator<Item = Part>) {
-        self.known = parts.map(|part| (part.key(), part)).collect();
+        self.known = parts::known(parts);
         self.stale.retain(|key, _| self.known.contains_key(key));
     }
 

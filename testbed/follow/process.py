@@ -57,6 +57,12 @@ class Follower:
         yield
         resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, usual)
 
+    def stop(self) -> None:
+        """Ends it in good order, once it is far enough to do so."""
+        self.catch_up()
+        self.process.terminate()
+        self.process.wait()
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()

@@ -12,7 +12,9 @@ DAYS = 4
 ENGINES = ("MergeTree", "ReplacingMergeTree(version)")
 # A table that is made anew may also get an engine that combines rows.
 COMBINING = "CoalescingMergeTree"
-HASH_ID = "clickwit_id UInt64 MATERIALIZED sipHash64(id, day, version, expires, body)"
+HASH_ID = "clickwit_id UInt64 MATERIALIZED sipHash64(id, day, version, ts, expires, body)"
+# The first second of the first day.
+START = 1767225600
 
 
 class Table:
@@ -29,14 +31,15 @@ class Table:
         """Inserts and merges stand here several times, since they are the most frequent."""
         usual = [self.insert, self.insert, self.insert, self.insert_and_merge, self.merge, self.insert_again]
         rows = [self.update, self.lightweight_update, self.delete, self.lightweight_delete, self.expire]
-        rows += [self.update_other_column]
+        rows += [self.update_other_column, self.update_time]
         parts = [self.drop_partition, self.drop_part, self.detach, self.attach, self.replace_partition]
         whole = [self.truncate_or_make_anew, self.change_shards, self.exchange, self.detach_for_a_moment]
         return [*usual, *usual, *rows, *parts, *whole]
 
-    def find(self, word: str) -> set[int]:
+    def find(self, word: str, since: int = 0, until: int = 0) -> set[int]:
         """The ids of the rows that have the word, by plain SQL. Every row has the empty word."""
-        select = f"SELECT {self.id} FROM model{self.final} WHERE position(body, '{word}') > 0"
+        window = f"toUInt32(ts) >= {since} AND toUInt32(ts) < {until or 1 << 32}"
+        select = f"SELECT {self.id} FROM model{self.final} WHERE position(body, '{word}') > 0 AND {window}"
         return set(map(int, self.cluster.query(select).split()))
 
     def alter(self, change: str) -> None:
@@ -51,7 +54,7 @@ class Table:
     def define(self, name: str, engine: str) -> None:
         self.final, self.detached = "" if engine == "MergeTree" else " FINAL", set[int]()
         columns = [
-            "id UInt64, day UInt8, version UInt32, expires DateTime, body String",
+            "id UInt64, day UInt8, version UInt32, ts DateTime, expires DateTime, body String",
             *[HASH_ID] * (self.id != "id"),
         ]
         numbers = (
@@ -69,13 +72,21 @@ class Table:
     def body(self) -> str:
         return " ".join(["row", *self.chance.sample(WORDS, self.chance.randint(0, 2))])
 
+    def window(self) -> tuple[int, int]:
+        since = START + self.chance.randrange(2 * DAYS) * 43200
+        return since, since + 43200
+
     def some_rows(self) -> str:
         return f"id % {self.chance.choice([3, 7, 20])} = {self.chance.randrange(3)}"
 
     def values(self, ids: list[int]) -> str:
         self.version += 1
         days = [self.chance.randrange(DAYS) for _ in range(2)]
-        rows = (f"({id}, {self.chance.choice(days)}, {self.version}, '2100-01-01', '{self.body()}')" for id in ids)
+        hour = self.chance.choice([1, 13])
+        rows = (
+            f"({id}, {day}, {self.version}, {START + day * 86400 + hour * 3600}, '2100-01-01', '{self.body()}')"
+            for id, day in zip(ids, self.chance.choices(days, k=len(ids)), strict=True)
+        )
         return f"VALUES {', '.join(rows)}"
 
     def new_ids(self) -> list[int]:
@@ -103,6 +114,9 @@ class Table:
 
     def update_other_column(self) -> None:
         self.alter(f"UPDATE expires = expires + 1 WHERE {self.some_rows()}")
+
+    def update_time(self) -> None:
+        self.alter(f"UPDATE ts = ts + 43200 WHERE {self.some_rows()}")
 
     def lightweight_update(self) -> None:
         if self.is_numbered:
@@ -147,7 +161,7 @@ class Table:
     def replace_partition(self) -> None:
         day = self.chance.randrange(DAYS)
         self.cluster.everywhere("TRUNCATE TABLE model_spare")
-        kept = f"id, day, version, expires, if(id % 2, body, '{self.body()}') FROM model_local{self.final}"
+        kept = f"id, day, version, ts, expires, if(id % 2, body, '{self.body()}') FROM model_local{self.final}"
         self.cluster.everywhere(f"INSERT INTO model_spare SELECT {kept} WHERE day = {day} AND id % 5 > 0")
         self.cluster.everywhere(f"OPTIMIZE TABLE model_local PARTITION {day} FINAL")
         self.cluster.everywhere(

@@ -5,7 +5,8 @@ import pytest
 from testbed.cluster import Cluster
 from testbed.follow.indexes import Indexes
 
-USERS = """
+PASSWORD = "open-sesame"
+USERS = f"""
 <users_config>config.xml</users_config>
 <profiles><default/><limited><limit>3</limit><final>1</final></limited></profiles>
 <users>
@@ -13,6 +14,7 @@ USERS = """
   <reader><password/><profile>default</profile><grants>
     <query>GRANT SELECT ON default.*</query><query>GRANT SELECT ON system.*</query>
   </grants></reader>
+  <guarded><password>{PASSWORD}</password><profile>default</profile></guarded>
   <limited><password/><profile>limited</profile></limited>
   <blinkered><password/><profile>default</profile>
     <databases><default><logs_local><filter>id > 2</filter></logs_local></default></databases>
@@ -43,16 +45,17 @@ class Scene:
     def alter(self, change):
         self.cluster.everywhere(f"ALTER TABLE logs_local {change} SETTINGS mutations_sync = 1")
 
-    def init(self, engine="tantivy", *args, text=("Body",)):
+    def init(self, engine="tantivy", *args, text=("Body",), lags=True):
+        """Unless it `lags`, a search has the index brought up to date, and so cannot show what a follower has done."""
         self.index = self.indexes.new(*engine.split("-"))
-        keys = [*(f"--text={column}" for column in text), "--set=ttl=0s", "--set=max_lag=1h"]
+        keys = [*(f"--text={column}" for column in text), *["--set=ttl=0s", "--set=max_lag=1h"] * lags]
         self.host.cli("init", self.nodes[0], "--table=logs", *self.index.options, *keys, *args)
 
     def once(self, *args):
         return self.host.cli("follow", "logs", self.nodes[0], "--once", *args)
 
-    def ids(self, query):
-        return self.host.ids(query, source="logs")
+    def ids(self, query, since=0, until=0):
+        return self.host.ids(query, 0, since, until, "logs")
 
     def edit(self, old, new):
         text = self.host.config.read_text()

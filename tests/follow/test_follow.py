@@ -25,14 +25,12 @@ def test_three_commands_give_a_plain_table_a_live_search(host, tmp_path):
         folders = [f"--scripts-dir={server.scripts}", f"--functions-dir={server.scripts}"]
         host.cli("install", node, *folders, f"--user={os.getuid()}")
         count = "SELECT count() FROM logs WHERE match_logs('error')"
-        with pytest.raises(RuntimeError, match="first copy"):
-            server.query(count)
         with Follower(host, "logs", node) as follower:
             follower.catch_up()
             assert server.query(count) == "10"
             server.query("INSERT INTO logs SELECT number, now(), 'net error' FROM numbers(10, 5)")
-            until(lambda: server.query(count) == "15", 60)
-            assert "follow: the index is" in host.cli("doctor", node, f"--user={os.getuid()}")
+            assert server.query(count) == "15"
+            assert "follow: searches see every change" in host.cli("doctor", node, f"--user={os.getuid()}")
             assert follower.metrics()["added_rows_total"] == 15
             follower.process.terminate()
             assert follower.process.wait() == 0

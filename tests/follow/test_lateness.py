@@ -74,7 +74,7 @@ def pose_as_replica(relay, queued="MERGE_PARTS", **columns):
     row = {f"{kind}_in_queue": int(queued == name) for kind, name in kinds.items()}
     row |= {"absolute_delay": 7199 * (queued == "GET_PART"), "queue_size": 1, "is_readonly": 0, "total_replicas": 2}
     row |= {"part_mutations_oldest_time": "now() - 7199", "create_time": "now() - 7199", "type": f"'{queued}'"}
-    row |= {"database": "'default'", "table": "'logs'", **columns}
+    row |= {"database": "'default'", "table": "'logs'", "log_max_index": 7, "log_pointer": 8, **columns}
     rows = f"FROM (SELECT {', '.join(f'{value} AS {name}' for name, value in row.items())})".encode()
 
     def handle(request):

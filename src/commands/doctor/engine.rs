@@ -45,7 +45,7 @@ pub(super) fn check<'a>(report: &Report, config: &Config, source: &Source, query
     }
     // A late index fails every search, so this comes before the checks that run one. With bridges this host may be
     // unable to see the index, so a failure here is ignored, and the search through a bridge below decides.
-    if let Some(lag) = source.max_lag.map(|max_lag| lag::measure(source, max_lag))
+    if let Some(lag) = source.follow.as_ref().map(|_| lag::measure(source))
         && (bridges.is_none() || lag.is_ok())
         && !report.check("follow", &lag::advice(source), lag)
     {

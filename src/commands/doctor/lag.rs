@@ -1,11 +1,11 @@
 //! Telling that a followed index is too far behind its table, which fails every search and so several checks.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 
 use crate::config::Source;
 use crate::deadline::Deadline;
+use crate::follow;
+use crate::window::Window;
 
 /// The remedy for an index that is behind its table.
 pub(super) fn advice(source: &Source) -> String {
@@ -18,10 +18,16 @@ pub(super) fn is_to_blame(source: &Source, error: &anyhow::Error) -> bool {
     format!("{error:#}").contains(&format!("`clickwit follow {}`", source.name))
 }
 
-/// Says how far the index is behind the table. It is an error if that is far enough to make searches fail.
-pub(super) fn measure(source: &Source, max_lag: Duration) -> Result<String> {
-    let until = source.engine.connect(Deadline::after(source.timeout))?.complete_until()?;
-    let lag = until.context("the first copy of the table is not finished")?.elapsed().unwrap_or_default();
+/// Says how far the index is behind the table. It is an error if that makes searches fail.
+pub(super) fn measure(source: &Source) -> Result<String> {
+    let deadline = Deadline::after(source.timeout);
+    let engine = source.engine.connect(deadline)?;
+    let followed = engine.followed()?.context("the first copy of the table is not finished")?;
+    let lag = followed.until().elapsed().unwrap_or_default();
+    let Some(max_lag) = source.max_lag else {
+        follow::await_current(source, &*engine, Window::default(), deadline)?;
+        return Ok(format!("searches see every change; the last round began {:.1} seconds ago", lag.as_secs_f64()));
+    };
     let finding = format!("the index is {:.1} seconds behind the table", lag.as_secs_f64());
     ensure!(lag <= max_lag, "{finding}, which is more than `max_lag`, so searches fail");
     Ok(finding)

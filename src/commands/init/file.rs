@@ -35,8 +35,16 @@ impl Addition {
         if Config::parse(&old, config)?.source_names().any(|known| known == name) {
             let of = |text: &str| anyhow::Ok(toml::from_str::<toml::Table>(text)?["source"][name].clone());
             let (has, wants) = (of(&old)?, of(&section)?);
-            // A source without `syntax` uses its engine's own, and `init` leaves it so.
-            let is_kept = |key: &str, wanted| has.get(key) == Some(wanted) || key == "syntax" && has.get(key).is_none();
+            let is_kept = |key: &str, wanted: &toml::Value| match (key, has.get(key)) {
+                // A source without `syntax` uses its engine's own, and the way to ClickHouse may have been changed since.
+                ("syntax", None) | ("clickhouse", _) => true,
+                ("follow", Some(own)) => {
+                    let filters = |follow: &toml::Value| follow.get("filters")?.as_array().cloned();
+                    let [kept, asked] = [own, wanted].map(|follow| filters(follow).unwrap_or_default());
+                    own.get("text") == wanted.get("text") && asked.iter().all(|column| kept.contains(column))
+                }
+                (_, own) => own == Some(wanted),
+            };
             if let Some((key, _)) = wants.as_table().into_iter().flatten().find(|&(key, wanted)| !is_kept(key, wanted))
             {
                 let file = config.display();

@@ -22,7 +22,7 @@ use crate::schema::HASH_ID;
 use crate::udf::sql;
 
 /// The keys for which `init` has a guess that `--set` may overrule.
-const GUESSED: [&str; 4] = ["syntax", "ttl", "max_lag", "time_field"];
+const GUESSED: [&str; 2] = ["syntax", "time_field"];
 
 /// Add a source to the configuration, with the id type, sharding key and weights of a table
 #[derive(clap::Args)]
@@ -41,8 +41,8 @@ pub(super) struct Args {
     /// A column whose words are searched, in an index that `clickwit follow` creates; may be repeated
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
-    /// With --text, a column that queries may test by value, as in level:error; may be repeated [default: all other
-    /// columns]
+    /// With --text, a column that queries may test by value, as in level:error; may be repeated [default: up to 8
+    /// other columns]
     #[arg(long = "filter", value_name = "COLUMN", requires = "text")]
     filters: Vec<String>,
     /// The engine's address

@@ -14,7 +14,7 @@ use crate::config::Config;
 /// How each XML file of ours begins.
 pub(super) const XML_MARK: &str = "<!-- Written by clickwit";
 /// How the names of the log and of an index's files begin.
-const KEPT: [&str; 4] = ["clickwit.log", "clickwit.index", "clickwit.segments", "clickwit.draft"];
+const KEPT: [&str; 5] = ["clickwit.log", "clickwit.follower", "clickwit.index", "clickwit.segments", "clickwit.draft"];
 
 fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()

@@ -1,39 +1,67 @@
 //! How current an index of `clickwit follow` is. It holds a record for each ClickHouse shard, in a document without an id.
 
-use std::time::SystemTime;
-
 use anyhow::{Result, bail};
 use reqwest::Method;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
+use twox_hash::XxHash3_64;
 
 use super::{Elasticsearch, reply};
-use crate::engine::watermark::{Watermark, earliest};
+use crate::engine::watermark::{Followed, Notes, Watermark, of_all_shards};
+use crate::engine::writer::lease::Lease;
 
 /// The one field of a record's document.
 pub(super) const RECORD: &str = "clickwit_record";
 
-/// The key under which a record holds its [`Watermark`].
-const WATERMARK: &str = "currency";
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    #[serde(rename = "currency")]
+    pub(super) watermark: Option<Watermark>,
+    pub(super) lease: Option<Lease>,
+    pub(super) note: Option<String>,
+    /// When a change of the shard's documents was last made visible, in nanoseconds.
+    #[serde(default)]
+    pub(super) changed: u64,
+}
 
 pub(super) fn record_id(shard: u32) -> String {
     format!("clickwit-shard-{shard}")
 }
 
+fn version(records: &[Record]) -> u64 {
+    records.iter().fold(0, |sum, record| XxHash3_64::oneshot_with_seed(sum, &record.changed.to_le_bytes()))
+}
+
 impl Elasticsearch<'_> {
-    pub(super) fn followed_until(&self) -> Result<Option<SystemTime>> {
+    pub(super) fn watermarks(&self) -> Result<Option<Followed>> {
+        Ok(self.records(false)?.map(|(watermarks, records)| Followed {
+            watermarks,
+            version: version(&records),
+            is_abandoned: records.iter().any(|record| !record.lease.as_ref().is_some_and(Lease::is_held)),
+        }))
+    }
+
+    pub(super) fn saved_notes(&self) -> Result<Notes> {
+        let (_, records) = self.records(true)?.unwrap_or_default();
+        let notes = (1..).zip(&records).filter_map(|(shard, record)| Some((shard, record.note.clone()?)));
+        Ok((notes.collect(), version(&records)))
+    }
+
+    fn records(&self, with_notes: bool) -> Result<Option<(Vec<Watermark>, Vec<Record>)>> {
         #[derive(Deserialize)]
         struct Reply {
             docs: Vec<Json>,
         }
-        earliest(|shards| {
+        let left_out = Vec::from_iter((!with_notes).then(|| ("_source_excludes", format!("{RECORD}.note"))));
+        of_all_shards(|shards| {
             let ids = json!({"ids": Vec::from_iter(shards.map(record_id))});
-            let request = || {
-                let request = self.client.request(Method::POST, &[&self.own.endpoint.index, "_mget"]);
-                request.query(&[("_source_includes", format!("{RECORD}.{WATERMARK}"))]).json(&ids)
-            };
+            let request =
+                || self.client.request(Method::POST, &[&self.own.endpoint.index, "_mget"]).query(&left_out).json(&ids);
             let read = |document: Json| match &document["error"] {
-                Json::Null => Ok(Option::<Watermark>::deserialize(&document["_source"][RECORD][WATERMARK])?),
+                Json::Null => {
+                    let record = Option::<Record>::deserialize(&document["_source"][RECORD])?;
+                    Ok(record.and_then(|mut record| Some((record.watermark.take()?, record))))
+                }
                 error if error["type"] == "index_not_found_exception" => Ok(None),
                 error => bail!("cannot read how current the index is: {:.600}", error.to_string()),
             };

@@ -23,7 +23,7 @@ use serde_json::{Value as Json, json};
 use self::gaps::{Depth, Gaps};
 use self::mapping::{Capabilities, Mapping};
 use self::reply::Reply;
-pub(super) use self::writer::ElasticsearchWriter;
+pub(super) use self::writer::{ElasticsearchWriter, served};
 use super::{
     Batch, Collect, Collected, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink, unsupported,
 };
@@ -224,8 +224,12 @@ impl Engine for Elasticsearch<'_> {
         self.check_cover_fields(request)
     }
 
-    fn complete_until(&self) -> Result<Option<std::time::SystemTime>> {
-        self.followed_until()
+    fn followed(&self) -> Result<Option<super::Followed>> {
+        self.watermarks()
+    }
+
+    fn notes(&self) -> Result<super::Notes> {
+        self.saved_notes()
     }
 
     fn explain(&self, search: &Search) -> Result<Explanation> {

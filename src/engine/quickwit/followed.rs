@@ -1,14 +1,12 @@
 //! How current an index of `clickwit follow` is. Quickwit cannot replace a document, so each round adds a record for
 //! each ClickHouse shard to a second index, and the latest counts. The first index then changes only with the table.
 
-use std::time::SystemTime;
-
 use anyhow::{Context, Result};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::engine::watermark::{Watermark, earliest};
+use crate::engine::watermark::{Followed, Watermark, of_all_shards};
 use crate::http::{Client, Refusal};
 use crate::parallel;
 
@@ -66,12 +64,14 @@ pub(super) fn latest(client: &Client, index: &str, uid: &str, shard: u32) -> Res
     Ok(reply.map(|reply| Option::deserialize(&reply["hits"]["hits"][0]["_source"])).transpose()?.flatten())
 }
 
-pub(super) fn complete_until(client: &Client, index: &str) -> Result<Option<SystemTime>> {
+pub(super) fn watermarks(client: &Client, index: &str) -> Result<Option<Followed>> {
     let Some(uid) = metadata(client, index)?.as_ref().map(uid).transpose()? else { return Ok(None) };
-    earliest(|shards| {
+    let all = of_all_shards(|shards| {
         parallel::map(super::PARALLEL, shards, |shard| match latest(client, index, &uid, shard)? {
-            Some(record) => Ok(serde_json::from_str::<Option<Watermark>>(&record.watermark)?),
+            Some(record) => Ok(serde_json::from_str::<Option<Watermark>>(&record.watermark)?.zip(Some(()))),
             None => Ok(None),
         })
-    })
+    })?;
+    // Only a search that waits for the index needs the rest, and none waits for Quickwit.
+    Ok(all.map(|(watermarks, _)| Followed { watermarks, version: 0, is_abandoned: false }))
 }

@@ -193,8 +193,8 @@ impl Engine for Quickwit<'_> {
         self.client.retry(|| self.indexes())?.iter().try_for_each(|index| index.check_cover(request).map(drop))
     }
 
-    fn complete_until(&self) -> Result<Option<std::time::SystemTime>> {
-        followed::complete_until(&self.client, &self.endpoint.index)
+    fn followed(&self) -> Result<Option<super::Followed>> {
+        followed::watermarks(&self.client, &self.endpoint.index)
     }
 
     fn explain(&self, search: &Search) -> Result<Explanation> {

@@ -38,6 +38,11 @@ impl Analyzer {
         }
     }
 
+    /// The analysis that [`Self::of`] takes for this. Format 1's has none, and is closest to `Words`.
+    pub(super) fn analysis(self) -> Analysis {
+        if let Self::Stemmed(language) = self { Analysis::Stemmed(language) } else { Analysis::Words }
+    }
+
     /// The name under which [`Self::build`] is registered with tantivy.
     pub(super) fn name(self) -> String {
         match self {

@@ -11,7 +11,7 @@ use tantivy::indexer::NoMergePolicy;
 use tantivy::{Index, TantivyDocument};
 
 use super::column::{Cell, Columns};
-use super::{file, live};
+use super::{file, try_lock};
 use crate::engine::Settings;
 use crate::id;
 use crate::query::{Analysis, Syntax};
@@ -64,7 +64,8 @@ impl<'a> Builder<'a> {
     /// `keywords` are the text fields that shall match only as a whole.
     pub(crate) fn new(settings: &'a Settings, keywords: &[String]) -> Result<Self> {
         let folder = super::folder(settings)?;
-        let draft = Draft { path: folder.join("clickwit.draft"), _lock: live::lock(folder)? };
+        let busy = || format!("another `clickwit index` or `clickwit follow` is at work in {}", folder.display());
+        let draft = Draft { path: folder.join("clickwit.draft"), _lock: try_lock(folder)?.with_context(busy)? };
         if draft.path.exists() {
             fs_err::remove_dir_all(&draft.path)?;
         }

@@ -20,6 +20,7 @@ use tantivy::directory::{
 };
 
 use super::column::Columns;
+use crate::engine::watermark::{Fingerprint, Watermark};
 
 pub(super) const NAME: &str = "clickwit.index";
 const MAGIC: &str = "clickwit index ";
@@ -50,6 +51,14 @@ pub(super) struct Live {
     #[serde(default = "first_schema")]
     pub(super) schema: u32,
     pub(super) complete_until: SystemTime,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) fingerprint: Option<Fingerprint>,
+}
+
+impl Live {
+    pub(super) fn watermark(&self) -> Watermark {
+        Watermark { until: self.complete_until, shards: 1, fingerprint: self.fingerprint.clone() }
+    }
 }
 
 /// A file that names no version of the schema has the first.

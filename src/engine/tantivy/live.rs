@@ -5,8 +5,10 @@
 //! promises no more than the folder holds. When the columns or the schema change, searches stay on the old folder until
 //! the new one is complete.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -19,11 +21,10 @@ use twox_hash::XxHash3_64;
 use super::column::Columns;
 use super::directory::{self, Shared};
 use super::file::{self, Contents, Live, Packed, SCHEMA};
+use super::purge::Purge;
 use super::queue::{Queue, Queued};
-use crate::engine::Settings;
-use crate::engine::writer::Fatal;
-use crate::query::Analysis;
-use crate::schema::Kind;
+use crate::engine::watermark::Watermark;
+use crate::engine::writer::{Fatal, Generation};
 
 const FOLDER_PREFIX: &str = "clickwit.segments-";
 const WRITER_MEMORY: usize = 200 << 20;
@@ -32,47 +33,82 @@ const MAX_THREADS: usize = 4;
 const MAX_MERGED_DOCUMENTS: usize = 200_000;
 
 /// What is committed together with the documents.
-#[derive(Default, Serialize, Deserialize)]
-struct Payload {
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Payload {
     /// The time of the last commit that changed the documents, in nanoseconds.
-    build: u64,
+    pub(super) build: u64,
+    /// The follower's notes by shard, as JSON.
     note: String,
+    /// The time of the earliest removal of a document whose values may still be on the disk.
+    #[serde(default)]
+    removed_since: Option<SystemTime>,
 }
 
+impl Payload {
+    fn of(index: &Index) -> Result<Option<Self>> {
+        Ok(index.load_metas()?.payload.map(|payload| serde_json::from_str(&payload)).transpose()?)
+    }
+
+    pub(super) fn notes(&self) -> Result<BTreeMap<u32, String>> {
+        Ok(if self.note.is_empty() { BTreeMap::new() } else { serde_json::from_str(&self.note)? })
+    }
+}
+
+/// The contents of the index file in `folder`, which must be that of a followed index if there is one.
+pub(super) fn served_contents(folder: &Path) -> Result<Option<Arc<Contents>>> {
+    if !super::has_index(folder) {
+        return Ok(None);
+    }
+    let built = format!(
+        "{} holds an index that `clickwit index` built: remove it, or give the source another `path`",
+        folder.display()
+    );
+    let contents = Packed::open(folder)?.contents;
+    ensure!(contents.live.is_some(), Fatal(built));
+    Ok(Some(contents))
+}
+
+/// What was committed last to the index that searches use.
+pub(super) fn served_payload(folder: &Path) -> Result<Payload> {
+    let contents = served_contents(folder)?;
+    let Some(live) = contents.as_ref().and_then(|contents| contents.live.as_ref()) else {
+        return Ok(Payload::default());
+    };
+    Ok(Payload::of(&Index::open(Shared::open(&folder.join(&live.segments))?)?)?.unwrap_or_default())
+}
+
+/// Whoever opens the served index or its successor must hold the folder's lock.
 pub(super) struct LiveIndex {
     folder: PathBuf,
+    which: Generation,
     segments: String,
+    /// The version of the schema.
+    version: u32,
     columns: Columns,
     /// It is `None` only during `drop`, which needs to own it.
     writer: Option<IndexWriter<Queued>>,
     queue: Queue,
     committed: Payload,
     has_changes: bool,
-    complete_until: Option<SystemTime>,
-    _lock: fs_err::File,
+    removed_since: Option<SystemTime>,
+    purge: Purge,
+    /// It is set once searches use this index.
+    watermark: Option<Watermark>,
 }
 
 impl LiveIndex {
-    /// Opens or creates the index for writing. `own` are further fields of unsigned integers, which no query can name.
+    /// Opens or creates an index for writing. `own` are further fields of unsigned integers, which no query can name.
     pub(super) fn open(
-        settings: &Settings,
-        columns: impl Iterator<Item = (String, Kind, Analysis)>,
+        folder: &Path,
+        columns: Columns,
         own: &[(&str, NumericOptions)],
+        which: Generation,
     ) -> Result<Self> {
-        let folder = super::folder(settings)?;
-        let lock = lock(folder)?;
-        let columns = Columns::new(columns.map(|(name, kind, analysis)| (name, kind, Some(analysis))));
-        let segments = folder_name(SCHEMA, &columns)?;
-        let mut complete_until = None;
-        if super::has_index(folder) {
-            let built = format!(
-                "{} holds an index that `clickwit index` built: remove it, or give the source another `path`",
-                folder.display()
-            );
-            let contents = Packed::open(folder)?.contents;
-            let live = contents.live.as_ref().ok_or(Fatal(built))?;
-            complete_until = (live.segments == segments).then_some(live.complete_until);
-        }
+        let served = served_contents(folder)?.filter(|_| which == Generation::Served);
+        let live = served.as_ref().and_then(|contents| contents.live.as_ref());
+        let (mut watermark, version) = (live.map(Live::watermark), live.map_or(SCHEMA, |live| live.schema));
+        let segments = folder_name(version, &columns)?;
+        ensure!(live.is_none_or(|live| live.segments == segments), "the index was made for other columns");
 
         let path = folder.join(&segments);
         fs_err::create_dir_all(&path)?;
@@ -80,18 +116,26 @@ impl LiveIndex {
         for (name, options) in own {
             schema.add_u64_field(name, options.clone());
         }
-        let index = Index::open_or_create(Shared::open(&path)?, schema.build())?;
+        // An index of an earlier version keeps its own schema.
+        let files = Shared::open(&path)?;
+        let index =
+            if Index::exists(&files)? { Index::open(files)? } else { Index::open_or_create(files, schema.build())? };
         columns.register_analyzers(index.tokenizers());
-        let committed = match index.load_metas()?.payload {
-            Some(payload) => serde_json::from_str(&payload)?,
+        let committed = match Payload::of(&index)? {
+            Some(payload) => payload,
             None => {
                 // Someone removed the segments, so the index file must no longer say that the index is complete.
-                if complete_until.take().is_some() {
+                if watermark.take().is_some() {
                     fs_err::remove_file(folder.join(file::NAME))?;
+                    fs_err::remove_dir_all(&path)?;
+                    return Self::open(folder, columns, own, which);
                 }
                 Payload::default()
             }
         };
+        // An earlier release did not record its removals.
+        let has_removals = index.searchable_segment_metas()?.iter().any(|segment| segment.has_deletes());
+        let removed_since = committed.removed_since.or(has_removals.then(SystemTime::now));
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let writer = index.writer_with_num_threads(threads, WRITER_MEMORY)?;
         writer.set_merge_policy(Box::new(merge_policy()));
@@ -101,14 +145,17 @@ impl LiveIndex {
         // A commit that failed may have left changes under the old build number, so the first one takes a new number.
         Ok(Self {
             folder,
+            which,
             segments,
+            version,
             columns,
             writer,
             queue: Queue::default(),
             committed,
             has_changes: true,
-            complete_until,
-            _lock: lock,
+            removed_since,
+            purge: Purge::default(),
+            watermark,
         })
     }
 
@@ -124,9 +171,9 @@ impl LiveIndex {
         }
     }
 
-    /// The note of the last commit. It is empty in a new index.
-    pub(super) fn note(&self) -> &str {
-        &self.committed.note
+    /// The notes of the last commit.
+    pub(super) fn notes(&self) -> Result<BTreeMap<u32, String>> {
+        self.committed.notes()
     }
 
     /// What has been committed.
@@ -153,32 +200,38 @@ impl LiveIndex {
 
     pub(super) fn remove(&mut self, query: Box<dyn Query>) -> Result<()> {
         self.has_changes = true;
+        self.removed_since.get_or_insert_with(SystemTime::now);
         self.writer().delete_query(query)?;
         Ok(())
     }
 
-    /// Makes the changes and `note` last, all or none. With `complete_until`, searches learn that time.
-    pub(super) fn commit(&mut self, note: String, complete_until: Option<SystemTime>) -> Result<()> {
-        if self.has_changes || note != self.committed.note {
-            let build = if self.has_changes { UNIX_EPOCH.elapsed()?.as_nanos() as u64 } else { self.committed.build };
-            let (payload, failure) = (Payload { build, note }, self.cannot_write());
+    /// See [`Writer::purge`](crate::engine::writer::Writer::purge). The next commit records how far it has got.
+    pub(super) fn purge(&mut self, age: Duration, to_the_end: bool) -> Result<()> {
+        let writer = self.writer.as_mut().expect("the index is not dropped");
+        while self.purge.step(writer, &mut self.removed_since, age, to_the_end)? && to_the_end {}
+        Ok(())
+    }
+
+    /// Makes the changes and `notes` last, all or none. With a `watermark`, searches learn of it.
+    pub(super) fn commit(&mut self, notes: &BTreeMap<u32, String>, watermark: Option<Watermark>) -> Result<()> {
+        let build = if self.has_changes { UNIX_EPOCH.elapsed()?.as_nanos() as u64 } else { self.committed.build };
+        let payload = Payload { build, note: serde_json::to_string(notes)?, removed_since: self.removed_since };
+        if payload != self.committed {
+            let failure = self.cannot_write();
             let writer = self.writer.as_mut().expect("the index is not dropped");
             let mut commit = writer.prepare_commit().context(failure.clone())?;
             commit.set_payload(&serde_json::to_string(&payload)?);
             commit.commit().context(failure)?;
             // Otherwise a loss of power could keep the new index file, and undo the commit.
             fs_err::File::open(self.folder.join(&self.segments))?.sync_all()?;
+            self.watermark.iter_mut().filter(|_| self.has_changes).for_each(Watermark::outdate);
             (self.committed, self.has_changes) = (payload, false);
         }
-        let is_first = self.complete_until.is_none();
-        self.complete_until = complete_until.or(self.complete_until);
-        let Some(complete_until) = self.complete_until else { return Ok(()) };
-        let contents = Contents {
-            build: self.committed.build,
-            columns: self.columns.clone(),
-            files: Default::default(),
-            live: Some(Live { segments: self.segments.clone(), schema: SCHEMA, complete_until }),
-        };
+        let is_first = self.watermark.is_none();
+        self.watermark = watermark.or(self.watermark.take()).filter(|_| self.which != Generation::Next);
+        let Some(Watermark { until, fingerprint, .. }) = self.watermark.clone() else { return Ok(()) };
+        let live = Live { segments: self.segments.clone(), schema: self.version, complete_until: until, fingerprint };
+        let contents = Contents { build, columns: self.columns.clone(), files: Default::default(), live: Some(live) };
         directory::replace(&self.folder.join(file::NAME), &file::without_files(&contents)?)?;
         if is_first { self.remove_older_segments() } else { Ok(()) }
     }
@@ -206,18 +259,9 @@ impl Drop for LiveIndex {
 }
 
 /// The name of the folder for tantivy's files. The first version of the schema has no number in it.
-fn folder_name(schema: u32, columns: &Columns) -> Result<String> {
+pub(super) fn folder_name(schema: u32, columns: &Columns) -> Result<String> {
     let version = if schema == 1 { String::new() } else { format!("v{schema}-") };
     Ok(format!("{FOLDER_PREFIX}{version}{:016x}", XxHash3_64::oneshot(&serde_json::to_vec(columns)?)))
-}
-
-/// Creates the folder if need be, and keeps every other writer out of it for as long as the result lives.
-pub(super) fn lock(folder: &Path) -> Result<fs_err::File> {
-    fs_err::create_dir_all(folder)?;
-    let lock = fs_err::File::open(folder)?;
-    let busy = format!("another `clickwit index` or `clickwit follow` is at work in {}", folder.display());
-    ensure!(lock.file().try_lock().is_ok(), Fatal(busy));
-    Ok(lock)
 }
 
 /// Each search opens every segment, so small ones are merged early.
@@ -233,6 +277,7 @@ fn merge_policy() -> LogMergePolicy {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::schema::Kind;
 
     #[test]
     fn each_version_of_the_schema_has_a_folder_of_its_own() {

@@ -10,11 +10,13 @@ mod expansion;
 mod file;
 mod kept;
 mod live;
+mod lock;
 mod memory;
 mod operators;
 mod phrase;
 mod portable;
 mod positions;
+mod purge;
 mod query;
 mod queue;
 mod segment;
@@ -24,7 +26,6 @@ mod tests;
 mod writer;
 
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use tantivy::columnar::MonotonicallyMappableToU64;
@@ -37,12 +38,13 @@ pub(crate) use self::build::Builder;
 use self::column::{Column, MICROS};
 use self::cover::Covering;
 use self::file::{Packed, REBUILD};
+pub(crate) use self::lock::try_lock;
 pub(crate) use self::memory::MemoryIndex;
 use self::segment::{Segment, Words};
-pub(super) use self::writer::TantivyWriter;
+pub(super) use self::writer::{TantivyWriter, served};
 use super::{
-    Batch, Collect, Collected, Cover, CoverRequest, Description, Engine, Field, Ranking, Search, Settings, Sink,
-    unsupported,
+    Batch, Collect, Collected, Cover, CoverRequest, Description, Engine, Field, Followed, Notes, Ranking, Search,
+    Settings, Sink, unsupported,
 };
 use crate::deadline::Deadline;
 use crate::id::IdType;
@@ -64,6 +66,10 @@ pub(super) struct Tantivy<'a> {
 
 fn folder(settings: &Settings) -> Result<&Path> {
     settings.path().context("the source has no `path`")
+}
+
+fn version(build: u64) -> u64 {
+    XxHash3_64::oneshot_with_seed(QUERY_REVISION, &build.to_le_bytes())
 }
 
 pub(crate) fn has_index(folder: &Path) -> bool {
@@ -216,7 +222,7 @@ impl Engine for Tantivy<'_> {
 
     fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
         let build = Packed::open(folder(self.settings)?)?.contents.build;
-        Ok(Some(vec![XxHash3_64::oneshot_with_seed(QUERY_REVISION, &build.to_le_bytes()); windows.len()]))
+        Ok(Some(vec![version(build); windows.len()]))
     }
 
     fn can_collect(&self, collect: &Collect) -> Result<()> {
@@ -224,12 +230,19 @@ impl Engine for Tantivy<'_> {
         OpenIndex::open(self.settings)?.cover_columns(request).map(drop)
     }
 
-    fn complete_until(&self) -> Result<Option<SystemTime>> {
+    fn followed(&self) -> Result<Option<Followed>> {
         let folder = folder(self.settings)?;
         if !fs_err::exists(folder.join(file::NAME))? {
             return Ok(None);
         }
-        Ok(Packed::open(folder)?.contents.live.as_ref().map(|live| live.complete_until))
+        let contents = Packed::open(folder)?.contents;
+        let watermarks = contents.live.as_ref().map(|live| vec![live.watermark()]);
+        Ok(watermarks.map(|watermarks| Followed { watermarks, version: version(contents.build), is_abandoned: false }))
+    }
+
+    fn notes(&self) -> Result<Notes> {
+        let payload = directory::patiently(|| live::served_payload(folder(self.settings)?))?;
+        Ok((payload.notes()?, version(payload.build)))
     }
 
     fn explain(&self, search: &Search) -> Result<Explanation> {

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use tantivy::query::{ConstScorer, EnableScoring, Explanation, Query, Scorer, Weight};
 use tantivy::schema::{FAST, Field, INDEXED, IndexRecordOption};
 use tantivy::{DocId, DocSet, Score, SegmentReader, TERMINATED, TantivyDocument, TantivyError, Term};
 
-use super::live::LiveIndex;
+use super::column::Columns;
+use super::file::SCHEMA;
+use super::live::{self, LiveIndex};
 use crate::engine::Settings;
 use crate::engine::watermark::Watermark;
-use crate::engine::writer::{Location, Saved, Selection, Writer};
+use crate::engine::writer::{Generation, Location, Saved, Selection, Served, Writer};
 use crate::schema::{BLOCK, HASH, PARTITION, Row, SHARD, Schema, Value};
 
 /// Documents go to the indexing threads in batches of about this many bytes.
@@ -27,17 +30,28 @@ pub(crate) struct TantivyWriter {
     batch: (Vec<TantivyDocument>, usize),
 }
 
+fn columns(schema: &Schema) -> Columns {
+    Columns::new(schema.columns.iter().map(|field| (field.name.clone(), field.kind, Some(field.analysis))))
+}
+
+pub(crate) fn served(settings: &Settings, wanted: &Schema) -> Result<Option<Served>> {
+    let latest = live::folder_name(SCHEMA, &columns(wanted))?;
+    Ok(live::served_contents(super::folder(settings)?)?.map(|contents| Served {
+        columns: contents.columns.iter().map(|own| (own.name.to_owned(), own.kind, own.analyzer.analysis())).collect(),
+        is_outdated: contents.live.as_ref().is_none_or(|live| live.segments != latest),
+    }))
+}
+
 impl TantivyWriter {
-    pub(crate) fn open(settings: &Settings, schema: &Schema) -> Result<Self> {
-        let columns = schema.columns.iter().map(|field| (field.name.clone(), field.kind, field.analysis));
+    pub(crate) fn open(settings: &Settings, schema: &Schema, which: Generation) -> Result<Self> {
         // A change to these options needs a new `file::SCHEMA`.
         let own =
             [(SHARD, INDEXED.into()), (PARTITION, (INDEXED | FAST).into()), (BLOCK, FAST.into()), (HASH, FAST.into())];
-        let index = LiveIndex::open(settings, columns, &own)?;
+        let index = LiveIndex::open(super::folder(settings)?, columns(schema), &own, which)?;
         Ok(Self {
             fields: schema.columns.iter().map(|field| index.field(&field.name)).collect::<Result<_>>()?,
             own: [index.field(SHARD)?, index.field(PARTITION)?, index.field(BLOCK)?, index.field(HASH)?],
-            notes: if index.note().is_empty() { BTreeMap::new() } else { serde_json::from_str(index.note())? },
+            notes: index.notes()?,
             batch: Default::default(),
             index,
         })
@@ -110,7 +124,11 @@ impl Writer for TantivyWriter {
     fn save(&mut self, notes: &BTreeMap<u32, String>, watermark: Option<Watermark>) -> Result<()> {
         self.flush()?;
         self.notes.extend(notes.clone());
-        self.index.commit(serde_json::to_string(&self.notes)?, watermark.map(|watermark| watermark.until))
+        self.index.commit(&self.notes, watermark)
+    }
+
+    fn purge(&mut self, age: Duration, to_the_end: bool) -> Result<()> {
+        self.index.purge(age, to_the_end)
     }
 }
 

@@ -40,18 +40,22 @@ impl Lease {
         }
     }
 
+    /// Whether the follower that wrote it may still be at work.
+    pub(crate) fn is_held(&self) -> bool {
+        let is_near = self.pid_space.is_some() && self.pid_space == Self::own().pid_space;
+        let has_ended = is_near && kill(Pid::from_raw(self.pid), None) == Err(Errno::ESRCH);
+        !has_ended && !self.renewed.elapsed().is_ok_and(|age| age > LIFETIME)
+    }
+
     /// Fails if the lease is another follower's, which may still be at work.
     pub(crate) fn check(&self, shard: u32) -> Result<()> {
         let own = Self::own();
-        let is_near = self.pid_space.is_some() && self.pid_space == own.pid_space;
         let is_own = (&self.host, &self.pid_space, self.pid) == (&own.host, &own.pid_space, own.pid);
-        let has_ended = is_near && kill(Pid::from_raw(self.pid), None) == Err(Errno::ESRCH);
-        let has_lapsed = self.renewed.elapsed().is_ok_and(|age| age > LIFETIME);
         let (pid, host, wait) = (self.pid, &self.host, LIFETIME.as_secs());
         let busy = format!(
             "another `clickwit follow` copies shard {shard}: process {pid} on {host}. If it has ended, try again in {wait} seconds"
         );
-        ensure!(is_own || has_ended || has_lapsed, Fatal(busy));
+        ensure!(is_own || !self.is_held(), Fatal(busy));
         Ok(())
     }
 }

@@ -12,12 +12,14 @@ mod selection;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use anyhow::Result;
 
 pub(crate) use self::selection::{ANY, Numbers, Selection};
 use super::watermark::Watermark;
-use crate::schema::Row;
+use crate::query::Analysis;
+use crate::schema::{Kind, Row};
 
 pub(crate) trait Writer {
     /// Makes this process the one that writes the shard's documents, and tells what the index holds for the shard.
@@ -35,10 +37,40 @@ pub(crate) trait Writer {
     /// The end of a round also gives the `watermark` of the shards in `notes`.
     fn save(&mut self, notes: &BTreeMap<u32, String>, watermark: Option<Watermark>) -> Result<()>;
 
+    /// Saves the notes before a round changes any document. A writer that saves both in one step need not.
+    fn announce(&mut self, _notes: &BTreeMap<u32, String>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Goes on erasing the values of documents that were removed more than `age` ago, or with `to_the_end` finishes that.
+    /// A search server does so by its own rules.
+    fn purge(&mut self, _age: Duration, _to_the_end: bool) -> Result<()> {
+        Ok(())
+    }
+
     /// Gives up the claims.
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
+}
+
+/// Which index a writer opens. While one is built for other columns or in a new format, there are two.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Generation {
+    /// The one that searches use, whose columns the schema must have. If there is none yet, it is created.
+    Served,
+    /// The one for the schema, which searches do not see.
+    Next,
+    /// The same, but its first watermark makes searches use it, and removes the old one.
+    Successor,
+}
+
+/// The index that searches use.
+pub(crate) struct Served {
+    /// The name and kind of each column, and for text its analysis.
+    pub(crate) columns: Vec<(String, Kind, Analysis)>,
+    /// Whether it was made for another schema than the one that is wanted, or in an earlier format.
+    pub(crate) is_outdated: bool,
 }
 
 /// What an index holds for a shard at the moment when it is claimed.

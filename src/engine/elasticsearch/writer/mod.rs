@@ -3,26 +3,28 @@
 //! A document's `_id` follows from its location and its hash, so a request may be repeated. A shard's record is written
 //! only if it is still the one that was last read or written here, which stops a follower that has been replaced.
 
+mod generations;
 mod index;
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use twox_hash::XxHash3_128;
 
-use super::followed::{RECORD, record_id};
+pub(crate) use self::generations::served;
+use super::followed::{RECORD, Record, record_id};
 use crate::deadline::Deadline;
 use crate::engine::watermark::Watermark;
 use crate::engine::writer::lease::{Lease, RENEWAL};
 use crate::engine::writer::remote::{self, BATCH, Requests};
-use crate::engine::writer::{Location, Numbers, Saved, Selection, Writer};
-use crate::engine::{Endpoint, Settings};
+use crate::engine::writer::{Generation, Location, Numbers, Saved, Selection, Writer};
+use crate::engine::{Backend, Endpoint, Settings};
 use crate::http::{Client, Refusal};
 use crate::schema::{BLOCK, HASH, PARTITION, Row, SHARD, Schema};
 
@@ -30,23 +32,18 @@ use crate::schema::{BLOCK, HASH, PARTITION, Row, SHARD, Schema};
 const MAX_RANGES: usize = 500;
 const MAX_TERMS: usize = 50_000;
 
-pub(crate) struct ElasticsearchWriter<'a> {
-    settings: &'a Settings,
+pub(crate) struct ElasticsearchWriter {
+    /// They name the index that is written.
+    settings: Settings,
     api: Api,
+    /// The name under which searches are to find this index, once it is whole.
+    succeeds: Option<String>,
     schema: Schema,
     records: BTreeMap<u32, (Record, Condition)>,
     renewed: Instant,
     batch: Vec<u8>,
     requests: Requests,
     needs_refresh: bool,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Record {
-    #[serde(rename = "currency")]
-    watermark: Option<Watermark>,
-    lease: Option<Lease>,
-    note: Option<String>,
 }
 
 /// The parameters that make the write of a record depend on its being unchanged.
@@ -59,6 +56,11 @@ struct Api {
 }
 
 impl Api {
+    fn new(endpoint: &Endpoint, timeout: Duration) -> Result<Self> {
+        let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(timeout))?;
+        Ok(Self { client, index: endpoint.index.clone(), timeout })
+    }
+
     /// A request to a path below the index. It is repeated after a fault that may pass.
     fn call(&self, method: Method, path: &[&str], parameters: &[(&str, String)], body: Option<&Json>) -> Result<Json> {
         let client = self.client.until(Deadline::after(self.timeout));
@@ -70,19 +72,25 @@ impl Api {
     }
 }
 
-impl<'a> ElasticsearchWriter<'a> {
+impl ElasticsearchWriter {
     pub(crate) fn open(
-        settings: &'a Settings,
+        settings: &Settings,
         endpoint: &Endpoint,
         schema: &Schema,
+        which: Generation,
         timeout: Duration,
     ) -> Result<Self> {
-        let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(timeout))?;
-        let api = Api { client, index: endpoint.index.clone(), timeout };
+        let (mut api, mut settings) = (Api::new(endpoint, timeout)?, settings.clone());
+        let succeeds = (which == Generation::Successor).then(|| api.index.clone());
+        if let (Backend::Elasticsearch(own), true) = (&mut settings.backend, which != Generation::Served) {
+            api.index = generations::next_name(&api.index, schema);
+            own.endpoint.index.clone_from(&api.index);
+        }
         index::prepare(&api, schema)?;
         Ok(Self {
             settings,
             api,
+            succeeds,
             schema: schema.clone(),
             records: BTreeMap::new(),
             renewed: Instant::now(),
@@ -180,7 +188,7 @@ fn queries(selection: &Selection) -> Vec<Json> {
     }
 }
 
-impl Writer for ElasticsearchWriter<'_> {
+impl Writer for ElasticsearchWriter {
     fn claim(&mut self, shard: u32) -> Result<Saved> {
         let (record, condition) = match self.api.call(Method::GET, &["_doc", &record_id(shard)], &[], None) {
             Err(error) if Refusal::is_not_found(&error) => (Record::default(), vec![("op_type", "create".into())]),
@@ -204,7 +212,7 @@ impl Writer for ElasticsearchWriter<'_> {
 
     fn hashes(&mut self, selection: &Selection) -> Result<Vec<u64>> {
         self.renew_if_due()?;
-        remote::hashes(self.settings, self.api.timeout, queries(selection).iter().map(Json::to_string))
+        remote::hashes(&self.settings, self.api.timeout, queries(selection).iter().map(Json::to_string))
     }
 
     fn remove(&mut self, selection: Selection) -> Result<u64> {
@@ -230,16 +238,34 @@ impl Writer for ElasticsearchWriter<'_> {
             let reply = self.api.call(Method::POST, &["_refresh"], &[], None)?;
             ensure!(reply["_shards"]["failed"] == 0, "cannot refresh the index: {:.600}", reply.to_string());
             self.needs_refresh = false;
+            for (record, _) in self.records.values_mut() {
+                record.changed = UNIX_EPOCH.elapsed()?.as_nanos() as u64;
+                record.watermark.iter_mut().for_each(Watermark::outdate);
+            }
         }
         for (&shard, note) in notes {
             let (record, _) = self.records.get_mut(&shard).expect("the shard is claimed");
-            (record.note, record.watermark) = (Some(note.clone()), watermark.or(record.watermark));
+            (record.note, record.watermark) = (Some(note.clone()), watermark.clone().or(record.watermark.take()));
             self.write(shard, Some(Lease::own()))?;
         }
         if notes.len() == self.records.len() {
             self.renewed = Instant::now();
         }
+        if let Some(name) = self.succeeds.as_ref().filter(|_| watermark.is_some()) {
+            generations::switch(&self.api, name)?;
+            self.succeeds = None;
+        }
         self.renew_if_due()
+    }
+
+    fn announce(&mut self, notes: &BTreeMap<u32, String>) -> Result<()> {
+        for (&shard, note) in notes {
+            let (record, _) = self.records.get_mut(&shard).expect("the shard is claimed");
+            record.note = Some(note.clone());
+            record.watermark.iter_mut().for_each(Watermark::outdate);
+            self.write(shard, Some(Lease::own()))?;
+        }
+        Ok(())
     }
 
     fn close(&mut self) -> Result<()> {

@@ -282,7 +282,7 @@ impl Writer for QuickwitWriter<'_> {
         self.publish()?;
         for (shard, note) in notes {
             let own = self.shards.get_mut(shard).expect("the shard is claimed");
-            (own.note, own.watermark) = (Some(note.clone()), watermark.or(own.watermark));
+            (own.note, own.watermark) = (Some(note.clone()), watermark.clone().or(own.watermark.take()));
         }
         self.write(Some(Lease::own()))
     }

@@ -1,0 +1,155 @@
+//! An index that is open for writing, and the round that brings it up to the table.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, bail};
+
+use super::copy::Copier;
+use super::fingerprint::Sample;
+use super::layout::{Design, Layout};
+use super::meter::Meter;
+use super::metrics::Metrics;
+use super::pass::Pass;
+use super::progress::Progress;
+use super::replica::Replicas;
+use super::survey::Survey;
+use crate::config::Source;
+use crate::engine::watermark::Watermark;
+use crate::engine::writer::{Fatal, Generation, Writer};
+
+/// How often in one round a shard's parts may be listed again because one was merged away before it was read.
+const MAX_PASSES: usize = 1000;
+/// A round that took longer is followed by another before the index is closed, for the rows that came meanwhile.
+pub(crate) const LONG_ROUND: Duration = Duration::from_secs(2);
+
+/// What stays the same from one round to the next.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub(super) source: &'a Source,
+    /// The shards that are copied. If the list is empty, all are.
+    pub(super) shards: &'a [u32],
+    pub(super) metrics: &'a Metrics,
+    pub(super) meter: &'a Meter,
+    /// Whether the work that can wait is left to a follower, because a search is waiting for this round.
+    pub(super) is_hurried: bool,
+}
+
+/// It must be dropped after a round that fails, so that the next one starts from what was saved.
+pub(super) struct Session<'a> {
+    job: Job<'a>,
+    design: Design,
+    writer: Box<dyn Writer + 'a>,
+    shards: BTreeMap<u32, Progress>,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn open(job: Job<'a>, design: Design, which: Generation) -> Result<Self> {
+        let writer = job.source.engine.writer(&design.schema, which, job.source.timeout)?;
+        Ok(Self { job, design, writer, shards: BTreeMap::new() })
+    }
+
+    /// Copies what has changed, and records the watermark. `began` and `sample` must be from before `layout` was read.
+    /// Gives the longest delay of a replica that was read, and that replica's shard.
+    pub(super) fn round(
+        &mut self,
+        layout: &Layout,
+        replicas: &mut Replicas,
+        (began, sample): (SystemTime, Option<&Sample>),
+    ) -> Result<(Duration, u32)> {
+        let count = layout.table.weights.len() as u32;
+        if let Some(shard) = self.job.shards.iter().find(|&&shard| shard > count) {
+            bail!(Fatal(format!("`--shard {shard}`: the table has {count} shards")));
+        }
+        self.job.meter.reset();
+        let (mut delay, mut listed) = ((Duration::ZERO, 0), Vec::new());
+        for shard in self.claim(count)? {
+            let behind = self.catch_up(shard, layout, replicas).with_context(|| format!("shard {shard}"))?;
+            delay = delay.max((Duration::from_secs(behind), shard));
+            listed.push(self.shards[&shard].listed);
+        }
+        if self.shards.values().any(Progress::has_removals) {
+            // The notes are saved first, so that a crash during the removals makes the next start compare those parts again.
+            self.save(None)?;
+            for progress in self.shards.values_mut() {
+                self.job.metrics.removed.inc_by(progress.tidy(&mut *self.writer)?);
+            }
+        }
+        self.shards.values_mut().for_each(|progress| progress.note.pending = None);
+        let fingerprint = sample.map(|sample| sample.fingerprint(&listed, delay.0));
+        self.save(Some(Watermark { until: began - delay.0, shards: count, fingerprint }))?;
+        self.job.meter.reset();
+        self.purge(false).map(|()| delay)
+    }
+
+    /// See [`Writer::purge`].
+    pub(super) fn purge(&mut self, to_the_end: bool) -> Result<()> {
+        if self.job.is_hurried { Ok(()) } else { self.writer.purge(self.job.source.purge_after, to_the_end) }
+    }
+
+    /// Closes the index between two rounds, and records that, so that whoever opens it next has nothing to check.
+    pub(super) fn close(mut self) -> Result<()> {
+        self.shards.values_mut().for_each(|progress| progress.note.is_open = false);
+        self.save(None)?;
+        self.writer.close()
+    }
+
+    fn save(&mut self, watermark: Option<Watermark>) -> Result<()> {
+        self.writer.save(&self.shards.values().map(Progress::text).collect(), watermark)
+    }
+
+    /// Claims the job's shards, and gives those of them that are still among the table's `count` shards.
+    fn claim(&mut self, count: u32) -> Result<Vec<u32>> {
+        let (mut shard, mut highest) = (0, count);
+        while shard < highest {
+            shard += 1;
+            if !self.job.shards.is_empty() && !self.job.shards.contains(&shard) && shard <= count {
+                continue;
+            }
+            let progress = match self.shards.entry(shard) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    entry.insert(Progress::claim(shard, self.design.times.clone(), &mut *self.writer)?)
+                }
+            };
+            if self.job.is_hurried {
+                progress.next_verification = Instant::now() + self.job.source.timeout;
+            }
+            // Whoever follows the first shard also empties those that have left the cluster.
+            if shard == 1 {
+                highest = highest.max(progress.note.shards);
+                progress.note.shards = highest;
+            } else if shard > count {
+                progress.vacate();
+            }
+        }
+        Ok(self.shards.keys().copied().filter(|&shard| shard <= count).collect())
+    }
+
+    /// Copies what has changed in one shard. Gives the seconds by which the replica that was read is behind the others.
+    fn catch_up(&mut self, shard: u32, layout: &Layout, replicas: &mut Replicas) -> Result<u64> {
+        let (progress, table) = (self.shards.get_mut(&shard).expect("the shard is claimed"), &layout.table.local());
+        let (fields, Job { source, metrics, meter, .. }) = (&self.design.fields, self.job);
+        let own = layout.nodes.iter().filter(|node| node.shard == shard);
+        let choice = replicas.choose(own, &progress.note.replica, table, fields)?;
+        let (node, facts) = (&choice.node, &choice.facts);
+        progress.meet(&node.name, facts);
+        let copier = Copier { node, fields, writer: &mut *self.writer, metrics, meter };
+        let mut pass = Pass {
+            survey: Survey { node, table, facts, fields },
+            copier,
+            progress,
+            owed: None,
+            is_exact: source.checks_table(),
+        };
+        for _ in 0..MAX_PASSES {
+            // A pass that does not get through has lost a part to a merge, and the next one lists the parts again.
+            let got_through = if facts.folds_rows() { pass.folding()? } else { pass.plain()? };
+            if got_through {
+                return Ok(choice.delay.unwrap_or(0));
+            }
+        }
+        bail!("the table's parts are merged or changed faster than they can be read")
+    }
+}
