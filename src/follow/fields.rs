@@ -54,6 +54,8 @@ pub(super) struct Fields {
     pub(super) all: Vec<Field>,
     /// Whether the engine can replace a document that an earlier [`READING`] made.
     pub(super) can_renew: bool,
+    /// See [`stand_in`](super::hash_id::stand_in). Only the embedded index gains by it.
+    pub(super) stand_in: Option<(String, String)>,
 }
 
 /// Where the number comes from that documents hold in their field [`BLOCK`].
@@ -144,7 +146,7 @@ impl Fields {
         let is_quickwit = matches!(engine.backend, Backend::Quickwit(_));
         // Quickwit refuses a second value in a field that is declared to have one.
         fields.iter_mut().filter(|_| is_quickwit).for_each(|field| field.max_pieces = 1);
-        Ok(Self { all: fields, can_renew: !is_quickwit })
+        Ok(Self { all: fields, can_renew: !is_quickwit, stand_in: None })
     }
 
     /// A condition on the columns of [`Self::select`], which holds for each row whose document an earlier [`READING`]
@@ -187,12 +189,16 @@ impl Fields {
         let named: String =
             self.all.iter().zip(self.aliases()).map(|(f, alias)| format!("{} AS {alias}, ", f.sql)).collect();
         let values = Vec::from_iter(self.aliases()).join(", ");
+        let is_keyed = matches!(block, Block::OfKey(_));
         let (block, hashed) = match block {
             Block::Number(number) => (format!("toUInt64({number})"), values),
             Block::Each(sql) => (format!("toUInt64({sql})"), values),
             Block::OfKey(key) => (short_hash(key), format!("{values}, {BLOCK}")),
         };
         let mut hash = short_hash(&hashed);
+        if let Some((is_up_to_date, own)) = self.stand_in.as_ref().filter(|_| !is_keyed) {
+            hash = format!("if({is_up_to_date}, {own}, {hash})");
+        }
         if let Some(condition) = self.is_read_anew() {
             hash = format!("bitXor({hash}, if({condition}, 1, 0))");
         }

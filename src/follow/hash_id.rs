@@ -7,6 +7,7 @@ use super::fields::{Field, Shape};
 use crate::clickhouse::sql::identifier;
 use crate::clickhouse::table::Table;
 use crate::id::spelling::arguments_of;
+use crate::schema::HASH_ID;
 
 /// The SQL of such an id: a hash of `columns`, without those that are computed from the others.
 pub(crate) fn hash_of<'a>(table: &Table, columns: impl Iterator<Item = &'a String>) -> Result<String> {
@@ -29,6 +30,20 @@ pub(super) fn left_out<'a>(table: &Table, id: &str, fields: &'a [Field]) -> Opti
     columns.retain(|column| !is_hashed(column) && !follows_from(table, column, &is_hashed));
     columns.dedup();
     Some(columns)
+}
+
+/// If the id is the one that `init` adds, and is a hash of each of `fields`, it can stand in for the follower's own hash of a row. The result is the SQL for
+/// the condition that a row's id is up to date, and for the hash of such a row.
+pub(super) fn stand_in(table: &Table, id: &str, fields: &[Field]) -> Option<(String, String)> {
+    left_out(table, id, fields).filter(|_| id == HASH_ID)?;
+    let (expression, name) = (&table.column(id).ok()?.default_expression, identifier(id));
+    let types = fields.iter().map(|field| table.declared_type(&field.column).ok()).collect::<Option<String>>()?;
+    let hashed = names_in(expression);
+    // A hash is of a value's bytes, and its type says what they mean. An Enum's type changes too often to count here.
+    let is_enough = fields[1..].iter().all(|field| hashed.contains(&field.column)) && !types.contains("Enum");
+    let of_types = twox_hash::XxHash3_64::oneshot(types.as_bytes()) >> 1;
+    (is_enough && table.declared_type(id).ok()? == "UInt64")
+        .then(|| (format!("{name} = {expression}"), format!("bitXor(bitShiftRight({name}, 1), toUInt64({of_types}))")))
 }
 
 /// Whether `column` is always computed, and only from columns that are given.

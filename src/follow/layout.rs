@@ -74,7 +74,8 @@ pub(super) struct Design {
 impl Design {
     /// The index that the source asks for.
     pub(super) fn wanted(source: &Source, table: &Table) -> Result<Self> {
-        let fields = Fields::new(source, followed(source)?.0, table)?;
+        let mut fields = Fields::new(source, followed(source)?.0, table)?;
+        fields.stand_in = source.engine.path().and_then(|_| hash_id::stand_in(table, &source.id_column, &fields.all));
         let has_hash_id = hash_id::left_out(table, &source.id_column, &fields.all).is_some_and(|rest| rest.is_empty());
         let time = fields.all.iter().find(|field| Some(&field.name) == source.engine.time_field.as_ref());
         let times = time.filter(|_| source.checks_table()).map(|field| format!("arrayFlatten([{}])", field.sql));

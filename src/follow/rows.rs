@@ -184,7 +184,7 @@ mod tests {
     fn a_reply_gives_the_same_rows_wherever_it_is_split() {
         let columns = [("id", "Nullable(Int8)"), ("tags", "Map(String, String)"), ("j", "JSON"), ("s", "String")];
         let all = columns.map(|(name, declared)| Field::of(name, declared, None).unwrap()).into();
-        let fields = Fields { all, can_renew: true };
+        let fields = Fields { all, can_renew: true, stand_in: None };
         let (id, tags) = (b"\x01\xfe\xff\xff\xff\xff\xff\xff\xff", b"\x01\x01k\x01v");
         let (json, text) = (b"\x0f{\"a\":{\"b\":[1]}}", b"\x02a\xff");
         let row = [&id[..], tags, json, text, &7u64.to_le_bytes(), &9u64.to_le_bytes()].concat();

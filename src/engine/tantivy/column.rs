@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tantivy::Term;
-use tantivy::schema::{self, FAST, Field, INDEXED, IndexRecordOption, STRING, Schema, TextFieldIndexing, TextOptions};
+use tantivy::schema::{self, FAST, Field, IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
 use tantivy::tokenizer::{MAX_TOKEN_LEN, TokenizerManager};
 use unicode_normalization::UnicodeNormalization;
 
@@ -113,7 +113,10 @@ impl Columns {
 
     /// tantivy's schema for these columns, to which more fields may be added. A change needs a new `file::SCHEMA`.
     pub(super) fn schema(&self) -> schema::SchemaBuilder {
-        let number = || schema::NumericOptions::from(INDEXED | FAST);
+        // A number is tested in its column, and only the length of a text counts for a score.
+        let number = || schema::NumericOptions::from(FAST);
+        let whole = TextFieldIndexing::default().set_tokenizer("raw").set_fieldnorms(false);
+        let keyword = || TextOptions::default().set_indexing_options(whole.clone());
         let mut schema = Schema::builder();
         for column in self.iter() {
             let name = &column.stored_name();
@@ -121,8 +124,8 @@ impl Columns {
                 Kind::Unsigned => schema.add_u64_field(name, number()),
                 Kind::Signed | Kind::Time => schema.add_i64_field(name, number()),
                 Kind::Float => schema.add_f64_field(name, number()),
-                Kind::Keyword | Kind::Uuid => schema.add_text_field(name, STRING | FAST),
-                Kind::Map => schema.add_text_field(name, STRING),
+                Kind::Keyword | Kind::Uuid => schema.add_text_field(name, keyword() | FAST),
+                Kind::Map => schema.add_text_field(name, keyword()),
                 Kind::Text => {
                     let words = TextFieldIndexing::default().set_tokenizer(&column.analyzer.name());
                     let words = words.set_index_option(IndexRecordOption::WithFreqsAndPositions);

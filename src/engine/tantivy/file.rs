@@ -29,7 +29,9 @@ const FORMAT: u32 = 2;
 /// The version of a followed index's schema, which is how tantivy is told to index each kind of column and the
 /// follower's own fields. tantivy refuses to write to files of another schema, so any change to it raises this number,
 /// and `clickwit follow` then builds a new index beside the old one. Searches must still read every earlier version.
-pub(super) const SCHEMA: u32 = 1;
+///
+/// Version 1 had postings for numbers, and held each row's hash as it is.
+pub(super) const SCHEMA: u32 = 2;
 pub(super) const REBUILD: &str = "remove it, and build it again with `clickwit index` or `clickwit follow`";
 
 #[derive(Debug, Serialize, Deserialize)]

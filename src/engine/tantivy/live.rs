@@ -82,7 +82,6 @@ pub(super) struct LiveIndex {
     folder: PathBuf,
     which: Generation,
     segments: String,
-    /// The version of the schema.
     version: u32,
     columns: Columns,
     /// It is `None` only during `drop`, which needs to own it.
@@ -169,6 +168,11 @@ impl LiveIndex {
             Some(column) => Ok(column.field),
             None => Ok(self.writer().index().schema().get_field(name)?),
         }
+    }
+
+    /// The version of the schema.
+    pub(super) fn version(&self) -> u32 {
+        self.version
     }
 
     /// The notes of the last commit.

@@ -84,6 +84,9 @@ fn in_values(column: Column, leaf: &Leaf) -> Result<Box<dyn Query>> {
             let (lower, upper) = query::span(text);
             range(&lower, &upper)?
         }
+        Leaf::Text(text) | Leaf::Slop(text, _) if !matches!(kind, Kind::Keyword | Kind::Uuid) => {
+            range(&Bound::Included(text.clone()), &Bound::Included(text.clone()))?
+        }
         Leaf::Text(text) | Leaf::Slop(text, _) => term_query(column.term(text)?),
         Leaf::Exists if column.key.is_some() => Box::new(Expansion::prefix(field, start)),
         Leaf::Exists => Box::new(ExistsQuery::new(column.stored_name(), false)),

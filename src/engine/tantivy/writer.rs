@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tantivy::query::{ConstScorer, EnableScoring, Explanation, Query, Scorer, Weight};
-use tantivy::schema::{FAST, Field, INDEXED, IndexRecordOption};
+use tantivy::schema::{FAST, Field, IndexRecordOption, NumericOptions};
 use tantivy::{DocId, DocSet, Score, SegmentReader, TERMINATED, TantivyDocument, TantivyError, Term};
 
-use super::column::Columns;
+use super::column::{Column, Columns};
 use super::file::SCHEMA;
 use super::live::{self, LiveIndex};
 use crate::engine::Settings;
 use crate::engine::watermark::Watermark;
 use crate::engine::writer::{Generation, Location, Saved, Selection, Served, Writer};
-use crate::schema::{BLOCK, HASH, PARTITION, Row, SHARD, Schema, Value};
+use crate::schema::{BLOCK, HASH, Kind, PARTITION, Row, SHARD, Schema, Value};
 
 /// Documents go to the indexing threads in batches of about this many bytes.
 const BATCH: usize = 64 << 10;
@@ -26,6 +26,8 @@ pub(crate) struct TantivyWriter {
     fields: Vec<Field>,
     /// The fields of the shard, the partition, the block and the hash.
     own: [Field; 4],
+    /// The name of the id's field, if documents hold their hash [`masked`] by it.
+    masking_id: Option<String>,
     notes: BTreeMap<u32, String>,
     batch: (Vec<TantivyDocument>, usize),
 }
@@ -45,10 +47,13 @@ pub(crate) fn served(settings: &Settings, wanted: &Schema) -> Result<Option<Serv
 impl TantivyWriter {
     pub(crate) fn open(settings: &Settings, schema: &Schema, which: Generation) -> Result<Self> {
         // A change to these options needs a new `file::SCHEMA`.
-        let own =
-            [(SHARD, INDEXED.into()), (PARTITION, (INDEXED | FAST).into()), (BLOCK, FAST.into()), (HASH, FAST.into())];
+        let (term, column) = (NumericOptions::default().set_indexed(), NumericOptions::from(FAST));
+        let own = [(SHARD, term.clone()), (PARTITION, term.set_fast()), (BLOCK, column.clone()), (HASH, column)];
         let index = LiveIndex::open(super::folder(settings)?, columns(schema), &own, which)?;
+        let id = schema.columns.first().filter(|id| id.kind == Kind::Unsigned && index.version() > 1);
+        let masking_id = id.map(|id| columns(schema).get(&id.name).map(Column::stored_name)).transpose()?;
         Ok(Self {
+            masking_id,
             fields: schema.columns.iter().map(|field| index.field(&field.name)).collect::<Result<_>>()?,
             own: [index.field(SHARD)?, index.field(PARTITION)?, index.field(BLOCK)?, index.field(HASH)?],
             notes: index.notes()?,
@@ -67,7 +72,7 @@ impl TantivyWriter {
             Selection::Shard { shard, .. } => Term::from_field_u64(self.own[0], shard.into()),
             Selection::Partition { partition, .. } => Term::from_field_u64(self.own[1], partition),
         };
-        Selected { term, selection: Arc::new(selection) }
+        Selected { term, masking_id: self.masking_id.clone(), selection: Arc::new(selection) }
     }
 
     /// Calls `take` with the hash of each committed document that is selected.
@@ -97,8 +102,11 @@ impl Writer for TantivyWriter {
         let bytes = 32 + row.values.iter().map(size).sum::<usize>();
         let mut document = TantivyDocument::with_capacity(bytes);
         add_values(&mut document, &self.fields, row);
-        for (field, value) in self.own.into_iter().zip([location.shard.into(), location.partition, row.block, row.hash])
-        {
+        let hash = match row.values.first() {
+            Some(&(0, Value::Unsigned(id))) if self.masking_id.is_some() => masked(row.hash, id),
+            _ => row.hash,
+        };
+        for (field, value) in self.own.into_iter().zip([location.shard.into(), location.partition, row.block, hash]) {
             document.add_u64(field, value);
         }
         self.batch.0.push(document);
@@ -132,6 +140,12 @@ impl Writer for TantivyWriter {
     }
 }
 
+/// What a document holds for its hash, and the other way round. Where the id is a hash of the row, the follower's hash differs
+/// from half of it by a constant. Then this is the same for all documents, and takes no room.
+fn masked(hash: u64, id: u64) -> u64 {
+    hash ^ id >> 1
+}
+
 /// `fields` has tantivy's field for each column of the schema.
 pub(super) fn add_values(document: &mut TantivyDocument, fields: &[Field], row: &Row) {
     for (place, value) in &row.values {
@@ -150,6 +164,7 @@ pub(super) fn add_values(document: &mut TantivyDocument, fields: &[Field], row: 
 #[derive(Clone, Debug)]
 struct Selected {
     term: Term,
+    masking_id: Option<String>,
     selection: Arc<Selection>,
 }
 
@@ -160,16 +175,18 @@ impl Selected {
         let Some(mut documents) = postings else { return Ok(()) };
         let column = |name| segment.fast_fields().u64(name).map(|column| column.first_or_default_col(0));
         let (partition, block, hash) = (column(PARTITION)?, column(BLOCK)?, column(HASH)?);
+        let id = self.masking_id.as_deref().map(column).transpose()?;
+        let hash = |document| masked(hash.get_val(document), id.as_ref().map_or(0, |id| id.get_val(document)));
         while documents.doc() != TERMINATED {
             let document = documents.doc();
             let is_selected = match &*self.selection {
                 Selection::Shard { kept, .. } => kept.binary_search(&partition.get_val(document)).is_err(),
                 Selection::Partition { blocks, hashes, .. } => {
-                    blocks.contains(block.get_val(document)) && hashes.contains(hash.get_val(document))
+                    blocks.contains(block.get_val(document)) && hashes.contains(hash(document))
                 }
             };
             if is_selected {
-                take(document, hash.get_val(document));
+                take(document, hash(document));
             }
             documents.advance();
         }
