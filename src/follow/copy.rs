@@ -11,10 +11,10 @@ use super::metrics::Metrics;
 use super::node::Node;
 use super::rows::{CUT, Decoder};
 use crate::engine::writer::{ANY, Location, Numbers, Selection, Writer};
-use crate::schema::{HASH, Row};
+use crate::schema::{BLOCK, HASH, Row};
 
 /// At most this many hashes are held in memory at a time. More rows than that are compared in several scans.
-const SLICE: u64 = 4 << 20;
+pub(super) const SLICE: u64 = 4 << 20;
 /// A list of this many hashes fits the server's usual `max_query_size`.
 const MAX_LISTED: usize = 5000;
 
@@ -59,35 +59,66 @@ impl Copier<'_> {
         self.copy(rows, "1", count).map(|_| read)
     }
 
-    /// Compares `rows`, which are about `count`, with the documents within `blocks`, and adds the rows that have no
-    /// document. It removes nothing, since a row that has moved must first be added in its new place. `None` if the
-    /// rows changed while they were read.
+    /// Compares those of `rows` that are within `blocks`, which are about `count`, with the documents there, and adds the
+    /// rows that have no document. It removes nothing, since a row that has moved must first be added in its new place.
+    /// `None` if the rows changed while they were read.
     pub(super) fn compare(&mut self, rows: &Rows, blocks: &Numbers, count: u64) -> Result<Option<Comparison>> {
         let mut all = Comparison { read: 0, stale: Vec::new() };
         for slice in slices(count) {
-            let (least, most) = slice.into_inner();
-            let (partition, hashes) = (rows.location.partition, Numbers::between(least..=most));
-            let mut held = self.writer.hashes(&Selection::Partition { partition, blocks: blocks.clone(), hashes })?;
-            let in_slice = format!("{HASH} BETWEEN {least} AND {most}");
+            let in_slice = format!("{HASH} BETWEEN {} AND {}", slice.start(), slice.end());
+            let held = self.held(rows, blocks, slice)?;
             if held.is_empty() {
-                all.read += self.copy(rows, &in_slice, |_| true)?;
+                self.copy(rows, &in_slice, |row| {
+                    all.read += u64::from(blocks.contains(row.block));
+                    blocks.contains(row.block)
+                })?;
                 continue;
             }
-            let mut present = self.hashes(rows, &in_slice)?;
-            all.read += present.len() as u64;
-            self.metrics.compared.inc_by(present.len() as u64);
-            self.meter.advance(present.len() as u64)?;
-            for hashes in [&mut held, &mut present] {
-                hashes.sort_unstable();
-                hashes.dedup();
-            }
-            all.stale.extend(held.iter().filter(|hash| present.binary_search(hash).is_err()));
-            present.retain(|hash| held.binary_search(hash).is_err());
-            if !present.is_empty() && !self.copy_missing(rows, &present, in_slice)? {
-                return Ok(None);
-            }
+            let every = self.fields.select(rows.block, &rows.from);
+            let pairs = self.numbers(&format!("SELECT {BLOCK}, {HASH} FROM ({every}) WHERE {in_slice}"))?;
+            let present =
+                pairs.as_chunks().0.iter().filter(|&&[block, _]| blocks.contains(block)).map(|&[_, hash]| hash);
+            let Some(found) = self.reconcile(rows, held, present.collect(), in_slice)? else { return Ok(None) };
+            all.read += found.read;
+            all.stale.extend(found.stale);
         }
         Ok(Some(all))
+    }
+
+    /// The same for those of `rows` whose hashes are `present`.
+    pub(super) fn compare_listed(
+        &mut self,
+        rows: &Rows,
+        blocks: &Numbers,
+        present: Vec<u64>,
+    ) -> Result<Option<Comparison>> {
+        let held = self.held(rows, blocks, ANY)?;
+        self.reconcile(rows, held, present, "1".into())
+    }
+
+    fn held(&mut self, rows: &Rows, blocks: &Numbers, hashes: RangeInclusive<u64>) -> Result<Vec<u64>> {
+        let (partition, blocks, hashes) = (rows.location.partition, blocks.clone(), Numbers::between(hashes));
+        self.writer.hashes(&Selection::Partition { partition, blocks, hashes })
+    }
+
+    /// `held` are the hashes of some documents, and `present` those of their rows, which all meet `condition`.
+    fn reconcile(
+        &mut self,
+        rows: &Rows,
+        mut held: Vec<u64>,
+        mut present: Vec<u64>,
+        condition: String,
+    ) -> Result<Option<Comparison>> {
+        let read = present.len() as u64;
+        self.metrics.compared.inc_by(read);
+        self.meter.advance(read)?;
+        for hashes in [&mut held, &mut present] {
+            hashes.sort_unstable();
+            hashes.dedup();
+        }
+        let stale = held.iter().copied().filter(|hash| present.binary_search(hash).is_err()).collect();
+        present.retain(|hash| held.binary_search(hash).is_err());
+        Ok((present.is_empty() || self.copy_missing(rows, &present, condition)?).then_some(Comparison { read, stale }))
     }
 
     /// Adds one row for each of the sorted hashes in `missing`, and says whether a row was found for each.
@@ -102,12 +133,7 @@ impl Copier<'_> {
         Ok(!awaited.contains(&true))
     }
 
-    fn hashes(&self, rows: &Rows, condition: &str) -> Result<Vec<u64>> {
-        let all = self.fields.select(rows.block, &rows.from);
-        self.numbers(&format!("SELECT {HASH} FROM ({all}) WHERE {condition}"))
-    }
-
-    /// The answer to a query for one column of the type UInt64.
+    /// The answer to a query for columns of the type UInt64, row after row.
     pub(super) fn numbers(&self, select: &str) -> Result<Vec<u64>> {
         let (mut numbers, mut unread) = (Vec::new(), Vec::new());
         self.node.stream(select, |piece| {

@@ -186,6 +186,11 @@ impl Fields {
 
     /// A query for the rows of `from`, with the columns that [`Self::sent`] names.
     pub(super) fn select(&self, block: Block, from: &str) -> String {
+        self.select_with(block, "", from)
+    }
+
+    /// The same, with `more` columns in front. Each of them ends with a comma.
+    pub(super) fn select_with(&self, block: Block, more: &str, from: &str) -> String {
         let named: String =
             self.all.iter().zip(self.aliases()).map(|(f, alias)| format!("{} AS {alias}, ", f.sql)).collect();
         let values = Vec::from_iter(self.aliases()).join(", ");
@@ -202,7 +207,7 @@ impl Fields {
         if let Some(condition) = self.is_read_anew() {
             hash = format!("bitXor({hash}, if({condition}, 1, 0))");
         }
-        format!("SELECT {named}{block} AS {BLOCK}, {hash} AS {HASH} FROM {from}")
+        format!("SELECT {more}{named}{block} AS {BLOCK}, {hash} AS {HASH} FROM {from}")
     }
 
     /// The columns of [`Self::select`], in the order in which a row is decoded.

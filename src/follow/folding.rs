@@ -13,6 +13,7 @@ use super::parts::{self, Listing, Part};
 use super::pass::{Pass, REST};
 use super::progress::WHOLE_TABLE;
 use super::span::Span;
+use super::survey::Census;
 use crate::clickhouse::sql::literal;
 use crate::engine::writer::{ANY, Location, Numbers};
 
@@ -28,19 +29,21 @@ const CLOCK_SLACK: u64 = 60;
 struct Inserted(u64, String);
 
 impl Pass<'_> {
-    /// Says whether it got through. If not, a part was merged away before it was read, and another pass is needed.
-    pub(super) fn folding(&mut self) -> Result<bool> {
+    /// Says whether it got through. If not, a part was gone before it was read, and another pass is needed. Steady inserts
+    /// may cause merges faster than passes, so a pass that `is_retry` reads whichever parts have the new rows by then.
+    pub(super) fn folding(&mut self, is_retry: bool) -> Result<bool> {
         let (Listing { parts: listing, digest }, changes) = self.begin()?;
         if !parts::changes(&parts::known(self.progress.note.glimpsed.clone()), &listing).disturbed.is_empty() {
             self.progress.disturb(WHOLE_TABLE);
         }
         let (mut count, mut grown, mut conditions) = (0, Vec::new(), Vec::new());
         for (part, sources) in &changes.new {
-            let Some(Inserted(rows, condition)) = self.inserted(part, sources)? else { return Ok(false) };
+            let Some(Inserted(rows, condition)) = self.inserted(part, sources, is_retry)? else { return Ok(false) };
             count += rows;
             if rows > 0 {
                 grown.push(part);
-                conditions.push(format!("(_part = {} AND {condition})", literal(&part.name)));
+                let own = if is_retry { part.or_its_heir() } else { format!("_part = {}", literal(&part.name)) };
+                conditions.push(format!("({own} AND {condition})"));
             }
         }
         let (table, key) = (self.survey.table.sql_name(), &self.survey.facts.sorting_key);
@@ -54,7 +57,12 @@ impl Pass<'_> {
         };
         let is_due = self.progress.note.is_unverified && self.progress.next_verification <= Instant::now();
         let is_disturbed = !changes.disturbed.is_empty() || !self.progress.is_tidy(WHOLE_TABLE);
-        let can_pick = has_key && count <= MAX_KEYS && conditions.len() <= MAX_PARTS && !self.progress.known.is_empty();
+        // An heir may lack both of two rows that cancel each other.
+        let can_pick = has_key
+            && !(is_retry && self.survey.facts.rows_can_cancel())
+            && count <= MAX_KEYS
+            && conditions.len() <= MAX_PARTS
+            && !self.progress.known.is_empty();
         let is_whole = is_due || is_disturbed || count > 0 && !can_pick;
         if !is_whole && count == 0 {
             self.progress.keep(listing.into_iter());
@@ -86,7 +94,13 @@ impl Pass<'_> {
         let found = self.copier.compare(&rows, &blocks, count)?;
         let Listing { parts: mut now, digest: digest_now } = self.survey.list()?;
         let is_still_there = |(part, _): &(Part, _)| now.iter().any(|other| other.name == part.name);
-        let is_sound = |read| is_whole || found_each && read == count || changes.new.iter().all(is_still_there);
+        let was_only_merged = is_retry && parts::changes(&parts::known(listing.clone()), &now).disturbed.is_empty();
+        let is_sound = |read| {
+            is_whole
+                || was_only_merged
+                || !is_retry && found_each && read == count
+                || changes.new.iter().all(is_still_there)
+        };
         if is_whole {
             self.progress.note.is_unverified = false;
             self.progress.next_verification = Instant::now() + began.elapsed() * REST;
@@ -95,7 +109,7 @@ impl Pass<'_> {
         // FINAL also reads the parts that came after the listing, and these may be dropped before the next one.
         now.retain(|part| !listing.iter().any(|listed| listed.has_rows_of(part)));
         self.progress.note.glimpsed = now;
-        if digest_now != digest || self.progress.listed.is_none() {
+        if digest_now != digest {
             (self.progress.note.is_unverified, self.progress.listed) = (true, None);
             self.progress.note.pending = Some(Span::ALL);
         }
@@ -119,12 +133,18 @@ impl Pass<'_> {
     }
 
     /// The rows of `part` that were not in `sources`. `None` if the part is gone.
-    fn inserted(&mut self, part: &Part, sources: &[Part]) -> Result<Option<Inserted>> {
+    fn inserted(&mut self, part: &Part, sources: &[Part], is_retry: bool) -> Result<Option<Inserted>> {
         let all = Inserted(part.rows, "1".to_owned());
         if sources.is_empty() {
             return Ok(Some(all));
         }
-        let Some(census) = self.survey.census(part, sources)? else { return Ok(None) };
+        let census = match is_retry && !part.is_spanned_by(sources) {
+            true => Census { lost_nothing: false, is_numbered: false, unseen: Default::default() },
+            false => {
+                let Some(census) = self.survey.census(part, sources)? else { return Ok(None) };
+                census
+            }
+        };
         // Rows that a merge dropped were nearly always superseded, and have left the index already. But a TTL may have
         // dropped them too, which only a comparison of the whole table shows. That can wait only if the index may lag.
         let changes_values = self.survey.facts.merges_change_values();

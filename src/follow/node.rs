@@ -186,7 +186,7 @@ impl<'a> Node<'a> {
     /// The table's parts that have rows. This reads none of their data.
     pub(super) fn parts(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Listing> {
         for _ in 0..MAX_LISTINGS {
-            let listing = self.listing(table, facts, fields)?;
+            let listing = self.listing(table, facts, fields, "active")?;
             // A table that is detached at that very moment has no parts and gives no error, so only the table itself
             // can say that it is empty.
             let any_row = format!("SELECT toUInt8(1) AS clickwit_row FROM {} LIMIT 1", table.sql_name());
@@ -197,13 +197,14 @@ impl<'a> Node<'a> {
         bail!("{} has rows, but system.parts shows this user none of its parts", table.sql_name())
     }
 
-    fn listing(&self, table: &Local, facts: &Facts, fields: &Fields) -> Result<Listing> {
+    /// The parts with rows that meet `condition`.
+    pub(super) fn listing(&self, table: &Local, facts: &Facts, fields: &Fields, condition: &str) -> Result<Listing> {
         let expires = if facts.folds_rows() { EXPIRES } else { "toUInt32(0)" };
         let listed = self.rows::<Listed>(&format!(
             "SELECT name, partition_id, toUInt64(min_block_number) AS first, toUInt64(max_block_number) AS last,
                  toUInt64(data_version) AS version, rows, hash_of_all_files, toBool(has_lightweight_delete) AS hides,
                  {expires} AS expires, {PART_DIGEST} AS digest
-             FROM system.parts WHERE {} AND active AND rows > 0",
+             FROM system.parts WHERE {} AND {condition} AND rows > 0",
             table.condition()
         ))?;
         let digest = listed.iter().fold(0, |all, part| all ^ part.digest);

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::span::Span;
+use crate::clickhouse::sql::literal;
 use crate::engine::writer::Numbers;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +58,13 @@ impl Part {
 
     pub(super) fn blocks(&self) -> Numbers {
         Numbers::between(self.first..=self.last)
+    }
+
+    /// The condition for the rows of this part, or of the one that it has been merged into by the time that they are read.
+    pub(super) fn or_its_heir(&self) -> String {
+        let bound = |place| format!("toUInt64OrZero(splitByChar('_', toString(_part))[{place}])");
+        let partition = literal(&self.partition);
+        format!("_partition_id = {partition} AND {} <= {} AND {} >= {}", bound(2), self.first, bound(3), self.last)
     }
 
     /// Whether `sources` have each of this part's blocks, so that no other insert can be in it.
@@ -114,12 +122,6 @@ pub(super) fn changes(known: &Known, listing: &[Part]) -> Changes {
     changes
 }
 
-/// The parts of `listing` that have the rows of the `earlier` ones. `None` if anything but merges has happened to those.
-pub(super) fn heirs(earlier: &Known, listing: &[Part]) -> Option<Vec<Part>> {
-    let has_source = |part: &&Part| earlier.range(part.key()..=(part.partition.clone(), part.last)).next().is_some();
-    changes(earlier, listing).disturbed.is_empty().then(|| listing.iter().filter(has_source).cloned().collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -131,17 +133,6 @@ mod tests {
         let version = fields.get(4).map_or(first, |version| version.parse().unwrap());
         let files = level * 1000 + if name.ends_with('=') { first } else { version };
         Part { name: name.into(), partition: fields[0].into(), first, last, version, files, ..Part::default() }
-    }
-
-    #[test]
-    fn later_inserts_are_left_out_only_while_the_earlier_rows_stay_as_they_are() {
-        let earlier = known(["a_1_1_0", "b_2_2_0"].map(part));
-        let heirs = |listing: &str| {
-            let heirs = heirs(&earlier, &Vec::from_iter(listing.split(' ').map(part)))?;
-            Some(Vec::from_iter(heirs.into_iter().map(|part| part.name)).join(" "))
-        };
-        assert_eq!(heirs("a_1_3_1 a_4_4_0 b_2_2_0 c_5_5_0").unwrap(), "a_1_3_1 b_2_2_0");
-        assert_eq!([heirs("a_3_3_0 b_2_2_0"), heirs("a_1_1_0_4 a_3_3_0 b_2_2_0")], [None, None]);
     }
 
     #[test]

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::copy::Rows;
+use super::copy::{Rows, SLICE};
 use super::fields::{Block, READING};
 use super::node::literals;
 use super::parts::Part;
 use super::pass::{Pass, REST};
+use super::span::Span;
 use crate::clickhouse::sql::literal;
 use crate::engine::writer::Location;
 
@@ -23,14 +24,12 @@ const MAX_TOGETHER: usize = 50;
 /// A part whose documents are all in the index, except for the `rows` that meet `condition`.
 struct Unseen {
     part: Part,
-    /// The known parts that were merged into it.
-    sources: Vec<Part>,
     rows: u64,
     condition: String,
 }
 
 impl Pass<'_> {
-    /// Says whether it got through. If not, a part was merged away before it was read, and another pass is needed.
+    /// Says whether it got through. If not, a part was gone before it was read, and another pass is needed.
     pub(super) fn plain(&mut self) -> Result<bool> {
         let (_, changes) = self.begin()?;
         changes.disturbed.iter().for_each(|partition| self.progress.disturb(partition));
@@ -44,14 +43,14 @@ impl Pass<'_> {
             let unseen = match &sources[..] {
                 [] => is_tidy.then(|| (part.rows, "1".to_owned())),
                 _ if !is_tidy || self.survey.facts.merges_change_values() => None,
-                _ => match self.survey.census(&part, &sources)? {
-                    None => return Ok(false),
-                    Some(census) => (census.lost_nothing && census.is_numbered).then_some(census.unseen),
-                },
+                _ => {
+                    let census = self.survey.census(&part, &sources)?;
+                    census.filter(|census| census.lost_nothing && census.is_numbered).map(|census| census.unseen)
+                }
             };
             match unseen {
-                Some((rows, condition)) => appended.push(Unseen { part, sources, rows, condition }),
-                None => compared.push((part, sources)),
+                Some((rows, condition)) => appended.push(Unseen { part, rows, condition }),
+                None => compared.push(part),
             }
         }
         // Small parts are the first to be merged away, so they come first, and those of a partition share one query.
@@ -59,13 +58,11 @@ impl Pass<'_> {
         appended.sort_by_key(|unseen| (!is_small(unseen), is_small(unseen).then(|| unseen.part.partition.clone())));
         let together = appended.chunk_by(|a, b| is_small(a) && is_small(b) && a.part.partition == b.part.partition);
         for parts in together.flat_map(|parts| parts.chunks(MAX_TOGETHER)) {
-            if !self.append(parts)? {
-                return Ok(false);
-            }
+            compared.extend(self.append(parts)?);
             self.progress.save_if_due(self.copier.writer)?;
         }
-        for (part, sources) in compared {
-            if !self.compare(part, &sources)? {
+        for part in compared {
+            if !self.progress.covers(&part) && !self.compare(part)? {
                 return Ok(false);
             }
             self.progress.save_if_due(self.copier.writer)?;
@@ -86,22 +83,21 @@ impl Pass<'_> {
             let counts = format!("SELECT count() AS clickwit_rows, countIf({condition}) AS clickwit_anew FROM ({all})");
             let (read, anew) = self.copier.node.rows::<(u64, u64)>(&counts)?.pop().unwrap_or_default();
             if anew > 0 {
-                self.progress.disturb(&part.partition);
-                self.progress.forget(std::slice::from_ref(&part));
-                if !self.compare(part.clone(), &[])? {
+                if !self.compare(part)? {
                     return Ok(false);
                 }
-            } else if read < part.rows && !self.survey.explains_shortfall(&part, read)? {
+            } else if read == part.rows || self.survey.explains_shortfall(&part, read)? {
+                self.progress.known.insert(part.key(), Part { reading: READING, ..part });
+            } else {
                 return Ok(false);
             }
-            self.progress.known.insert(part.key(), Part { reading: READING, ..part });
             self.progress.next_verification = Instant::now() + began.elapsed() * REST;
         }
         Ok(true)
     }
 
-    /// Adds the new rows of `parts`, which are of one partition. Gives false if one of them is gone.
-    fn append(&mut self, parts: &[Unseen]) -> Result<bool> {
+    /// Adds the new rows of `parts`, which are of one partition. Gives those that are gone.
+    fn append(&mut self, parts: &[Unseen]) -> Result<Vec<Part>> {
         let grown = Vec::from_iter(parts.iter().filter(|unseen| unseen.rows > 0));
         let names = literals(grown.iter().map(|unseen| &unseen.part.name));
         let each = grown.iter().map(|own| format!("_part = {} AND {}", literal(&own.part.name), own.condition));
@@ -116,34 +112,46 @@ impl Pass<'_> {
             block: Block::Each(&format!("transform(toString(_part), [{names}], {firsts:?}, 0)")),
         };
         let read = if grown.is_empty() { BTreeMap::new() } else { self.copier.append(&rows)? };
-        let mut has_all = true;
-        for Unseen { part, sources, rows, .. } in parts {
+        let mut gone = Vec::new();
+        for Unseen { part, rows, .. } in parts {
             let read = read.get(&part.first).copied().unwrap_or(0);
-            if read == *rows || self.survey.explains_shortfall(part, read)? {
-                self.progress.forget(sources);
+            if read == *rows || read > 0 && self.survey.explains_shortfall(part, read)? {
+                self.progress.forget_within(part);
                 self.progress.known.insert(part.key(), part.clone());
-                continue;
-            }
-            has_all = false;
-            if read > 0 {
-                self.progress.disturb(&part.partition);
+            } else {
+                gone.push(part.clone());
+                if read > 0 {
+                    self.progress.disturb(&part.partition);
+                }
             }
         }
-        Ok(has_all)
+        Ok(gone)
     }
 
-    /// Brings the documents of `part` in line with its rows. `sources` are the known parts that were merged into it.
-    /// Gives false if the part is gone.
-    fn compare(&mut self, part: Part, sources: &[Part]) -> Result<bool> {
+    /// Brings the documents of `part` in line with its rows. Gives false if the part is gone.
+    ///
+    /// Under steady inserts a small part may be merged again before each new listing can be acted on. So whichever part
+    /// has its rows by now is compared in its place.
+    fn compare(&mut self, part: Part) -> Result<bool> {
+        let heir = if part.rows <= SMALL { self.survey.heir(&part, SLICE)? } else { None };
+        if heir.as_ref().is_some_and(|(heir, _)| heir.name != part.name) {
+            (self.progress.listed, self.progress.note.pending) = (None, Some(Span::ALL));
+        }
+        let (part, hashes) = heir.map_or((part, None), |(heir, hashes)| (heir, Some(hashes)));
+        let condition = if hashes.is_some() { part.or_its_heir() } else { format!("_part = {}", literal(&part.name)) };
         let rows = Rows {
-            from: format!("{} WHERE _part = {}", self.survey.table.sql_name(), literal(&part.name)),
+            from: format!("{} WHERE {condition}", self.survey.table.sql_name()),
             location: Location::new(self.progress.shard, &part.partition),
             block: Block::Number(part.first),
         };
         self.progress.disturb(&part.partition);
-        self.progress.forget(sources);
+        self.progress.forget_within(&part);
         self.progress.save(self.copier.writer)?;
-        let Some(found) = self.copier.compare(&rows, &part.blocks(), part.rows)? else { return Ok(false) };
+        let found = match hashes {
+            Some(hashes) => self.copier.compare_listed(&rows, &part.blocks(), hashes)?,
+            None => self.copier.compare(&rows, &part.blocks(), part.rows)?,
+        };
+        let Some(found) = found else { return Ok(false) };
         let is_whole = found.read == part.rows || self.survey.explains_shortfall(&part, found.read)?;
         if is_whole {
             self.progress.mark_stale(part.key(), part.blocks(), found.stale);

@@ -193,11 +193,19 @@ impl Progress {
         self.stale.retain(|key, _| self.known.contains_key(key));
     }
 
-    pub(super) fn forget(&mut self, parts: &[Part]) {
-        for key in parts.iter().map(Part::key) {
+    /// Forgets the known parts that lie within the blocks of `part`.
+    pub(super) fn forget_within(&mut self, part: &Part) {
+        let within = self.known.range(part.key()..=(part.partition.clone(), part.last));
+        for key in Vec::from_iter(within.map(|(key, _)| key.clone())) {
             self.known.remove(&key);
             self.stale.remove(&key);
         }
+    }
+
+    /// Whether a known part has all the blocks of `part`.
+    pub(super) fn covers(&self, part: &Part) -> bool {
+        let before = self.known.range(..=part.key()).next_back();
+        before.is_some_and(|(_, known)| known.partition == part.partition && known.last >= part.last)
     }
 
     pub(super) fn mark_stale(&mut self, key: (String, u64), blocks: Numbers, hashes: Vec<u64>) {

@@ -19,7 +19,7 @@ use crate::config::Source;
 use crate::engine::watermark::Watermark;
 use crate::engine::writer::{Fatal, Generation, Writer};
 
-/// How often in one round a shard's parts may be listed again because one was merged away before it was read.
+/// How often in one round a shard's parts may be listed again because one was gone before it was read.
 const MAX_PASSES: usize = 1000;
 /// A round that took longer is followed by another before the index is closed, for the rows that came meanwhile.
 pub(crate) const LONG_ROUND: Duration = Duration::from_secs(2);
@@ -136,16 +136,11 @@ impl<'a> Session<'a> {
         let (node, facts) = (&choice.node, &choice.facts);
         progress.meet(&node.name, facts);
         let copier = Copier { node, fields, writer: &mut *self.writer, metrics, meter };
-        let mut pass = Pass {
-            survey: Survey { node, table, facts, fields },
-            copier,
-            progress,
-            owed: None,
-            is_exact: source.checks_table(),
-        };
-        for _ in 0..MAX_PASSES {
-            // A pass that does not get through has lost a part to a merge, and the next one lists the parts again.
-            let got_through = if facts.folds_rows() { pass.folding()? } else { pass.plain()? };
+        let mut pass =
+            Pass { survey: Survey { node, table, facts, fields }, copier, progress, is_exact: source.checks_table() };
+        for attempt in 0..MAX_PASSES {
+            // A pass that does not get through has lost a part, and the next one lists the parts again.
+            let got_through = if facts.folds_rows() { pass.folding(attempt > 0)? } else { pass.plain()? };
             if got_through {
                 return Ok(choice.delay.unwrap_or(0));
             }

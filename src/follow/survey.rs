@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
+use clickhouse::Row;
+use serde::Deserialize;
 
 use super::facts::Facts;
-use super::fields::Fields;
+use super::fields::{Block, Fields};
 use super::node::{Node, literals};
 use super::parts::{Known, Listing, Part};
 use super::span::Span;
 use crate::clickhouse::sql::literal;
 use crate::clickhouse::table::Local;
+use crate::schema::HASH;
 
 /// One statement asks about at most this many parts, so that it fits the server's usual `max_query_size`.
 pub(super) const MAX_NAMED: usize = 1000;
@@ -33,9 +36,40 @@ pub(super) struct Census {
     pub(super) unseen: (u64, String),
 }
 
+#[derive(Row, Deserialize)]
+struct Hashes {
+    clickwit_part: String,
+    clickwit_hashes: Vec<u64>,
+}
+
 impl Survey<'_> {
     pub(super) fn list(&self) -> Result<Listing> {
         self.node.parts(self.table, self.facts, self.fields)
+    }
+
+    /// The part with the rows of `part`, which may have been merged since it was listed, and the hashes of all its rows.
+    /// `None` if there is no such part, or if it has more than `most` rows.
+    pub(super) fn heir(&self, part: &Part, most: u64) -> Result<Option<(Part, Vec<u64>)>> {
+        let from = format!("{} WHERE {}", self.table.sql_name(), part.or_its_heir());
+        let all = self.fields.select_with(Block::Number(part.first), "toString(_part) AS clickwit_part, ", &from);
+        let hashes = format!(
+            "SELECT clickwit_part, groupArray({most})({HASH}) AS clickwit_hashes FROM ({all}) GROUP BY clickwit_part"
+        );
+        let found = self.node.rows::<Hashes>(&hashes)?.pop();
+        let Some(Hashes { clickwit_part: name, clickwit_hashes: hashes }) =
+            found.filter(|found| (found.clickwit_hashes.len() as u64) < most)
+        else {
+            return Ok(None);
+        };
+        if name == part.name {
+            return Ok(Some((part.clone(), hashes)));
+        }
+        // ClickHouse lists a part for some minutes after that too has been merged away.
+        let heir =
+            self.node.listing(self.table, self.facts, self.fields, &format!("name = {}", literal(&name)))?.parts.pop();
+        Ok(heir.map(|heir| {
+            (Part { overlay: part.overlay, may_hide_rows: heir.may_hide_rows || part.may_hide_rows, ..heir }, hashes)
+        }))
     }
 
     /// Gives each of `parts` its span. `times` is the SQL for an array of a row's times.

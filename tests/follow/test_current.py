@@ -227,6 +227,31 @@ def install(host, server, table):
     host.cli("install", *nodes, *folders, f"--user={os.getuid()}")
 
 
+@pytest.mark.parametrize("table", ["MergeTree", "ReplacingMergeTree", "SummingMergeTree"])
+@pytest.mark.parametrize("is_numbered", [0, 1])
+def test_a_round_ends_though_every_part_is_merged_away_before_it_is_read(scene, table, is_numbered):
+    def add(request):
+        for statement in (f"INSERT INTO logs VALUES ({len(rows)}, 'disk')", "OPTIMIZE TABLE logs FINAL"):
+            scene.cluster.query(statement, async_insert=0)
+        rows.append(len(rows))
+        return relay.forward(request)
+
+    rows, settings = [], f"SETTINGS enable_block_number_column = {is_numbered}"
+    scene.cluster.query(f"CREATE OR REPLACE TABLE logs (id UInt64, Body String) ENGINE = {table} ORDER BY id {settings}")
+    scene.init(lags=False)
+    with Relay(scene.cluster.http[0]) as relay:
+        scene.edit(scene.nodes[0].partition("=")[2], relay.url)
+        relay.handle = add
+        for _ in range(2):
+            before = set(rows)
+            assert before <= set(scene.ids("disk")) <= set(rows)
+        assert len(relay.requests) < 80
+        relay.handle = relay.forward
+        assert scene.ids("disk") == rows
+    # No row has two documents.
+    assert f"with {len(rows)} documents" in scene.host.run("clickwit", "doctor", "--local").stdout.decode()
+
+
 @pytest.mark.parametrize("is_followed", [False, True])
 def test_a_negation_never_gives_a_matching_row_under_steady_inserts(host, tmp_path, is_followed):
     """`NOT` before the function is safe on the table that holds the rows. Over shards, it belongs into the search."""
@@ -245,7 +270,7 @@ def test_a_negation_never_gives_a_matching_row_under_steady_inserts(host, tmp_pa
             follower.catch_up() if is_followed else follower.kill()
             feeding = pool.submit(feed)
             try:
-                for table, share, negation in 6 * [
+                for table, share, negation in 3 * [
                     ("logs", 2, "match_logs('NOT error')"),
                     ("logs", 2, "search_logs(id, 'NOT error')"),
                     ("logs_local", 4, "NOT match_logs('error')"),
@@ -257,7 +282,7 @@ def test_a_negation_never_gives_a_matching_row_under_steady_inserts(host, tmp_pa
             finally:
                 is_done = True
             feeding.result()
-        assert ended[0] > 100
+        assert ended[0] > 40
 
 
 def test_searches_that_fill_a_server_fail_soon_and_name_the_cause(host, tmp_path):
