@@ -1,17 +1,15 @@
-"""`clickwit follow` on log lines of about 150 bytes: the first copy, the delay of a new row, memory, and searches."""
+"""`clickwit follow` on log lines of about 150 bytes: the first copy, memory, and searches."""
 
 from __future__ import annotations
 
 import os
 import shutil
-import statistics
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benches.report import Report, race, scaled
+from benches.report import Report, race, scaled, size_of
 from testbed.cluster import Cluster
 from testbed.follow.process import Follower
 from testbed.opensearch import OpenSearch
@@ -29,7 +27,6 @@ BODY = """concat(
         range(10, 17)), ' '))"""
 TEXT_INDEX = "text(tokenizer = splitByNonAlpha, preprocessor = lower(Body), support_phrase_search = 1)"
 SETTINGS = "enable_block_number_column = 1, allow_experimental_text_index_phrase_search = 1"
-RATE, INSERTS_A_SECOND = 20_000, 10
 
 
 class Bench:
@@ -47,8 +44,8 @@ class Bench:
             self.insert(min(rows - self.rows, 2_000_000))
         self.server.query("OPTIMIZE TABLE logs FINAL")
 
-    def insert(self, rows: int, body: str = BODY) -> None:
-        values = f"number, 1767225600 + intDiv(number, 100), concat('service', toString(number % 20)), {body}"
+    def insert(self, rows: int) -> None:
+        values = f"number, 1767225600 + intDiv(number, 100), concat('service', toString(number % 20)), {BODY}"
         self.server.query(f"INSERT INTO logs SELECT {values} FROM numbers({self.rows}, {rows})")
         self.rows += rows
 
@@ -80,34 +77,6 @@ class Bench:
         )
         self.server.query("ALTER TABLE logs DROP INDEX words")
         return took, size
-
-    def delays(self, host: Host, seconds: int) -> list[float]:
-        """For each insert, the time from its start until a search finds the row that it ends with."""
-        size, sent, seen = RATE // INSERTS_A_SECOND, dict[int, float](), dict[int, float]()
-
-        def feed() -> None:
-            start = time.monotonic()
-            for number in range(seconds * INSERTS_A_SECOND):
-                time.sleep(max(0, start + number / INSERTS_A_SECOND - time.monotonic()))
-                last = self.rows + size - 1
-                sent[last] = time.monotonic()
-                self.insert(size, f"if(number = {last}, 'probe', {BODY})")
-
-        with Follower(host, "logs", self.node, interval="1s") as follower, ThreadPoolExecutor(1) as pool:
-            follower.catch_up()
-            feeding, deadline = pool.submit(feed), time.monotonic() + 10 * seconds + 120
-            while not feeding.done() or len(seen) < len(sent):
-                for id in host.ids("probe", source="logs"):
-                    seen.setdefault(int(id), time.monotonic())
-                if time.monotonic() > deadline:
-                    raise RuntimeError("some rows were never found")
-                time.sleep(0.05)
-            feeding.result()
-        return [seen[id] - sent[id] for id in sent]
-
-
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*"))
 
 
 def run(report: Report, root: Path) -> None:
@@ -146,10 +115,6 @@ def run(report: Report, root: Path) -> None:
             raise RuntimeError("the index that grew disagrees with a fresh copy")
         grown, new = race(*searches, rounds=41, before=forget)
         report.within(f"a search after {inserts:,} small inserts", grown, ("on a fresh copy", new), 1.5)
-
-        delays = bench.delays(host, max(3, scaled(60)))
-        slow = statistics.quantiles(delays, n=100, method="inclusive")[-1]
-        report.bounded(f"until 99% of {RATE:,} rows a second are found", slow, 3, "s")
 
         bench.table(10 * rows)
         large_time, large_memory = bench.copy(bench.host("large"))

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 # Below 1, a quick run that shows only that the benchmarks work.
 SCALE = float(os.environ.get("BENCH_SCALE", "1"))
@@ -26,6 +27,10 @@ def race(*runners: Callable[[], object], rounds: int, before: Callable[[], objec
             runner()
             own.append(time.perf_counter() - start)
     return [statistics.median(own) for own in times]
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*"))
 
 
 def shown(value: float, unit: str) -> str:

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from itertools import count, islice
 from pathlib import Path
 
-from testbed import logs, until
+from testbed import logs
 from testbed.cluster import Cluster
 from testbed.deployment import literal, statements
 from testbed.follow.process import Follower
@@ -55,9 +55,8 @@ class Demo:
         print(f"$ clickwit follow {table} &", flush=True)
         start = time.monotonic()
         with Follower(self.host, table, self.node, interval="1s") as follower:
-            # A long first copy leaves the index too far behind, so the end of the first round is not enough.
             while "is current" not in (said := follower.output.read_text()):
-                if follower.process.poll() is not None or "searches fail" in said or time.monotonic() > start + 3600:
+                if follower.process.poll() is not None or time.monotonic() > start + 3600:
                     raise Failure(f"The follower does not catch up:\n{said}")
                 time.sleep(0.05)
             copied = follower.metrics()["added_rows_total"]
@@ -155,10 +154,11 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
         if query:
             demo.show("Your query", by_service.format(search(query)))
 
-        start = time.monotonic()
         server.query("INSERT INTO logs (Timestamp, ServiceName, Body) VALUES (now(), 'demo', 'a unicorn was sighted')")
-        until(lambda: server.query("SELECT count() FROM logs WHERE match_logs('unicorn')") == "1", 300)
-        print(f"\nA new line was inserted, and a search found it {time.monotonic() - start:.1f} s later.")
+        start = time.monotonic()
+        if server.query("SELECT count() FROM logs WHERE match_logs('unicorn')") != "1":
+            sys.exit("The result is wrong: a search has missed a row that was inserted before it.")
+        print(f"\nA new line was inserted, and the very next search found it, in {time.monotonic() - start:.1f} s.")
 
 
 def search_file(demo: Demo, path: Path, query: str) -> None:

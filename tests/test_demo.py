@@ -25,7 +25,7 @@ def test_searches_of_the_growing_log_table_agree_with_plain_clickhouse():
     assert shown.count("Both give the same result.") == 2
     ours, plain = (int(n.replace(",", "")) for n in re.findall(r"([\d,]+) rows read", sections["A misspelt search"]))
     assert ours < plain / 2
-    assert "a search found it" in shown
+    assert "the very next search found it" in shown
 
 
 def test_a_file_that_is_not_utf_8_is_refused(tmp_path):

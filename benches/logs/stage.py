@@ -62,7 +62,7 @@ def fill_table(server: Cluster, host: Host) -> None:
         "--engine=tantivy",
         "--text=Body",
     ]
-    init += [*(f"--filter={column}" for column in FILTERS), "--set=ttl=1h", "--set=max_lag=1y"]
+    init += [f"--filter={column}" for column in FILTERS]
     if server.query("SELECT total_rows FROM system.tables WHERE name = 'logs'") != str(LOGS.rows):
         engine = f"{logs.ENGINE}, allow_experimental_text_index_phrase_search = 1"
         server.query(f"CREATE OR REPLACE TABLE logs ({logs.COLUMNS}, {TEXT_INDEX}) ENGINE = {engine}")

@@ -1,11 +1,13 @@
 """Embedded indexes that an earlier release followed, from `tests/data/followed`, still answer and are followed on."""
 
 import json
+import re
 import shutil
+import threading
 
 import pytest
 
-from testbed import ROOT
+from testbed import ROOT, until
 from testbed.deployment import statements
 from testbed.follow.process import Follower
 from testbed.product import Failure
@@ -30,27 +32,48 @@ def node(kind, cluster):
     return f"--clickhouse=http://127.0.0.1:{cluster.http[0]}"
 
 
-def test_a_stored_index_answers(host, kind):
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_a_stored_index_answers(host, kind, is_rebuilt, request):
+    if is_rebuilt:
+        host.cli("follow", "logs", request.getfixturevalue("node"), "--once")
     found = {"disk": [1, 2, 4], '"disk full"': [1], "replaced": [], "service:api AND NOT disk": [3]}
     if kind == "plain":
         found |= {"attrs.k:w": [3], "tags:a": [1, 3], "status:<0": [2], "extra.a:2": [4], "peer.host:db": [1, 2]}
     assert {query: host.ids(query, source="logs") for query in found} == found
 
 
-def test_following_goes_on_from_a_stored_index(host, kind, node, cluster):
-    folders = list(host.root.glob("index/clickwit.segments-*"))
-    with Follower(host, "logs", node) as follower:
-        follower.catch_up()
-        work = [follower.metrics()[f"{name}_rows_total"] for name in ("added", "removed", "compared")]
-    # The notes name another server. That costs a FINAL table one comparison, and a plain one none for known parts.
-    assert work == [0, 0, 4 if kind == "final" else 0]
+def test_a_stored_index_is_kept_current_until_one_of_the_new_schema_replaces_it(host, kind, node, cluster):
+    def hold_the_new_index(request):
+        # The old index is up to date by then, so the first rows that are read are for the new one.
+        if "clickwit_field_0" in str(request) and any(host.root.glob("index/*-v2-*")) and not is_held.is_set():
+            is_held.set()
+            may_go_on.wait()
+        return relay.forward(request)
 
-    cluster.query("INSERT INTO logs (id, ts, Body) VALUES (5, '2026-01-02 12:00:00', 'new disk')", async_insert=0)
-    cluster.query("ALTER TABLE logs DELETE WHERE id = 1", mutations_sync=1)
-    # Row 2 shares a part with row 1. It is kept only if its hash is still computed as the stored one was.
-    assert "1 rows added, 1 removed" in host.cli("follow", "logs", node, "--once")
+    def work():
+        follower.catch_up()
+        return [follower.metrics()[f"{name}_rows_total"] for name in ("added", "removed")]
+
+    [stored], is_held, may_go_on = host.root.glob("index/clickwit.segments-*"), threading.Event(), threading.Event()
+    with Relay(cluster.http[0]) as relay:
+        relay.handle = hold_the_new_index
+        with Follower(host, "logs", f"--clickhouse={relay.url}") as follower:
+            assert is_held.wait(120) and work() == [0, 0]
+            cluster.query("INSERT INTO logs (id, ts, Body) VALUES (5, '2026-01-02 12:00:00', 'new disk')", async_insert=0)
+            cluster.query("ALTER TABLE logs DELETE WHERE id = 1", mutations_sync=1)
+            # Row 2 shares a part with row 1. It is kept only if its hash is still computed as the stored one was.
+            assert work() == [1, 1] and host.ids("disk", source="logs") == [2, 4, 5] and stored.exists()
+            may_go_on.set()
+            until(lambda: not stored.exists(), 120)
     assert host.ids("disk", source="logs") == [2, 4, 5]
-    assert list(host.root.glob("index/clickwit.segments-*")) == folders
+
+
+def test_a_search_catches_a_stored_index_up_once_its_source_gives_up_the_lag(host, node, cluster):
+    [stored] = host.root.glob("index/clickwit.segments-*")
+    text = re.sub(r"(?m)^(ttl|max_lag) = .*", "", host.config.read_text())
+    host.config.write_text(f'{text}\nclickhouse = {{ url = "{node.partition("=")[2]}" }}')
+    cluster.query("INSERT INTO logs (id, ts, Body) VALUES (5, '2026-01-02 12:00:00', 'new disk')", async_insert=0)
+    assert host.ids("disk", source="logs") == [1, 2, 4, 5] and stored.exists()
 
 
 def test_values_that_an_earlier_release_respelled_or_cut_come_right(host, cluster):
@@ -81,28 +104,27 @@ def edit_commit(folder, change):
     (folder / "meta.json").write_text(json.dumps(commit))
 
 
-def test_an_index_of_an_earlier_schema_answers_until_one_is_built_beside_it(host, node):
-    # No release has had an earlier schema, so the stored index is made into a version 0 with one more field.
-    [present] = host.root.glob("index/clickwit.segments-*")
-    earlier = present.rename(present.with_name(present.name.replace("-", "-v0-")))
-    edit_index_file(host, segments=earlier.name, schema=0)
-    edit_commit(earlier, lambda commit: commit["schema"].append(commit["schema"][-1] | {"name": "retired"}))
+def test_a_stored_index_answers_on_after_a_rebuild_that_fails(host, node):
+    def cut_off_the_new_index(request):
+        is_for_it = "clickwit_field_0" in str(request) and any(host.root.glob("index/*-v2-*"))
+        return None if is_for_it else relay.forward(request)
 
+    [stored] = host.root.glob("index/clickwit.segments-*")
     with Relay(int(node.rpartition(":")[2])) as relay:
-        relay.handle = lambda request: None if "clickwit_field_0" in str(request) else relay.forward(request)
-        with pytest.raises(Failure, match="no answer from ClickHouse"):
+        relay.handle = cut_off_the_new_index
+        with pytest.raises(Failure, match=r"searches stay on the old one: .*no answer from ClickHouse"):
             host.cli("follow", "logs", f"--clickhouse={relay.url}", "--once")
-    assert present.exists() and earlier.exists() and host.ids("disk", source="logs") == [1, 2, 4]
+    assert stored.exists() and host.ids("disk", source="logs") == [1, 2, 4]
 
-    assert "4 rows added" in host.cli("follow", "logs", node, "--once")
-    assert not earlier.exists() and host.ids("disk", source="logs") == [1, 2, 4]
+    assert "Searches now use the new index" in host.cli("follow", "logs", node, "--once")
+    assert not stored.exists() and host.ids("disk", source="logs") == [1, 2, 4]
 
 
 def test_a_schema_from_a_later_release_is_refused_and_left_alone(host, node):
-    edit_index_file(host, schema=2)
+    edit_index_file(host, schema=3)
     stored = (host.root / "index/clickwit.index").read_bytes()
     for command in [("search", "logs", "disk"), ("follow", "logs", node)]:
-        with pytest.raises(Failure, match="version 2 of the schema, but this release reads up to 1: upgrade"):
+        with pytest.raises(Failure, match="version 3 of the schema, but this release reads up to 2: upgrade"):
             host.cli(*command)
     assert (host.root / "index/clickwit.index").read_bytes() == stored
 
