@@ -41,7 +41,12 @@ pub(super) fn settings(table: &SourceTable, config: &Config) -> Result<Settings>
     let settings = Settings {
         backend: match kind {
             Quickwit => Backend::Quickwit(endpoint),
-            Elasticsearch => Backend::Elasticsearch(ElasticsearchSettings { endpoint, allow_dsl, global_scores }),
+            Elasticsearch => Backend::Elasticsearch(ElasticsearchSettings {
+                endpoint,
+                allow_dsl,
+                global_scores,
+                is_followed: table.follow.is_some(),
+            }),
             Redisearch => {
                 let key_prefix = table.key_prefix.clone();
                 Backend::Redisearch(RedisearchSettings { endpoint, key_prefix, allow_prefix_queries })

@@ -71,6 +71,8 @@ pub(crate) struct ElasticsearchSettings {
     pub(crate) allow_dsl: bool,
     /// Rank by the term statistics of the whole index (`dfs_query_then_fetch`).
     pub(crate) global_scores: bool,
+    /// `clickwit follow` fills the index, and may replace it.
+    pub(crate) is_followed: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -160,6 +160,10 @@ impl Client {
         Ok(Self { inner: access.builder(base)?.build()?, base: base.clone(), deadline })
     }
 
+    pub(crate) fn has_time(&self) -> bool {
+        self.deadline.remaining().is_ok()
+    }
+
     /// The same connection with another deadline, for cleaning up after the first has passed.
     pub(crate) fn until(&self, deadline: Deadline) -> Self {
         Self { inner: self.inner.clone(), base: self.base.clone(), deadline }

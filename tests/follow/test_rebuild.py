@@ -73,6 +73,7 @@ def test_without_a_follower_a_search_keeps_the_old_index_current(scene):
     scene.insert("(id, Body, attrs) VALUES (1, 'disk', {'k': 'net'})")
     assert scene.ids("disk attrs.k:net") == [1] and list(scene.index.folder.glob("clickwit.segments-*")) == folders
     scene.alter("DROP COLUMN uuid")
+    scene.cluster.everywhere("ALTER TABLE logs DROP COLUMN uuid")
     with pytest.raises(Failure, match="it has columns that the table no longer has"):
         scene.ids("disk")
     scene.once()

@@ -33,6 +33,11 @@ fn version(records: &[Record]) -> u64 {
 }
 
 impl Elasticsearch<'_> {
+    /// Runs `attempt`, and once more if it fails on a followed index, which a rebuild may have replaced just then.
+    pub(super) fn across_a_switch<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        attempt().or_else(|error| if self.own.is_followed && self.client.has_time() { attempt() } else { Err(error) })
+    }
+
     pub(super) fn watermarks(&self) -> Result<Option<Followed>> {
         Ok(self.records(false)?.map(|(watermarks, records)| Followed {
             watermarks,
@@ -53,19 +58,24 @@ impl Elasticsearch<'_> {
             docs: Vec<Json>,
         }
         let left_out = Vec::from_iter((!with_notes).then(|| ("_source_excludes", format!("{RECORD}.note"))));
-        of_all_shards(|shards| {
-            let ids = json!({"ids": Vec::from_iter(shards.map(record_id))});
-            let request =
-                || self.client.request(Method::POST, &[&self.own.endpoint.index, "_mget"]).query(&left_out).json(&ids);
-            let read = |document: Json| match &document["error"] {
-                Json::Null => {
-                    let record = Option::<Record>::deserialize(&document["_source"][RECORD])?;
-                    Ok(record.and_then(|mut record| Some((record.watermark.take()?, record))))
-                }
-                error if error["type"] == "index_not_found_exception" => Ok(None),
-                error => bail!("cannot read how current the index is: {:.600}", error.to_string()),
-            };
-            reply::parse::<Reply>(&self.fetch(request)?)?.docs.into_iter().map(read).collect()
-        })
+        let read_all = || {
+            of_all_shards(|shards| {
+                let ids = json!({"ids": Vec::from_iter(shards.map(record_id))});
+                let request = || {
+                    self.client.request(Method::POST, &[&self.own.endpoint.index, "_mget"]).query(&left_out).json(&ids)
+                };
+                let read = |document: Json| match &document["error"] {
+                    Json::Null => {
+                        let record = Option::<Record>::deserialize(&document["_source"][RECORD])?;
+                        Ok(record.and_then(|mut record| Some((record.watermark.take()?, record))))
+                    }
+                    error if error["type"] == "index_not_found_exception" => Ok(None),
+                    error => bail!("cannot read how current the index is: {:.600}", error.to_string()),
+                };
+                reply::parse::<Reply>(&self.fetch(request)?)?.docs.into_iter().map(read).collect()
+            })
+        };
+        // The old index may also be reported as missing.
+        self.across_a_switch(read_all)?.map_or_else(read_all, |records| Ok(Some(records)))
     }
 }

@@ -209,14 +209,14 @@ impl<'a> Elasticsearch<'a> {
 
 impl Engine for Elasticsearch<'_> {
     fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
-        match collect {
+        self.across_a_switch(|| match collect {
             Collect::Ids => self.send_ids(search, sink).map(|()| Collected::Ids(None)),
             Collect::Scores | Collect::Top(_) => {
                 Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
             }
             Collect::Cover(request) => Collected::table(&self.find_cover(search, request)?),
             _ => Err(unsupported(collect)),
-        }
+        })
     }
 
     fn can_collect(&self, collect: &Collect) -> Result<()> {
