@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from benches.logs import stage
-from benches.logs.stage import LOGS
+from benches.logs.stage import LATER, LOGS
 from benches.report import Figure, Report, race, scaled, shown, size_of
 from testbed.cluster import Cluster
 from testbed.follow.process import Follower
@@ -22,8 +22,6 @@ from testbed.product import Failure, Host
 
 RATE, INSERTS_A_SECOND, SECONDS = 20_000, 10, max(3, scaled(60))
 PER_INSERT = RATE // INSERTS_A_SECOND
-# Every row from this time on is one of this benchmark's, and lies in a partition of its own.
-LATER = LOGS.start + LOGS.seconds
 COLUMNS = "Timestamp, TraceId, SpanId, SeverityText, ServiceName, LogAttributes"
 
 
@@ -40,7 +38,7 @@ class Feed:
         body = f"if(rowNumberInAllBlocks() = 0, 'probe {self.ended}', Body)"
         rows = f"SELECT * FROM later LIMIT {self.ended % INSERTS_A_SECOND * PER_INSERT}, {PER_INSERT}"
         others = COLUMNS.removeprefix("Timestamp, ")
-        self.server.query(f"INSERT INTO logs ({COLUMNS}, Body) SELECT {time_}, {others}, {body} FROM ({rows})")
+        self.server.query(f"INSERT INTO logs ({COLUMNS}, Body) SELECT {time_}, {others}, {body} FROM ({rows})", materialize_skip_indexes_on_insert=0)
         self.ended += 1
 
     @contextmanager
@@ -90,12 +88,14 @@ def run(report: Report, root: Path) -> None:
         checked, unchecked = race(*(partial(own.ids, "deadlock", source="logs") for own in (host, lagging)), rounds=301)
         report.within("a hit on a quiet table", checked, ("without the check", unchecked), None)
         report.bounded("what the check adds", checked - unchecked, 0.005, "s")
+        # A table that is searched through clickwit has no text index to keep up as well.
+        server.query("ALTER TABLE logs MODIFY SETTING materialize_skip_indexes_on_merge = 0")
         try:
             feed = Feed(server)
             under_inserts(report, host, feed)
             during_a_rebuild(report, host, feed)
         finally:
-            server.query(f"ALTER TABLE logs DROP PARTITION tuple(toDate({LATER}))")
+            server.query("ALTER TABLE logs RESET SETTING materialize_skip_indexes_on_merge")
 
 
 def under_inserts(report: Report, host: Host, feed: Feed) -> None:

@@ -19,6 +19,8 @@ from testbed.opensearch import OpenSearch
 from testbed.product import Host
 
 LOGS = logs.Logs(rows=scaled(20_000_000), start=1767225600, seconds=3 * 86400)
+# A benchmark may add rows from this time on. They lie in partitions of their own, which the next one drops.
+LATER = LOGS.start + LOGS.seconds
 TEXT_INDEX = (
     "INDEX words Body TYPE text(tokenizer = splitByNonAlpha, preprocessor = lower(Body), support_phrase_search = 1)"
 )
@@ -63,6 +65,8 @@ def fill_table(server: Cluster, host: Host) -> None:
         "--text=Body",
     ]
     init += [f"--filter={column}" for column in FILTERS]
+    for day in server.query(f"SELECT DISTINCT partition_id FROM system.parts WHERE min_time >= {LATER}").split():
+        server.query(f"ALTER TABLE logs DROP PARTITION ID '{day}'")
     if server.query("SELECT total_rows FROM system.tables WHERE name = 'logs'") != str(LOGS.rows):
         engine = f"{logs.ENGINE}, allow_experimental_text_index_phrase_search = 1"
         server.query(f"CREATE OR REPLACE TABLE logs ({logs.COLUMNS}, {TEXT_INDEX}) ENGINE = {engine}")

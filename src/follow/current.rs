@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::board::Board;
-use super::fingerprint::{Place, Sample};
+use super::fingerprint::{Clocks, Place, Sample};
 use super::follower::Follower;
 use super::layout::Layout;
 use super::meter::{REPORT, Task};
@@ -32,36 +32,41 @@ const LOOKS: [Duration; 2] = [Duration::from_millis(3), Duration::from_millis(25
 /// Returns once the index reflects every change within `window` that ended before the call, and gives the index's version.
 pub(crate) fn await_current(source: &Source, engine: &dyn Engine, window: Window, deadline: Deadline) -> Result<u64> {
     let (began, before) = (SystemTime::now(), engine.followed()?);
-    let place = fingerprints(&before).next().flatten().and_then(Place::in_fingerprint);
-    let reach = || {
-        let servers: Arc<[Server]> = Server::all(&source.clickhouse, Patience::Until(deadline))?.into();
-        // The table may have moved since the last round.
-        let sample = match place.as_ref().map(|place| place.sample(&servers)) {
-            Some(Err(error))
-                if ErrorCode::of(&error).is_none_or(|code| code == ErrorCode::TOO_MANY_SIMULTANEOUS_QUERIES) =>
-            {
-                Err(error)
-            }
-            Some(Ok(sample)) => Ok(sample),
-            _ => Layout::read(source, &servers)?.place().sample(&servers),
-        };
-        sample.map(|sample| (servers, sample))
-    };
-    let (servers, sample) =
-        reach().map_err(explain_busy).context("a search checks the table through the source's key `clickhouse`")?;
-    let search = Search { source, engine, servers, sample, before, began, deadline };
-    if let Some(version) = search.current_version(&search.before) {
+    let unchecked =
+        |error| explain_busy(error).context("a search checks the table through the source's key `clickhouse`");
+    let servers: Arc<[Server]> = Server::all(&source.clickhouse, Patience::Until(deadline)).map_err(unchecked)?.into();
+    let (place, sample) = sample(source, &servers, &before).map_err(unchecked)?;
+    if let Some(version) = version_if(&before, |round| sample.is_same_as(round)) {
         return Ok(version);
     }
+    let clocks = place.clocks(&servers).map_err(unchecked)?;
+    let search = Search { source, engine, servers, sample, clocks, before, began, deadline };
     let name = &source.name;
     let behind = || format!("the index is behind its table, and `clickwit follow {name}` keeps it current");
     search.await_round(place, window).map_err(explain_busy).with_context(behind)
 }
 
+/// Samples the table where the last round found it, unless it is no longer there.
+fn sample(source: &Source, servers: &[Server], followed: &Option<Followed>) -> Result<(Place, Sample)> {
+    let at = |place: Place| place.sample(servers).map(|sample| (place, sample));
+    let is_elsewhere = |code| code != ErrorCode::TOO_MANY_SIMULTANEOUS_QUERIES;
+    match fingerprints(followed).next().flatten().and_then(Place::in_fingerprint).map(at) {
+        Some(Ok(found)) => Ok(found),
+        Some(Err(error)) if !ErrorCode::of(&error).is_some_and(is_elsewhere) => Err(error),
+        _ => at(Layout::read(source, servers)?.place()),
+    }
+}
+
+/// The version of the index, if the last round of each shard `will_do`.
+fn version_if(followed: &Option<Followed>, will_do: impl Fn(&Fingerprint) -> bool) -> Option<u64> {
+    let is_current = fingerprints(followed).all(|round| round.is_some_and(&will_do));
+    followed.as_ref().filter(|_| is_current).map(|followed| followed.version)
+}
+
 fn explain_busy(error: anyhow::Error) -> anyhow::Error {
     match ErrorCode::of(&error) {
         Some(ErrorCode::TOO_MANY_SIMULTANEOUS_QUERIES) => {
-            error.context("ClickHouse runs as many queries as it may, and a search needs one more beside its own")
+            error.context("ClickHouse runs as many queries as it may, and a search needs two more beside its own")
         }
         _ => error,
     }
@@ -76,6 +81,7 @@ struct Search<'a> {
     engine: &'a dyn Engine,
     servers: Arc<[Server]>,
     sample: Sample,
+    clocks: Clocks,
     /// The index as it was before the sample was taken.
     before: Option<Followed>,
     began: SystemTime,
@@ -87,13 +93,10 @@ impl Search<'_> {
     fn current_version(&self, followed: &Option<Followed>) -> Option<u64> {
         // A round that had ended before the sample can seem later only because a server's clock was set back.
         let is_new = |round: &Fingerprint| fingerprints(&self.before).flatten().all(|old| old.clocks != round.clocks);
-        let will_do =
-            |round: &Fingerprint| self.sample.is_same_as(round) || self.sample.is_before(round) && is_new(round);
-        let is_current = fingerprints(followed).all(|round| round.is_some_and(will_do));
-        followed.as_ref().filter(|_| is_current).map(|followed| followed.version)
+        version_if(followed, |round| self.sample.is_same_as(round) || self.clocks.are_before(round) && is_new(round))
     }
 
-    fn await_round(&self, place: Option<Place>, window: Window) -> Result<u64> {
+    fn await_round(&self, place: Place, window: Window) -> Result<u64> {
         let folder = self.source.engine.path();
         let ask = || folder.map(|folder| Board::of(folder).ask()).unwrap_or_default();
         let (mut rows, mut asked, mut wait) = (ask(), Instant::now(), Wait::new(self.deadline));
@@ -161,14 +164,14 @@ impl Search<'_> {
     /// A search must neither wait for, nor overwrite, the copy of a table on other servers.
     fn check_servers(&self, followed: &Option<Followed>) -> Result<()> {
         ensure!(
-            fingerprints(followed).flatten().all(|round| self.sample.shares_a_server_with(round)),
+            fingerprints(followed).flatten().all(|round| self.clocks.share_a_server_with(round)),
             "it was copied from other servers than the source's key `clickhouse` leads to: correct that key, or if the \
              servers were renamed, run the follower"
         );
         Ok(())
     }
 
-    fn start_round(&self, folder: &Path, lock: fs_err::File, place: Option<Place>) -> Result<Task<()>> {
+    fn start_round(&self, folder: &Path, lock: fs_err::File, place: Place) -> Result<Task<()>> {
         // Files of another user would be of no use to the follower.
         let is_own = lock.metadata()?.uid() == nix::unistd::geteuid().as_raw();
         ensure!(

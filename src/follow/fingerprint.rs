@@ -1,12 +1,13 @@
-//! A table's fingerprint: one quick query that tells whether anything about its rows has changed, on any server.
+//! A table's fingerprint, which tells quickly whether anything about its rows has changed on any server.
 //!
-//! A round takes one before it reads anything, and saves it with its watermark. A search takes one too. The index is
-//! current for that search if both have the same digest, or if the round's was taken later by the servers' own clocks.
+//! A round takes one before it reads anything, and saves it with its watermark. The index is current for a search if the
+//! table still has that digest, or if the round began after the search by the servers' own clocks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use clickhouse::{RowOwned, RowRead};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
@@ -20,7 +21,7 @@ use crate::parallel;
 /// How many servers are asked at once, where each has an address of its own.
 const PARALLEL: usize = 16;
 
-/// The names that the query needs.
+/// The names that the queries need.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Place {
     table: Local,
@@ -30,21 +31,15 @@ pub(super) struct Place {
     has_others: bool,
 }
 
-/// What one query has found.
+/// The table on each server that is up.
 pub(super) struct Sample {
-    place: Place,
-    /// By a hash of each server's name.
-    servers: BTreeMap<u64, State>,
+    /// For each server, the same as [`Listing::digest`](super::parts::Listing::digest).
+    parts: Vec<u64>,
+    definitions: Vec<String>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct State {
-    /// In microseconds.
-    clock: i64,
-    /// The same as [`Listing::digest`](super::parts::Listing::digest).
-    parts: u64,
-    definitions: u64,
-}
+/// The time on each server that is up, as in [`Fingerprint::clocks`].
+pub(super) struct Clocks(BTreeMap<u64, i64>);
 
 impl Place {
     pub(super) fn of(table: &Table, nodes: &[Node]) -> Self {
@@ -57,82 +52,110 @@ impl Place {
         serde_json::from_str(&fingerprint.place).ok()
     }
 
-    /// Leaves out the servers that are down. Whether the others will do is for a round to find out.
+    /// Every search pays for this, and ClickHouse takes longer the more a query says. So these two are short, and run at once.
     pub(super) fn sample(&self, servers: &[Server]) -> Result<Sample> {
-        let statement = match &self.spread {
-            Some((cluster, _)) if self.has_others && servers.len() == 1 => format!(
-                "SELECT * FROM clusterAllReplicas({}, view({})) {STRICT}, skip_unavailable_shards = 1,
-                     connections_with_failover_max_tries = 1",
+        let local = self.spread.as_ref().map_or(&self.table, |(_, local)| local).condition();
+        let parts = format!(
+            "SELECT groupBitXor({PART_DIGEST}) AS digest FROM system.parts WHERE {local} AND active AND rows > 0"
+        );
+        let definitions = match &self.spread {
+            None => format!("SHOW CREATE TABLE {}", self.table.sql_name()),
+            Some((cluster, _)) => format!(
+                "SELECT toString((arraySort(groupArray(create_table_query)), (
+                     SELECT groupArray((shard_num, host_name, port)) FROM system.clusters WHERE cluster = {}))) AS definitions
+                 FROM system.tables WHERE {} OR {local}",
                 literal(cluster),
-                self.select()
+                self.table.condition()
             ),
-            _ => format!("{} {STRICT}", self.select()),
         };
-        let replies = parallel::map(PARALLEL, servers, |server| Ok(server.rows::<(String, i64, u64)>(&statement)))?;
-        let (mut found, mut failure) = (BTreeMap::<u64, State>::new(), anyhow!("no server answered"));
-        for reply in replies {
-            for (name, clock, digest) in reply.map_err(|error| failure = error).unwrap_or_default() {
-                // OpenSearch takes no greater number.
-                let state = found.entry(XxHash3_64::oneshot(name.as_bytes()) >> 1).or_default();
-                *(if clock == 0 { &mut state.parts } else { &mut state.definitions }) = digest;
-                state.clock = state.clock.max(clock);
-            }
-        }
-        let sample = (!found.is_empty()).then(|| Sample { place: self.clone(), servers: found });
-        sample.ok_or(failure).context("cannot check the table for changes")
+        let (parts, definitions) = std::thread::scope(|scope| {
+            let definitions = scope.spawn(|| self.ask_all(servers, &definitions));
+            (self.ask_all(servers, &parts), definitions.join().expect("a query does not panic"))
+        });
+        let mut sample = Sample { parts: parts?, definitions: definitions? };
+        sample.parts.sort_unstable();
+        sample.definitions.sort_unstable();
+        Ok(sample)
     }
 
-    /// A query for two rows. The one with the time is about the definitions, and the other about the parts.
-    fn select(&self) -> String {
-        let server = "concat(hostName(), ':', toString(tcpPort())) AS clickwit_server";
-        let (table, local) = (&self.table, self.spread.as_ref().map_or(&self.table, |(_, local)| local));
-        let (mut tables, mut digest) =
-            (table.condition(), "groupBitXor(cityHash64(toString(uuid), create_table_query))".to_owned());
-        if let Some((cluster, _)) = &self.spread {
-            tables = format!("{tables} OR {}", local.condition());
-            digest = format!(
-                "bitXor({digest}, assumeNotNull((SELECT groupBitXor(cityHash64(shard_num, host_name, port))
-                     FROM system.clusters WHERE cluster = {})))",
-                literal(cluster)
-            );
+    pub(super) fn clocks(&self, servers: &[Server]) -> Result<Clocks> {
+        let select = "SELECT hostName() AS host, tcpPort() AS port, toUnixTimestamp64Micro(now64(6)) AS clock";
+        // OpenSearch takes no number of 64 bits.
+        let by_name = |(host, port, clock): (String, u16, i64)| {
+            (XxHash3_64::oneshot_with_seed(port.into(), host.as_bytes()) >> 1, clock)
+        };
+        Ok(Clocks(self.ask_all(servers, select)?.into_iter().map(by_name).collect()))
+    }
+
+    /// The rows of `statement` from each server that is up. Whether those will do is for a round to find out.
+    fn ask_all<T: RowOwned + RowRead + Send>(&self, servers: &[Server], statement: &str) -> Result<Vec<T>> {
+        let statement = match &self.spread {
+            Some((cluster, _)) if self.has_others && servers.len() == 1 => format!(
+                "SELECT * FROM clusterAllReplicas({}, view({statement})) {STRICT}, skip_unavailable_shards = 1,
+                     connections_with_failover_max_tries = 1",
+                literal(cluster),
+            ),
+            _ => format!("{statement} {STRICT}, max_threads = 1"),
+        };
+        let (mut rows, mut failure) = (Vec::new(), anyhow!("no server answered"));
+        for reply in parallel::map(PARALLEL, servers, |server| Ok(server.rows(&statement)))? {
+            rows.extend(reply.map_err(|error| failure = error).unwrap_or_default());
         }
-        format!(
-            "SELECT {server}, toInt64(0) AS clickwit_clock, groupBitXor({PART_DIGEST}) AS clickwit_digest
-             FROM system.parts WHERE {} AND active AND rows > 0
-             UNION ALL SELECT {server}, toUnixTimestamp64Micro(now64(6)), {digest} FROM system.tables WHERE {tables}",
-            local.condition()
-        )
+        if rows.is_empty() { Err(failure).context("cannot check the table for changes") } else { Ok(rows) }
     }
 }
 
 impl Sample {
     fn digest(&self) -> u64 {
-        let words = self.servers.iter().flat_map(|(&name, state)| [name, state.parts, state.definitions]);
-        XxHash3_64::oneshot(bytemuck::cast_slice(&Vec::from_iter(words.map(u64::to_le)))) >> 1
-    }
-
-    /// The fingerprint of a round that began with this sample. `listed` has for each shard the digest of the listing that
-    /// the index now reflects, if there is one. `delay` is how far a replica that was read is behind the others.
-    pub(super) fn fingerprint(&self, listed: &[Option<u64>], delay: Duration) -> Fingerprint {
-        let was_sampled = |listed: &Option<u64>| self.servers.values().any(|state| Some(state.parts) == *listed);
-        Fingerprint {
-            place: serde_json::to_string(&self.place).expect("a place is plain data"),
-            digest: (delay.is_zero() && listed.iter().all(was_sampled)).then(|| self.digest()),
-            clocks: self.servers.iter().map(|(&name, state)| (name, state.clock - delay.as_micros() as i64)).collect(),
-        }
+        XxHash3_64::oneshot(format!("{:?} {:?}", self.parts, self.definitions).as_bytes()) >> 1
     }
 
     /// Whether the index holds the very state that this sample shows.
     pub(super) fn is_same_as(&self, round: &Fingerprint) -> bool {
         round.digest == Some(self.digest())
     }
+}
 
-    /// Whether the round began after this sample was taken.
-    pub(super) fn is_before(&self, round: &Fingerprint) -> bool {
-        self.servers.iter().any(|(name, state)| round.clocks.get(name).is_some_and(|&clock| clock >= state.clock))
+impl Clocks {
+    /// Whether the round began after these clocks were read.
+    pub(super) fn are_before(&self, round: &Fingerprint) -> bool {
+        self.0.iter().any(|(name, own)| round.clocks.get(name).is_some_and(|clock| clock >= own))
     }
 
-    pub(super) fn shares_a_server_with(&self, round: &Fingerprint) -> bool {
-        self.servers.keys().any(|name| round.clocks.contains_key(name))
+    pub(super) fn share_a_server_with(&self, round: &Fingerprint) -> bool {
+        self.0.keys().any(|name| round.clocks.contains_key(name))
+    }
+}
+
+/// What a round finds before it reads anything.
+pub(super) struct Outset {
+    place: Place,
+    sample: Sample,
+    clocks: Clocks,
+}
+
+impl Outset {
+    pub(super) fn take(place: &Place, servers: &[Server]) -> Result<Self> {
+        Ok(Self { clocks: place.clocks(servers)?, sample: place.sample(servers)?, place: place.clone() })
+    }
+
+    pub(super) fn has_definitions_of(&self, other: &Self) -> bool {
+        self.sample.definitions == other.sample.definitions
+    }
+
+    /// The fingerprint of a round that has nothing to do, if the table is still as the `last` one left it.
+    pub(super) fn unchanged_since(&self, last: &Fingerprint) -> Option<Fingerprint> {
+        self.sample.is_same_as(last).then(|| Fingerprint { clocks: self.clocks.0.clone(), ..last.clone() })
+    }
+
+    /// `listed` has for each shard the digest of the listing that the index reflects at the round's end, if there is one.
+    /// `delay` is how far a replica that was read is behind the others.
+    pub(super) fn fingerprint(&self, listed: &[Option<u64>], delay: Duration) -> Fingerprint {
+        let was_sampled = |listed: &Option<u64>| listed.is_some_and(|listed| self.sample.parts.contains(&listed));
+        Fingerprint {
+            place: serde_json::to_string(&self.place).expect("a place is plain data"),
+            digest: (delay.is_zero() && listed.iter().all(was_sampled)).then(|| self.sample.digest()),
+            clocks: self.clocks.0.iter().map(|(&name, clock)| (name, clock - delay.as_micros() as i64)).collect(),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::fingerprint::Place;
+use super::fingerprint::{Outset, Place};
 use super::id_check::{self, IdFlaw};
 use super::layout::{Design, Layout, followed};
 use super::meter::{Meter, Task};
@@ -25,6 +25,8 @@ pub(crate) struct Follower<'a> {
     servers: &'a Arc<[Server]>,
     replicas: Replicas,
     place: Option<Place>,
+    /// What the last round read first, if it got through.
+    last: Option<(Layout<'a>, Outset)>,
     /// The open index, the design that the source asked for when it was opened, and whether it has another.
     session: Option<(Session<'a>, Design, bool)>,
     /// The lock of an embedded index. A round that fails gives it up, so that each search can try for itself.
@@ -61,13 +63,13 @@ impl<'a> Follower<'a> {
         let is_embedded = matches!(source.engine.backend, Backend::Tantivy(_));
         ensure!(shards.is_empty() || !is_embedded, "an embedded index has one writer, so `--shard` does not apply");
         let job = Job { source, shards, metrics, meter, is_hurried: false };
-        let (replicas, place, session, lock, rebuild, built) = Default::default();
-        Ok(Self { job, servers, replicas, place, session, lock, rebuild, built, has_begun: false })
+        let (replicas, place, last, session, lock, rebuild, built) = Default::default();
+        Ok(Self { job, servers, replicas, place, last, session, lock, rebuild, built, has_begun: false })
     }
 
     /// A follower for a search that holds the index's `lock`. It builds no second index.
-    pub(super) fn hurried(self, lock: fs_err::File, place: Option<Place>) -> Self {
-        Self { job: Job { is_hurried: true, ..self.job }, lock: Some(lock), place, ..self }
+    pub(super) fn hurried(self, lock: fs_err::File, place: Place) -> Self {
+        Self { job: Job { is_hurried: true, ..self.job }, lock: Some(lock), place: Some(place), ..self }
     }
 
     /// Takes the lock of an embedded index, and says whether it was free. Each round needs it.
@@ -92,11 +94,11 @@ impl<'a> Follower<'a> {
 
     fn bring_up_to_date(&mut self) -> Result<Round> {
         let (began, source) = (SystemTime::now(), self.job.source);
-        let (layout, sample) = match source.checks_table() {
-            true => {
-                Layout::sampled(source, self.servers, &mut self.place).map(|(layout, sample)| (layout, Some(sample)))?
-            }
-            false => (Layout::read(source, self.servers)?, None),
+        let (layout, outset) = if source.checks_table() {
+            let (layout, outset) = Layout::with_outset(source, self.servers, &mut self.place, self.last.take())?;
+            (layout, Some(outset))
+        } else {
+            (Layout::read(source, self.servers)?, None)
         };
         let wanted = Design::wanted(source, &layout.table)?;
         let id_flaw = id_check::narrow_hash(source, &layout.table, &wanted.fields);
@@ -108,7 +110,8 @@ impl<'a> Follower<'a> {
         }
         self.has_begun = true;
         let (session, _, is_outdated) = self.session.as_mut().expect("the index was opened");
-        let replica_delay = session.round(&layout, &mut self.replicas, (began, sample.as_ref()))?;
+        let replica_delay = session.round(&layout, &mut self.replicas, (began, outset.as_ref()))?;
+        self.last = outset.map(|outset| (layout, outset));
         if !*is_outdated {
             (self.built, self.rebuild) = (None, None);
         }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::fields::Fields;
-use super::fingerprint::{Place, Sample};
+use super::fingerprint::{Outset, Place};
 use super::hash_id;
 use super::node::Node;
 use crate::clickhouse::server::Server;
@@ -50,13 +50,22 @@ impl<'a> Layout<'a> {
         Place::of(&self.table, &self.nodes)
     }
 
-    /// The layout, and a sample from before it was read. `place` is where the table was last, and is kept up to date.
-    pub(super) fn sampled(source: &Source, servers: &'a [Server], place: &mut Option<Place>) -> Result<(Self, Sample)> {
+    /// The layout, and the outset from before it was read. `place` is where the table was last, and is kept up to date.
+    /// `last` is the previous result, whose layout serves again while the definitions are the same.
+    pub(super) fn with_outset(
+        source: &Source,
+        servers: &'a [Server],
+        place: &mut Option<Place>,
+        mut last: Option<(Self, Outset)>,
+    ) -> Result<(Self, Outset)> {
         loop {
-            let sample = place.as_ref().map(|place| place.sample(servers));
-            let layout = Self::read(source, servers)?;
-            if let (Some(sample), true) = (sample, place.replace(layout.place()) == *place) {
-                return Ok((layout, sample?));
+            let outset = place.as_ref().map(|place| Outset::take(place, servers));
+            let layout = match (last.take(), &outset) {
+                (Some((layout, before)), Some(Ok(now))) if before.has_definitions_of(now) => layout,
+                _ => Self::read(source, servers)?,
+            };
+            if let (Some(outset), true) = (outset, place.replace(layout.place()) == *place) {
+                return Ok((layout, outset?));
             }
         }
     }

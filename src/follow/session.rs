@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail};
 
 use super::copy::Copier;
-use super::fingerprint::Sample;
+use super::fingerprint::Outset;
 use super::layout::{Design, Layout};
 use super::meter::Meter;
 use super::metrics::Metrics;
@@ -16,13 +16,15 @@ use super::progress::Progress;
 use super::replica::Replicas;
 use super::survey::Survey;
 use crate::config::Source;
-use crate::engine::watermark::Watermark;
+use crate::engine::watermark::{Fingerprint, Watermark};
 use crate::engine::writer::{Fatal, Generation, Writer};
 
 /// How often in one round a shard's parts may be listed again because one was gone before it was read.
 const MAX_PASSES: usize = 1000;
 /// A round that took longer is followed by another before the index is closed, for the rows that came meanwhile.
 pub(crate) const LONG_ROUND: Duration = Duration::from_secs(2);
+/// While the table's fingerprint stays the same, its parts are listed only this often, for the work that can wait.
+const QUIET: Duration = Duration::from_secs(10);
 
 /// What stays the same from one round to the next.
 #[derive(Clone, Copy)]
@@ -42,25 +44,32 @@ pub(super) struct Session<'a> {
     design: Design,
     writer: Box<dyn Writer + 'a>,
     shards: BTreeMap<u32, Progress>,
+    /// The fingerprint of the last round that listed the parts, and when that ended.
+    last: Option<(Fingerprint, Instant)>,
 }
 
 impl<'a> Session<'a> {
     pub(super) fn open(job: Job<'a>, design: Design, which: Generation) -> Result<Self> {
         let writer = job.source.engine.writer(&design.schema, which, job.source.timeout)?;
-        Ok(Self { job, design, writer, shards: BTreeMap::new() })
+        Ok(Self { job, design, writer, shards: BTreeMap::new(), last: None })
     }
 
-    /// Copies what has changed, and records the watermark. `began` and `sample` must be from before `layout` was read.
+    /// Copies what has changed, and records the watermark. `began` and `outset` must be from before `layout` was read.
     /// Gives the longest delay of a replica that was read, and that replica's shard.
     pub(super) fn round(
         &mut self,
         layout: &Layout,
         replicas: &mut Replicas,
-        (began, sample): (SystemTime, Option<&Sample>),
+        (began, outset): (SystemTime, Option<&Outset>),
     ) -> Result<(Duration, u32)> {
         let count = layout.table.weights.len() as u32;
         if let Some(shard) = self.job.shards.iter().find(|&&shard| shard > count) {
             bail!(Fatal(format!("`--shard {shard}`: the table has {count} shards")));
+        }
+        let last = self.last.as_ref().filter(|(_, ended)| ended.elapsed() < QUIET);
+        if let Some(fingerprint) = outset.zip(last).and_then(|(outset, (last, _))| outset.unchanged_since(last)) {
+            self.save(Some(Watermark { until: began, shards: count, fingerprint: Some(fingerprint) }))?;
+            return self.purge(false).map(|()| Default::default());
         }
         self.job.meter.reset();
         let (mut delay, mut listed) = ((Duration::ZERO, 0), Vec::new());
@@ -77,7 +86,8 @@ impl<'a> Session<'a> {
             }
         }
         self.shards.values_mut().for_each(|progress| progress.note.pending = None);
-        let fingerprint = sample.map(|sample| sample.fingerprint(&listed, delay.0));
+        let fingerprint = outset.map(|outset| outset.fingerprint(&listed, delay.0));
+        self.last = fingerprint.clone().zip(Some(Instant::now()));
         self.save(Some(Watermark { until: began - delay.0, shards: count, fingerprint }))?;
         self.job.meter.reset();
         self.purge(false).map(|()| delay)

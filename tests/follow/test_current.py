@@ -76,14 +76,14 @@ def test_a_search_through_a_bridge_sees_each_change_at_once(scene, new_host):
 
 
 @pytest.mark.parametrize("engine", ["tantivy", "opensearch"])
-def test_a_quiet_table_costs_one_query_and_no_search(scene, engine):
+def test_a_quiet_table_costs_two_queries_and_no_search(scene, engine):
     scene.fill(0, 4)
     scene.init(engine, lags=False)
     scene.once()
     with Relay(scene.cluster.http[0]) as relay:
         scene.edit(scene.nodes[0].partition("=")[2], relay.url)
         assert [scene.ids("disk") for _ in range(3)] == [[0, 1, 2, 3]] * 3
-    assert (len(relay.requests), scene.host.stats()["searches"]) == (3, 1)
+    assert (len(relay.requests), scene.host.stats()["searches"]) == (6, 1)
 
 
 def test_a_change_that_leaves_the_parts_alone_is_seen(scene):
@@ -296,7 +296,7 @@ def test_searches_that_fill_a_server_fail_soon_and_name_the_cause(host, tmp_path
         for name in "ab":
             pool.submit(server.query, sleeper, query_id=name)
         until(lambda: server.query("SELECT count() FROM system.processes WHERE query_id IN ('a', 'b')") == "2")
-        with pytest.raises(RuntimeError, match="runs as many queries as it may, and a search needs one more"):
+        with pytest.raises(RuntimeError, match="runs as many queries as it may, and a search needs two more"):
             server.query(count)
         server.query("KILL QUERY WHERE query_id IN ('a', 'b') SYNC")
         assert server.query(count) == "1"

@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use tantivy::indexer::{LogMergePolicy, UserOperation};
 use tantivy::query::Query;
 use tantivy::schema::{Field, NumericOptions};
-use tantivy::{Index, IndexWriter, Searcher, TantivyDocument};
+use tantivy::store::Compressor;
+use tantivy::{Index, IndexSettings, IndexWriter, Searcher, TantivyDocument};
 use twox_hash::XxHash3_64;
 
 use super::column::Columns;
@@ -117,8 +118,11 @@ impl LiveIndex {
         }
         // An index of an earlier version keeps its own schema.
         let files = Shared::open(&path)?;
-        let index =
-            if Index::exists(&files)? { Index::open(files)? } else { Index::open_or_create(files, schema.build())? };
+        let index = if Index::exists(&files)? {
+            Index::open(files)?
+        } else {
+            Index::create(files, schema.build(), settings())?
+        };
         columns.register_analyzers(index.tokenizers());
         let committed = match Payload::of(&index)? {
             Some(payload) => payload,
@@ -266,6 +270,15 @@ impl Drop for LiveIndex {
 pub(super) fn folder_name(schema: u32, columns: &Columns) -> Result<String> {
     let version = if schema == 1 { String::new() } else { format!("v{schema}-") };
     Ok(format!("{FOLDER_PREFIX}{version}{:016x}", XxHash3_64::oneshot(&serde_json::to_vec(columns)?)))
+}
+
+/// tantivy keeps 4 bytes for each document in its store, though nothing is stored. These settings shrink them the most.
+fn settings() -> IndexSettings {
+    IndexSettings {
+        docstore_compression: Compressor::Zstd(Default::default()),
+        docstore_blocksize: 2300,
+        ..Default::default()
+    }
 }
 
 /// Each search opens every segment, so small ones are merged early.
