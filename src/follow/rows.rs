@@ -6,9 +6,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::fields::{Field, Fields, MAX_KEYWORD, Shape};
 use super::json;
-use crate::id::{MAX_TEXT, read_varint};
+use crate::id::{MAX_TEXT, NOT_UTF8, read_varint};
 use crate::query::MARK;
-use crate::schema::{Kind, Row, Value, has_long_word};
+use crate::query::loss::{GAP, Loss, MAX_KEY, Unit};
+use crate::query::words::{self, MAX_WORD, Words};
+use crate::schema::{Kind, Row, Value};
+
+/// The longest word that is indexed whole, in UTF-16 units. OpenSearch counts a word's joint towards [`MAX_WORD`].
+const WHOLE_WORD: usize = MAX_WORD - 8;
 
 /// Takes a reply in pieces that may end inside a row.
 pub(super) struct Decoder<'a> {
@@ -27,7 +32,7 @@ impl<'a> Decoder<'a> {
         while let Some(len) = row_len(self.fields, rest) {
             let mut bytes = Bytes(rest.split_off(..len).expect("the row is whole"));
             row.values.clear();
-            row.is_shortened = false;
+            row.flags.clear();
             for (place, field) in self.fields.all.iter().enumerate() {
                 read(&mut row, place, field, &mut bytes).with_context(|| format!("the column `{}`", field.column))?;
             }
@@ -98,11 +103,7 @@ fn read<'a>(row: &mut Row<'a>, place: usize, field: &Field, bytes: &mut Bytes<'a
             (Kind::Float, _) => push_float(row, place, f64::from_bits(bytes.word().context(CUT)?)),
             (_, Shape::Pairs) => push(row, place, field, Some(text(bytes)?), text(bytes)?),
             (_, Shape::Json) => flatten(row, place, field, &text(bytes)?),
-            _ if field.identifies => {
-                let id = str::from_utf8(bytes.string().context(CUT)?).context("a value is not UTF-8")?;
-                ensure!(id.len() <= MAX_TEXT, "`{id:.40}...` is longer than the limit of {MAX_TEXT} bytes");
-                row.values.push((place, Value::Text(id.into())));
-            }
+            _ if field.identifies => push_id(row, place, field, bytes.string().context(CUT)?),
             _ => push(row, place, field, None, text(bytes)?),
         }
     }
@@ -119,14 +120,27 @@ pub(super) fn flatten(row: &mut Row, place: usize, field: &Field, json: &str) {
     json::flatten(json, |path, value| push(row, place, field, Some(path.to_owned().into()), value.to_owned().into()));
 }
 
+/// An id that no search can return is indexed as one that is too long. So only the searches that match its row fail.
+fn push_id<'a>(row: &mut Row<'a>, place: usize, field: &Field, id: &'a [u8]) {
+    let text = String::from_utf8_lossy(id);
+    let end = match text {
+        Cow::Borrowed(_) if text.len() <= MAX_KEYWORD => return row.values.push((place, Value::Text(text))),
+        Cow::Borrowed(_) => MARK,
+        Cow::Owned(_) => NOT_UTF8,
+    };
+    row.flags.insert((place, Loss::Start(Unit::Keyword).flag(&field.name, &text)));
+    let start = text.chars().chain(std::iter::repeat(MARK)).take(MAX_TEXT);
+    row.values.push((place, Value::Text(start.chain([end]).collect())));
+}
+
 pub(super) fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Option<Cow<'a, str>>, text: Cow<'a, str>) {
     if field.kind == Kind::Text {
-        row.is_shortened |= has_long_word(&text);
-        return row.values.push((place, Value::Text(text)));
+        return push_text(row, place, field, text);
     }
     // A zero byte ends the key in a term of the embedded index, and Elasticsearch refuses it.
     let key = key.map(|key| if key.contains('\0') { key.replace('\0', "\u{fffd}").into() } else { key });
-    let key = key.map(|key| shorten(row, key, MAX_KEYWORD / 2));
+    let key = key
+        .map(|key| if key.len() > MAX_KEY { key[..key.floor_char_boundary(MAX_KEY)].to_owned().into() } else { key });
     let limit = MAX_KEYWORD - key.as_ref().map_or(0, |key| key.len());
     let value = |key, text| match key {
         Some(key) => (place, Value::Pair(key, text)),
@@ -135,30 +149,53 @@ pub(super) fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Opti
     if text.len() <= limit {
         return row.values.push(value(key, text));
     }
-    row.is_shortened = true;
-    row.values.extend(pieces(&text, limit).take(field.max_pieces).map(|piece| value(key.clone(), piece.into())));
+    let mut pieces = pieces(&text, limit, MARK);
+    row.values.extend(pieces.by_ref().take(field.max_pieces).map(|piece| value(key.clone(), piece.into())));
+    let loss = if pieces.next().is_some() { Loss::Start(Unit::Keyword) } else { Loss::Pieces(Unit::Keyword) };
+    let name = key.map_or(field.name.clone(), |key| format!("{}.{key}", field.name));
+    row.flags.insert((place, loss.flag(&name, &text)));
+}
+
+/// The first piece of a word that is too long takes the word's place, and each other piece is a value of its own.
+fn push_text<'a>(row: &mut Row<'a>, place: usize, field: &Field, text: Cow<'a, str>) {
+    // The engine that takes only one piece takes far longer words.
+    let limit = if field.max_pieces == 1 { MAX_KEYWORD / 2 } else { WHOLE_WORD };
+    // Normalizing makes no word twice as long.
+    let may_be_long = |run: &str| run.len() > limit / 2;
+    let runs = || text.split_inclusive(|letter: char| letter.is_ascii() && !letter.is_ascii_alphanumeric());
+    if !may_be_long(&text) || !runs().any(may_be_long) {
+        return row.values.push((place, Value::Text(text)));
+    }
+    let mut shortened = String::new();
+    for run in runs() {
+        let (normal, mut copied) = (if may_be_long(run) { words::normalize(run) } else { "".into() }, 0);
+        for word in Words::uncut(&normal).map(|word| word.text).filter(|word| word.encode_utf16().count() > limit) {
+            let (start, mut pieces) = (word.as_ptr().addr() - normal.as_ptr().addr(), pieces(word, limit, GAP));
+            shortened.extend([&normal[copied..start], &pieces.next().expect("there is a first piece")]);
+            copied = start + word.len();
+            // These pieces are an eighth of the size of a keyword's.
+            let others = pieces.by_ref().take((field.max_pieces - 1) * 8);
+            row.values.extend(others.map(|piece| (place, Value::Text(piece.into()))));
+            let loss = if pieces.next().is_some() { Loss::Start(Unit::Word) } else { Loss::Pieces(Unit::Word) };
+            row.flags.insert((place, loss.flag(&field.name, word)));
+        }
+        shortened += if copied == 0 { run } else { &normal[copied..] };
+    }
+    row.values.push((place, Value::Text(shortened.into())));
 }
 
 /// Overlapping pieces of a value that is longer than `limit`, in which a pattern finds its middle and its end too.
-/// Each has the value's own start, and a mark wherever something is left out, so none seems to begin or end otherwise.
-fn pieces(text: &str, limit: usize) -> impl Iterator<Item = String> {
+/// Each has the value's own start, and `gap` wherever something is left out, so none seems to begin or end otherwise.
+fn pieces(text: &str, limit: usize, gap: char) -> impl Iterator<Item = String> {
     let cut = move |from: usize, to: usize| &text[text.floor_char_boundary(from)..text.floor_char_boundary(to)];
-    // The rest of the limit is for the marks, and for a character that a cut would split.
-    let quarter = (limit - 8) / 4;
+    // The rest of the limit is for the gaps, and for a character that a cut would split.
+    let quarter = (limit - 12) / 4;
     let later = (2 * quarter..text.len() - quarter).step_by(2 * quarter).map(move |from| {
         let is_last = from + 3 * quarter >= text.len();
-        let piece = format!("{}{MARK}{}", cut(0, quarter), cut(from, from + 3 * quarter));
-        if is_last { piece } else { format!("{piece}{MARK}") }
+        let piece = format!("{}{gap}{}", cut(0, quarter), cut(from, from + 3 * quarter));
+        if is_last { piece } else { format!("{piece}{gap}") }
     });
-    [format!("{}{MARK}", cut(0, limit - MARK.len_utf8()))].into_iter().chain(later)
-}
-
-fn shorten<'a>(row: &mut Row<'a>, text: Cow<'a, str>, limit: usize) -> Cow<'a, str> {
-    if text.len() <= limit {
-        return text;
-    }
-    row.is_shortened = true;
-    text[..text.floor_char_boundary(limit)].to_owned().into()
+    [format!("{}{gap}", cut(0, limit - gap.len_utf8()))].into_iter().chain(later)
 }
 
 #[cfg(test)]
@@ -168,7 +205,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn the_pieces_of_a_long_value_have_its_start_its_end_and_each_short_stretch(text in "[a-zé数😀]{101,400}") {
-            let pieces = Vec::from_iter(pieces(&text, 100));
+            let pieces = Vec::from_iter(pieces(&text, 100, MARK));
             let letters = Vec::from_iter(text.chars());
             let start = String::from_iter(&letters[..4]);
             assert!(pieces.iter().all(|piece| piece.len() <= 100 && piece.starts_with(&start)));

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use uuid::Uuid;
 
-use super::{IdType, MAX_TEXT};
+use super::{IdType, MAX_TEXT, NOT_UTF8};
 
 /// An id as an engine gives it, or as a person reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +52,11 @@ impl IdType {
                 out.extend_from_slice(&int.to_le_bytes()[..width]);
             }
             (Self::String, Value::Text(text), _) => {
-                ensure!(text.len() <= MAX_TEXT, "`{text:.40}...` is longer than the limit of {MAX_TEXT} bytes");
+                if text.len() > MAX_TEXT {
+                    let start = text.trim_end_matches(|letter: char| letter == NOT_UTF8 || letter.is_control());
+                    ensure!(!text.ends_with(NOT_UTF8), "`{start:.40}` is not UTF-8");
+                    bail!("`{text:.40}...` is longer than the limit of {MAX_TEXT} bytes");
+                }
                 write_varint(text.len() as u64, out);
                 out.extend_from_slice(text.as_bytes());
             }

@@ -15,6 +15,8 @@ pub(crate) use self::encoding::{Value, read_time, read_varint, text_of, write_te
 
 /// The longest id, in bytes.
 pub(crate) const MAX_TEXT: usize = 2048;
+/// Ends the text, longer than [`MAX_TEXT`], that an index holds in place of an id that is not UTF-8.
+pub(crate) const NOT_UTF8: char = '\u{fdd2}';
 /// The most columns that an id or a sharding field may have.
 pub(crate) const MAX_COLUMNS: usize = 8;
 

@@ -3,10 +3,13 @@
 //! Text becomes a [`Tree`] that knows no index. An engine's [`Translator`] then resolves each term against its fields.
 
 mod analysis;
+pub(crate) mod doubt;
 mod hint;
+pub(crate) mod loss;
 mod parser;
 pub(crate) mod pattern;
 pub(crate) mod plain;
+mod reach;
 mod rule;
 #[cfg(test)]
 mod tests;

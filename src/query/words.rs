@@ -153,11 +153,18 @@ pub(crate) struct Words<'a> {
     end: usize,
     /// Where the last word began, if it was a single character.
     single: Option<usize>,
+    /// How many characters of a word are kept.
+    kept: usize,
 }
 
 impl<'a> Words<'a> {
     pub(crate) fn new(text: &'a str) -> Self {
-        Self { text, end: 0, single: None }
+        Self { text, end: 0, single: None, kept: MAX_WORD }
+    }
+
+    /// Gives each word whole, however long it is.
+    pub(crate) fn uncut(text: &'a str) -> Self {
+        Self { kept: usize::MAX, ..Self::new(text) }
     }
 
     /// The class of the character at `at`, and its length in bytes.
@@ -196,8 +203,8 @@ impl<'a> Iterator for Words<'a> {
         };
         (self.end, self.single) = (end, single);
         let mut text = &self.text[start..end];
-        if text.len() > MAX_WORD {
-            text = text.char_indices().nth(MAX_WORD).map_or(text, |(cut, _)| &text[..cut]);
+        if text.len() > self.kept {
+            text = text.char_indices().nth(self.kept).map_or(text, |(cut, _)| &text[..cut]);
         }
         Some(Word { text, joint })
     }

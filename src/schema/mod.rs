@@ -2,6 +2,7 @@
 
 mod kind;
 mod row;
+mod size;
 
 pub(crate) use self::kind::Kind;
 pub(crate) use self::row::{Row, Value, has_long_word};

@@ -1,10 +1,11 @@
 //! The values of one row of a table, on their way into an index.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use crate::query::words::MAX_WORD;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Value<'a> {
     Unsigned(u64),
     /// Also a time, in microseconds since 1970.
@@ -15,7 +16,7 @@ pub(crate) enum Value<'a> {
     Pair(Cow<'a, str>, Cow<'a, str>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Row<'a> {
     /// Each value with the place of its column in the schema, in the order of the columns.
     pub(crate) values: Vec<(usize, Value<'a>)>,
@@ -23,8 +24,8 @@ pub(crate) struct Row<'a> {
     pub(crate) block: u64,
     /// The number that the document holds in [`HASH`](super::HASH).
     pub(crate) hash: u64,
-    /// Whether the index will hold only the start of some word, or some keyword in pieces.
-    pub(crate) is_shortened: bool,
+    /// The [flags](crate::query::loss) of the values that the index will not hold whole, each with its column's place.
+    pub(crate) flags: BTreeSet<(usize, String)>,
 }
 
 impl Row<'_> {

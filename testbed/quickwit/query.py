@@ -10,7 +10,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
-from testbed.quickwit.index import Refusal, Split, as_term, millis, tokens
+from testbed.quickwit.index import Refusal, Split, as_term, millis, tokens, values_at
 from testbed.quickwit.mapping import element_type
 
 
@@ -34,7 +34,8 @@ class Exists(Query):
     path: str
 
     def matches(self, split: Split) -> Set[int]:
-        split.index.mapping(self.path)
+        if not split.index.mapping(self.path)["fast"]:
+            return {number for number, document in enumerate(split.documents) if values_at(document, self.path)}
         return {number for number, values in enumerate(split.column(self.path)) if values}
 
 

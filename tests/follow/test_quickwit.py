@@ -51,15 +51,14 @@ def test_a_value_of_a_map_is_text_whatever_it_looks_like(scene, engine):
     assert found(scene, expected) == expected
 
 
-def test_a_time_that_quickwit_cannot_hold_stops_the_follower(scene, engine):
+def test_a_time_that_quickwit_cannot_hold_is_later_than_all_others(scene, engine):
     scene.table("id UInt64, Body String, until Date32", "MergeTree ORDER BY id")
-    scene.insert("VALUES (1, '', '1900-01-01'), (2, '', '1970-01-01'), (3, '', '2261-12-31')")
+    scene.insert("VALUES (1, '', '1900-01-01'), (2, '', '1970-01-01'), (3, '', '2261-12-31'), (4, '', '2299-12-31')")
     scene.init(engine)
     scene.once()
-    assert [scene.ids(f"until:{test}") for test in ["<1950-01-01", "1970-01-01", ">2030-01-01"]] == [[1], [2], [3]]
-    scene.insert("VALUES (4, '', '2299-12-31')")
-    with pytest.raises(Failure, match="`until` has the time 2299-12-31"):
-        scene.once()
+    assert [scene.ids(f"until:{test}") for test in ["<1950-01-01", "1970-01-01", ">2030-01-01"]] == [[1], [2], [3, 4]]
+    with pytest.raises(Failure, match="`until` lies outside the years 1678 to 2261"):
+        scene.ids("until:2299-12-31")
 
 
 def test_a_large_row_is_sent_by_itself(scene, engine):

@@ -14,6 +14,8 @@ mod reply;
 mod scroll;
 mod writer;
 
+use std::sync::atomic::AtomicBool;
+
 use anyhow::{Context, Result};
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
@@ -44,6 +46,8 @@ pub(super) struct Elasticsearch<'a> {
     settings: &'a Settings,
     own: &'a ElasticsearchSettings,
     client: Client,
+    /// Whether a search has found that the index has the field of [flags](crate::query::loss).
+    has_flags: AtomicBool,
 }
 
 /// A search as Query DSL, with the fields that it reads.
@@ -80,7 +84,8 @@ impl Release {
 
 impl<'a> Elasticsearch<'a> {
     pub(super) fn new(settings: &'a Settings, own: &'a ElasticsearchSettings, deadline: Deadline) -> Result<Self> {
-        Ok(Self { settings, own, client: Client::new(&own.endpoint.url()?, &own.endpoint.access, deadline)? })
+        let client = Client::new(&own.endpoint.url()?, &own.endpoint.access, deadline)?;
+        Ok(Self { settings, own, client, has_flags: false.into() })
     }
 
     /// The reply to a request that is safe to repeat.
@@ -209,14 +214,15 @@ impl<'a> Elasticsearch<'a> {
 
 impl Engine for Elasticsearch<'_> {
     fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
-        self.across_a_switch(|| match collect {
+        let collected = || match collect {
             Collect::Ids => self.send_ids(search, sink).map(|()| Collected::Ids(None)),
             Collect::Scores | Collect::Top(_) => {
                 Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
             }
             Collect::Cover(request) => Collected::table(&self.find_cover(search, request)?),
             _ => Err(unsupported(collect)),
-        })
+        };
+        self.across_a_switch(|| collected().and_then(|collected| self.check_doubts(search).map(|()| collected)))
     }
 
     fn can_collect(&self, collect: &Collect) -> Result<()> {

@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::mapping::{Capabilities, Capability, parents};
 use super::{Elasticsearch, reply};
+use crate::query::loss::FLAGS;
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ANY, Words};
 use crate::query::{self, Leaf, TOKENIZER, Translator, Tree};
@@ -42,7 +43,12 @@ impl<'a> Fields<'a> {
         if names.is_empty() || names.iter().map(|name| name.len() + 1).sum::<usize>() > 1000 {
             names = ["*"].into();
         }
-        Ok(Self { engine, found: engine.capabilities(names.into_iter(), false)? })
+        Ok(Self { engine, found: engine.capabilities(names.into_iter().chain([FLAGS]), false)? })
+    }
+
+    /// Whether `clickwit follow` fills the index.
+    pub(super) fn has_flags(&self) -> bool {
+        self.found.fields.contains_key(FLAGS)
     }
 
     fn field_type(&self, name: &str) -> Result<FieldType> {

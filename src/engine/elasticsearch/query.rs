@@ -1,5 +1,7 @@
 //! A search as Query DSL. The user's text is a clause of its own, so nothing in it reaches the filter or the window.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 
@@ -7,7 +9,8 @@ use super::portable::Fields;
 pub(super) use super::portable::exists;
 use super::{Elasticsearch, expansion};
 use crate::engine::{Search, Settings};
-use crate::query::{self, Explanation, Syntax, Translation, Translator, Tree};
+use crate::query::loss::FLAGS;
+use crate::query::{self, Explanation, Syntax, Translation, Translator, Tree, doubt};
 use crate::window::Window;
 
 impl Elasticsearch<'_> {
@@ -18,15 +21,10 @@ impl Elasticsearch<'_> {
             ensure!(self.own.allow_dsl, "the query is JSON, and Query DSL needs `allow_dsl = true` in the source");
             ensure!(search.fields.is_empty(), "a Query DSL query names its own fields");
         }
-        let filter_tree = filter
-            .filter(|text| !is_dsl(text))
-            .map(|text| query::read(syntax, text))
-            .transpose()
-            .context("the source's `filter`")?
-            .flatten();
-        let asked_tree = search.tree(syntax)?;
+        let (asked_tree, filter_tree) = (search.tree(syntax)?, self.filter_tree()?);
         let trees: Vec<&Tree> = asked_tree.iter().chain(&filter_tree).collect();
         let fields = (!trees.is_empty()).then(|| Fields::fetch(self, &trees)).transpose()?;
+        self.has_flags.fetch_or(fields.as_ref().is_some_and(Fields::has_flags), Ordering::Relaxed);
         let asked = match fields.as_ref().zip(asked_tree.as_ref()) {
             Some((fields, tree)) => dsl(fields.translate(tree, &search.fields, &search.rule).context("bad query")?),
             None => self.native(&search.query, &search.fields)?,
@@ -37,6 +35,25 @@ impl Elasticsearch<'_> {
         });
         let filters = Vec::from_iter(filter.transpose().context("the source's `filter`")?);
         Ok(json!({"bool": {"must": [asked], "filter": filters}}))
+    }
+
+    fn filter_tree(&self) -> Result<Option<Tree>> {
+        let Some(text) = self.settings.filter.as_deref().filter(|text| !is_dsl(text)) else { return Ok(None) };
+        query::read(self.settings.syntax, text).context("the source's `filter`")
+    }
+
+    /// Fails if the answer depends on a part of a row that the index does not hold. It follows the search, so that it
+    /// sees each document that the search saw.
+    pub(super) fn check_doubts(&self, search: &Search) -> Result<()> {
+        let asked = search.tree(self.settings.syntax)?.filter(|_| self.has_flags.load(Ordering::Relaxed));
+        let (Some(asked), filter) = (asked, self.filter_tree()?) else { return Ok(()) };
+        let has_match = |query| Ok(self.count(&within(query, self.settings, search.window)?)? > 0);
+        doubt::check_keys(&asked)?;
+        if !has_match(exists(FLAGS))? {
+            return Ok(());
+        }
+        let fields = Fields::fetch(self, &Vec::from_iter(filter.iter().chain([&asked])))?;
+        doubt::check(&fields, (&asked, &search.fields, &search.rule), filter.as_ref(), has_match)
     }
 
     fn native(&self, text: &str, fields: &[String]) -> Result<Json> {

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use super::mapping::Index;
 use super::reply;
 use crate::query::TOKENIZER;
+use crate::query::loss::FLAGS;
 use crate::query::pattern::Terms;
 
 const PRECISIONS: [(&str, i64); 4] =
@@ -107,6 +108,11 @@ impl Fields {
                 .find(|(unit, _)| *unit == mapping.fast_precision)
                 .unwrap_or(PRECISIONS[0]),
         })
+    }
+
+    /// Whether `clickwit follow` marks the rows that the index does not hold whole.
+    pub(super) fn has_flags(&self) -> bool {
+        self.root.field_mappings.iter().any(|field| field.name == FLAGS)
     }
 
     /// The fields whose values each split may list as its tags. Those of the `partition_key` are among them.

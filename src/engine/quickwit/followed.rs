@@ -12,8 +12,6 @@ use crate::parallel;
 
 /// Quickwit's own tokenizers drop a token of this many bytes or more.
 pub(super) const MAX_TOKEN: usize = 255;
-/// Quickwit holds a time as 64 bits of nanoseconds. One that is further than this from 1970 wraps around.
-pub(super) const MAX_SECONDS: i64 = i64::MAX / 1_000_000_000 - 1;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {

@@ -23,6 +23,7 @@ use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 use serde::{Deserialize, Serialize};
 
+use self::fields::Fields;
 use self::mapping::{Column, FieldType, Index};
 use self::scope::Scope;
 pub(super) use self::writer::QuickwitWriter;
@@ -32,7 +33,7 @@ use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
 use crate::id::IdType;
 use crate::parallel;
-use crate::query::Explanation;
+use crate::query::{self, Explanation, doubt};
 use crate::window::Window;
 
 /// How many indexes are searched at once, and how many requests each has in flight.
@@ -153,7 +154,20 @@ impl<'a> Quickwit<'a> {
                 _ => scopes.push(scope),
             }
         }
-        parallel::map(PARALLEL, scopes, |scope| self.search_index(&scope, sink)).map(drop)
+        parallel::map(PARALLEL, scopes, |scope| self.search_index(&scope, sink))?;
+        indexes.iter().try_for_each(|index| self.check_doubts(index, search))
+    }
+
+    /// Fails if the answer depends on a part of a row that the index does not hold. It follows the search, so that it
+    /// sees each document that the search saw.
+    fn check_doubts(&self, index: &Index, search: &Search) -> Result<()> {
+        let (fields, syntax) = (Fields::of(index)?, self.settings.syntax);
+        let Some(asked) = search.tree(syntax)?.filter(|_| fields.has_flags()) else { return Ok(()) };
+        let filter = self.settings.filter.as_ref().map(|text| query::read(syntax, text)).transpose()?.flatten();
+        let scope = Scope { filter: None, ..Scope::new(self.settings, index, search)? };
+        doubt::check(&fields, (&asked, &search.fields, &search.rule), filter.as_ref(), |clause| {
+            Ok(self.count(&Scope { asked: clause.into(), ..scope.clone() })? > 0)
+        })
     }
 
     fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
@@ -166,7 +180,8 @@ impl<'a> Quickwit<'a> {
             scopes.iter().all(is_alike),
             "to be ranked together, indexes must map the id and the time alike, and the fields of the query too"
         );
-        self.best_hits(&scopes[0], ranking)
+        self.best_hits(&scopes[0], ranking)?;
+        indexes.iter().try_for_each(|index| self.check_doubts(index, search))
     }
 }
 

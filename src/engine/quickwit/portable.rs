@@ -7,7 +7,8 @@ use serde_json::{Value as Json, json};
 use tantivy::tokenizer::{AsciiFoldingFilter, RawTokenizer, TokenFilter, TokenStream, Tokenizer};
 
 use super::fields::{Content, Field, Fields};
-use super::followed::{MAX_SECONDS, MAX_TOKEN};
+use super::followed::MAX_TOKEN;
+use crate::query::loss::{FLAGS, Loss, MAX_SECONDS};
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ONE, Words};
 use crate::query::{self, Leaf, MARK, Translation, Translator, combinations};
@@ -83,8 +84,8 @@ impl Translator for Fields {
         self.defaults.clone()
     }
 
-    fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Clause>> {
-        let field = self.get(field)?;
+    fn term(&self, asked: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Clause>> {
+        let field = self.get(asked)?;
         let (name, content) = (&field.name, field.content);
         if let Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text) = leaf {
             let tokens = tokens(&field, text);
@@ -163,7 +164,20 @@ impl Translator for Fields {
         };
         let clause =
             Clause { dsl, text: value.filter(|_| field.has_plain_name()).map(|value| format!("{name}:{value}")) };
-        Ok(Some(self.guard_term(clause, &field, leaf, is_negated)))
+        let clause = self.guard_term(clause, &field, leaf, is_negated);
+        // Quickwit drops a long keyword, but its flag shows that it is there and how it begins.
+        let start = match (leaf, content) {
+            _ if field.is_map_key || name == FLAGS || !self.has_flags() => return Ok(Some(clause)),
+            (Leaf::Exists, Content::Keyword(_)) => "",
+            (Leaf::Prefix(text), Content::Keyword(_)) => text,
+            _ => return Ok(Some(clause)),
+        };
+        let flag = Loss::Dropped.flag(asked, start);
+        if flag.len() != Loss::Dropped.flag(asked, "").len() + start.len() {
+            return Ok(Some(clause));
+        }
+        let flagged = self.term(FLAGS, &Leaf::Prefix(flag), is_negated)?;
+        self.at_least(1, [clause].into_iter().chain(flagged).collect()).map(Some)
     }
 
     fn all(&self, mut required: Vec<Clause>, excluded: Vec<Clause>) -> Clause {

@@ -11,6 +11,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::analysis::Analyzer;
 use crate::query::Analysis;
+use crate::query::loss::FLAGS;
 use crate::query::words::MAX_WORD;
 use crate::schema::{Kind, has_long_word};
 
@@ -106,7 +107,8 @@ impl Columns {
             Some(Column { name, kind: Kind::Keyword, key: Some(key), ..map })
         };
         self.iter().filter(|column| column.kind == Kind::Map).filter_map(under_key).last().with_context(|| {
-            let known = self.kinds.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            let known =
+                self.kinds.keys().map(String::as_str).filter(|&name| name != FLAGS).collect::<Vec<_>>().join(", ");
             format!("the index has no field `{name:.80}`; it has {known:.400}")
         })
     }

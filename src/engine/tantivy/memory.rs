@@ -13,14 +13,15 @@ use super::column::Columns;
 use super::query;
 use super::writer::add_values;
 use crate::engine::{Search, Settings};
-use crate::schema::{Column, Row};
+use crate::query::loss::FLAGS;
+use crate::schema::{Column, Kind, Row};
 
 /// tantivy sizes its first table of terms by this many bytes. It is no limit.
 const FIRST_MEMORY: usize = 1 << 20;
 
 pub(crate) struct MemoryIndex {
     columns: Columns,
-    /// tantivy's field for each column of the schema.
+    /// tantivy's field for each column of the schema, and then that of the flags.
     fields: Vec<Field>,
     /// It starts no thread, and numbers the documents in the order in which they are added.
     writer: SingleSegmentIndexWriter,
@@ -28,9 +29,11 @@ pub(crate) struct MemoryIndex {
 
 impl MemoryIndex {
     pub(crate) fn new(schema: &[Column]) -> Result<Self> {
-        let columns = Columns::new(schema.iter().map(|own| (own.name.clone(), own.kind, Some(own.analysis))));
-        let field = |own: &Column| columns.iter().find(|column| column.name == own.name).map(|column| column.field);
-        let fields = schema.iter().map(|own| field(own).expect("each column has a field")).collect();
+        let all = schema.iter().map(|own| (own.name.clone(), own.kind, Some(own.analysis)));
+        let all = all.chain([(FLAGS.to_owned(), Kind::Keyword, None)]);
+        let columns = Columns::new(all.clone());
+        let field = |name: String| columns.iter().find(|column| column.name == name).map(|column| column.field);
+        let fields = all.map(|(name, ..)| field(name).expect("each column has a field")).collect();
         let tokenizers = TokenizerManager::default();
         columns.register_analyzers(&tokenizers);
         let index = Index::builder().schema(columns.schema().build()).tokenizers(tokenizers);
@@ -48,6 +51,7 @@ impl MemoryIndex {
         let query = query::whole(settings, search, &self.columns)?;
         let reader = self.writer.finalize()?.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?;
         let searcher = reader.searcher();
+        query::check_doubts(settings, search, &self.columns, &searcher)?;
         let weight = query.weight(EnableScoring::disabled_from_searcher(&searcher))?;
         let mut take_all = |documents: &[u32]| documents.iter().for_each(|&document| take(document as usize));
         Ok(weight.for_each_no_score(searcher.segment_reader(0), &mut take_all)?)

@@ -15,6 +15,7 @@ use super::column::{Column, Columns};
 use super::expansion::Expansion;
 use super::phrase::{Choice, Phrase, Slot};
 use super::steady::steady;
+use crate::query::loss::FLAGS;
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ANY, ONE};
 use crate::query::{self, Leaf, Translator};
@@ -88,7 +89,8 @@ fn in_values(column: Column, leaf: &Leaf) -> Result<Box<dyn Query>> {
             range(&Bound::Included(text.clone()), &Bound::Included(text.clone()))?
         }
         Leaf::Text(text) | Leaf::Slop(text, _) => term_query(column.term(text)?),
-        Leaf::Exists if column.key.is_some() => Box::new(Expansion::prefix(field, start)),
+        // The flags are few, and `ExistsQuery` would look at every document.
+        Leaf::Exists if column.key.is_some() || name == FLAGS => Box::new(Expansion::prefix(field, start)),
         Leaf::Exists => Box::new(ExistsQuery::new(column.stored_name(), false)),
         Leaf::Range(..) if column.key.is_some() => bail!("the values of a map are text, so `{name}` takes no range"),
         Leaf::Range(lower, upper) => range(lower, upper)?,

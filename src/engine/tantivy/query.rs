@@ -6,16 +6,17 @@
 use std::ops::Bound;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tantivy::Term;
 use tantivy::query::{AllQuery, BooleanQuery, ConstScoreQuery, EmptyQuery, Occur, Query, RangeQuery};
 use tantivy::query_grammar::{Delimiter, UserInputAst, UserInputBound, UserInputLeaf, UserInputLiteral, parse_query};
+use tantivy::{Searcher, Term};
 
 use super::column::{Column, Columns, MICROS};
 use super::file::REBUILD;
 use super::operators::{respell, unmask};
 use super::steady::steady;
 use crate::engine::{Search, Settings};
-use crate::query::{self, Explanation, Leaf, Syntax, Translation, Translator, Tree};
+use crate::query::loss::FLAGS;
+use crate::query::{self, Explanation, Leaf, Syntax, Translation, Translator, Tree, doubt};
 use crate::schema::Kind;
 use crate::window::Window;
 
@@ -25,15 +26,32 @@ pub(super) fn whole(settings: &Settings, search: &Search, columns: &Columns) -> 
     if let Some(text) = &settings.filter {
         limits.push(filter(settings.syntax, text, columns)?);
     }
-    if let Some(column) = time(settings, search.window, columns)? {
-        let term = |second: u32| Term::from_field_i64(column.field, i64::from(second) * MICROS);
-        let since = search.window.start().map(term).map_or(Bound::Unbounded, Bound::Included);
-        let until = search.window.end().map(term).map_or(Bound::Unbounded, Bound::Excluded);
-        limits.push(Box::new(RangeQuery::new(since, until)));
-    }
+    limits.extend(window(settings, search.window, columns)?);
     let asked = asked(settings.syntax, search, columns)?;
     let limits = limits.into_iter().map(|limit| Box::new(ConstScoreQuery::new(limit, 0.0)) as Box<dyn Query>);
     Ok(BooleanQuery::intersection([asked].into_iter().chain(limits).map(steady).collect()))
+}
+
+/// Fails if the answer depends on a part of a row that the index does not hold.
+pub(super) fn check_doubts(settings: &Settings, search: &Search, columns: &Columns, searcher: &Searcher) -> Result<()> {
+    if columns.iter().all(|column| column.name != FLAGS) {
+        return Ok(());
+    }
+    let asked = search.tree(settings.syntax)?.map_or_else(|| native(&search.query), Ok)?;
+    let filter = settings.filter.as_ref().map(|text| tree(settings.syntax, text)).transpose()?;
+    doubt::check(columns, (&asked, &search.fields, &search.rule), filter.as_ref(), |query| {
+        // Few documents have a flag, so the window is worth working out only if one of them matches.
+        let Some(window) = window(settings, search.window, columns)? else { return Ok(query.count(searcher)? > 0) };
+        Ok(query.count(searcher)? > 0 && columns.all(vec![query, window], Vec::new()).count(searcher)? > 0)
+    })
+}
+
+fn window(settings: &Settings, window: Window, columns: &Columns) -> Result<Option<Box<dyn Query>>> {
+    let Some(column) = time(settings, window, columns)? else { return Ok(None) };
+    let term = |second: u32| Term::from_field_i64(column.field, i64::from(second) * MICROS);
+    let since = window.start().map(term).map_or(Bound::Unbounded, Bound::Included);
+    let until = window.end().map(term).map_or(Bound::Unbounded, Bound::Excluded);
+    Ok(Some(Box::new(RangeQuery::new(since, until))))
 }
 
 /// The column that `window` tests, if it has a bound.

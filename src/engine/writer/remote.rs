@@ -1,5 +1,6 @@
 //! What the writers for search servers share: rows as JSON, requests side by side, and reading hashes back.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::sync::Mutex;
@@ -15,12 +16,15 @@ use crate::deadline::Deadline;
 use crate::engine::{Backend, Field, Settings};
 use crate::id::IdType;
 use crate::query::Syntax;
+use crate::query::loss::FLAGS;
 use crate::request::Search;
 use crate::schema::{HASH, Kind, Row, Schema, Value};
 use crate::window::Window;
 
 /// The size of a request that adds documents. Quickwit takes at most 10 MiB.
 pub(crate) const BATCH: usize = 4 << 20;
+/// OpenSearch and Elasticsearch take 100 MB in a request, and a tenth of their heap in all requests together.
+const MAX_DOCUMENT: usize = 32 << 20;
 const IN_FLIGHT: usize = 3;
 
 /// A hash of the columns. It is stored in a new index, so that a follower with other columns refuses to write to it.
@@ -32,6 +36,28 @@ pub(crate) fn definition(schema: &Schema) -> String {
 
 /// Appends the row as a line of JSON, together with `own`, the fields that the follower adds.
 pub(crate) fn write_document(schema: &Schema, row: &Row, own: &[(&str, u64)], out: &mut Vec<u8>) -> Result<()> {
+    write_within(MAX_DOCUMENT, schema, row, own, out)
+}
+
+/// The same in at most `limit` bytes. Of a larger row, the document has a part, and flags that say so.
+pub(crate) fn write_within(
+    limit: usize,
+    schema: &Schema,
+    row: &Row,
+    own: &[(&str, u64)],
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let (start, mut row) = (out.len(), Cow::Borrowed(row));
+    loop {
+        write_whole(schema, &row, own, out)?;
+        if out.len() - start <= limit || !row.to_mut().shrink(schema) {
+            return Ok(());
+        }
+        out.truncate(start);
+    }
+}
+
+fn write_whole(schema: &Schema, row: &Row, own: &[(&str, u64)], out: &mut Vec<u8>) -> Result<()> {
     out.push(b'{');
     for values in row.values.chunk_by(|a, b| a.0 == b.0) {
         let field = &schema.columns[values[0].0];
@@ -68,6 +94,9 @@ pub(crate) fn write_document(schema: &Schema, row: &Row, own: &[(&str, u64)], ou
             out.extend(is_list.then_some(b']'));
         }
         out.push(b',');
+    }
+    if !row.flags.is_empty() {
+        write!(out, "\"{FLAGS}\":{},", json!(Vec::from_iter(row.flags.iter().map(|(_, flag)| flag))))?;
     }
     for (name, number) in own {
         write!(out, "\"{name}\":{number},")?;

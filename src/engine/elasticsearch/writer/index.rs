@@ -11,6 +11,7 @@ use crate::engine::writer::Fatal;
 use crate::engine::writer::remote::definition;
 use crate::http::Refusal;
 use crate::query::Analysis;
+use crate::query::loss::FLAGS;
 use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
 /// Creates the index unless it exists, and refuses one that was not created for these fields.
@@ -27,8 +28,14 @@ pub(super) fn prepare(api: &Api, schema: &Schema) -> Result<()> {
     };
     let remedy = "delete it, or give the source another `index`";
     let indexes = found.as_object().into_iter().flat_map(Map::values);
+    let has_flags = indexes.clone().all(|index| index["mappings"]["properties"][FLAGS].is_object());
     match Vec::from_iter(indexes.map(|index| &index["mappings"]["_meta"]["clickwit"]))[..] {
-        [made_for] if *made_for == definition(schema) => Ok(()),
+        [made_for] if *made_for == definition(schema) && has_flags => Ok(()),
+        [made_for] if *made_for == definition(schema) => {
+            let flags = json!({"properties": {FLAGS: Analysis::Keyword.elasticsearch_field()}});
+            let added = api.call(Method::PUT, &["_mapping"], &[], Some(&flags));
+            added.map(drop).with_context(|| format!("cannot add the field `{FLAGS}` to the index `{name}`"))
+        }
         [Json::String(_)] => {
             bail!(Fatal(format!("the index `{name}` was created for other columns or types: {remedy}")))
         }
@@ -66,6 +73,7 @@ fn body(schema: &Schema, map_type: &str) -> Json {
         properties.insert(field.name.clone(), mapping);
     }
     properties.extend([SHARD, PARTITION, BLOCK, HASH].map(|name| (name.to_owned(), json!({"type": "long"}))));
+    properties.insert(FLAGS.to_owned(), Analysis::Keyword.elasticsearch_field());
     properties.insert(RECORD.to_owned(), json!({"type": "object", "enabled": false}));
     let texts = || schema.columns.iter().filter(|field| field.kind == Kind::Text);
     json!({

@@ -10,24 +10,26 @@ use crate::engine::writer::Fatal;
 use crate::engine::writer::remote::definition;
 use crate::http::Client;
 use crate::query::Analysis;
+use crate::query::loss::FLAGS;
 use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
 /// The field whose description says what an index was created for.
 const MARKED: &str = "clickwit_definition";
 
-/// Gives the index's `index_uid`, and says whether it is new.
-pub(super) fn prepare(
-    client: &Client,
-    name: &str,
-    schema: &Schema,
-    time_field: Option<&str>,
-) -> Result<(String, bool)> {
+pub(super) struct Prepared {
+    pub(super) uid: String,
+    pub(super) is_new: bool,
+    /// Whether it has the field [`FLAGS`], which Quickwit 0.8 cannot add to an index.
+    pub(super) has_flags: bool,
+}
+
+pub(super) fn prepare(client: &Client, name: &str, schema: &Schema, time_field: Option<&str>) -> Result<Prepared> {
     let index = ensure_index(client, name, config(schema, time_field)?, &definition(schema))?;
     ensure_index(client, &records_index(name), records_config(), "records")?;
     Ok(index)
 }
 
-fn ensure_index(client: &Client, name: &str, mut config: Json, purpose: &str) -> Result<(String, bool)> {
+fn ensure_index(client: &Client, name: &str, mut config: Json, purpose: &str) -> Result<Prepared> {
     let mut is_new = false;
     let found = match metadata(client, name)? {
         Some(found) => found,
@@ -50,8 +52,9 @@ fn ensure_index(client: &Client, name: &str, mut config: Json, purpose: &str) ->
     };
     let mut mappings = found["index_config"]["doc_mapping"]["field_mappings"].as_array().into_iter().flatten();
     let remedy = "delete it, or give the source another `index`";
+    let has_flags = mappings.clone().any(|mapping| mapping["name"] == FLAGS);
     match mappings.find(|mapping| mapping["name"] == MARKED) {
-        Some(mark) if mark["description"] == purpose => Ok((uid(&found)?, is_new)),
+        Some(mark) if mark["description"] == purpose => Ok(Prepared { uid: uid(&found)?, is_new, has_flags }),
         Some(_) => bail!(Fatal(format!("the index `{name}` was created for other columns or types: {remedy}"))),
         None => bail!(Fatal(format!("`clickwit follow` did not create the index `{name}`: {remedy}"))),
     }
@@ -85,6 +88,7 @@ fn config(schema: &Schema, time_field: Option<&str>) -> Result<Json> {
         [SHARD, PARTITION, BLOCK, HASH, BATCH_TAG]
             .map(|name| json!({"name": name, "type": "i64", "fast": true, "stored": false})),
     );
+    mappings.push(json!({"name": FLAGS, "type": "array<text>", "tokenizer": "raw", "fast": true, "stored": false}));
     let texts =
         schema.columns.iter().filter(|field| field.kind == Kind::Text).map(|field| field.name.replace('.', "\\."));
     // Quickwit would refuse a document without a value of this field.

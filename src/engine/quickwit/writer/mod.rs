@@ -28,6 +28,8 @@ use crate::schema::{BLOCK, HASH, HASH_ID, PARTITION, Row, SHARD, Schema};
 const BATCH_TAG: &str = "clickwit_batch";
 /// How long documents may take to become searchable. It is several times the index's `commit_timeout_secs`.
 const PUBLICATION: Duration = Duration::from_secs(60);
+/// Quickwit takes at most 10 MiB in a request.
+const MAX_DOCUMENT: usize = 9 << 20;
 const MAX_RANGES: usize = 200;
 
 pub(crate) struct QuickwitWriter<'a> {
@@ -37,6 +39,7 @@ pub(crate) struct QuickwitWriter<'a> {
     index: &'a str,
     uid: String,
     is_new: bool,
+    has_flags: bool,
     schema: Schema,
     shards: BTreeMap<u32, Shard>,
     renewed: Instant,
@@ -89,7 +92,8 @@ impl<'a> QuickwitWriter<'a> {
         timeout: Duration,
     ) -> Result<Self> {
         let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(timeout))?;
-        let (uid, is_new) = index::prepare(&client, &endpoint.index, schema, settings.time_field.as_deref())?;
+        let index::Prepared { uid, is_new, has_flags } =
+            index::prepare(&client, &endpoint.index, schema, settings.time_field.as_deref())?;
         Ok(Self {
             settings,
             timeout,
@@ -97,6 +101,7 @@ impl<'a> QuickwitWriter<'a> {
             index: &endpoint.index,
             uid,
             is_new,
+            has_flags,
             schema: schema.clone(),
             shards: BTreeMap::new(),
             renewed: Instant::now(),
@@ -207,7 +212,7 @@ impl Writer for QuickwitWriter<'_> {
     }
 
     fn add(&mut self, location: Location, row: &Row) -> Result<()> {
-        let row = values::fitted(&self.schema, row)?;
+        let row = values::fitted(&self.schema, row, self.has_flags)?;
         let Shard { tags, drops, .. } = self.shards.get_mut(&location.shard).expect("the shard is claimed");
         let tag = *tags.entry(location.partition).or_insert((location.partition + *drops) & ANY.end());
         let own = [
@@ -219,7 +224,8 @@ impl Writer for QuickwitWriter<'_> {
         ];
         self.unsaved.1 += 1;
         let start = self.batch.len();
-        remote::write_document(&self.schema, &row, &own, &mut self.batch)?;
+        let limit = if self.has_flags { MAX_DOCUMENT } else { usize::MAX };
+        remote::write_within(limit, &self.schema, &row, &own, &mut self.batch)?;
         // The row that overfills a batch begins the next one. So a large row has all of Quickwit's limit to itself, and
         // the request that commits is never empty.
         if start > 0 && self.batch.len() > BATCH {

@@ -4,42 +4,53 @@ use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
 
-use crate::engine::quickwit::followed::{MAX_SECONDS, MAX_TOKEN};
+use crate::engine::quickwit::followed::MAX_TOKEN;
 use crate::engine::writer::Fatal;
 use crate::query::MARK;
+use crate::query::loss::{Loss, MAX_SECONDS, Unit};
 use crate::schema::{Kind, Row, Schema, Value};
 
-/// `row` as it is to be sent.
-pub(super) fn fitted<'a>(schema: &Schema, row: &'a Row) -> Result<Row<'a>> {
-    let mut values = Vec::with_capacity(row.values.len());
+/// `row` as it is to be sent, to an index that has a field for flags or lacks it.
+pub(super) fn fitted<'a>(schema: &Schema, row: &'a Row, has_flags: bool) -> Result<Row<'a>> {
+    let (mut values, mut flags) = (Vec::with_capacity(row.values.len()), row.flags.clone());
     for &(place, ref value) in &row.values {
         let field = &schema.columns[place];
+        let mut flag = |loss: Loss, name: &str, text: &str| flags.insert((place, loss.flag(name, text)));
         let borrowed = match value {
-            Value::Signed(micros) if field.kind == Kind::Time => Value::Signed(held_time(&field.name, *micros)?),
-            Value::Signed(number) => Value::Signed(*number),
-            Value::Unsigned(number) => Value::Unsigned(*number),
-            Value::Float(number) => Value::Float(*number),
-            Value::Text(text) => Value::Text(Cow::Borrowed(text)),
+            Value::Signed(micros) if field.kind == Kind::Time && (micros / 1_000_000).abs() >= MAX_SECONDS => {
+                ensure!(
+                    has_flags,
+                    Fatal(format!(
+                        "`{}` has a time outside the years 1678 to 2261, which this index cannot hold: give the source \
+                         a new `index`",
+                        field.name
+                    ))
+                );
+                flag(Loss::Time, &field.name, "");
+                if field.identifies {
+                    flag(Loss::Identity, "", "");
+                }
+                Value::Signed(micros.signum() * MAX_SECONDS * 1_000_000)
+            }
+            Value::Text(text) => {
+                if field.kind != Kind::Text && text.len() >= MAX_TOKEN {
+                    flag(Loss::Dropped, &field.name, text);
+                }
+                Value::Text(Cow::Borrowed(text))
+            }
             Value::Pair(key, text) => {
+                if text.len() >= MAX_TOKEN {
+                    flag(Loss::Start(Unit::Keyword), &format!("{}.{key}", field.name), text);
+                }
                 values.extend(marked(text).map(|copy| (place, Value::Pair(Cow::Borrowed(key), copy.into()))));
                 Value::Pair(Cow::Borrowed(key), Cow::Borrowed(text))
             }
+            number => number.clone(),
         };
         values.push((place, borrowed));
     }
-    Ok(Row { values, ..*row })
-}
-
-fn held_time(name: &str, micros: i64) -> Result<i64> {
-    ensure!(
-        (micros / 1_000_000).abs() < MAX_SECONDS,
-        Fatal(format!(
-            "`{name}` has the time {}, and Quickwit holds only the years 1678 to 2261: take the column out of \
-             `filters`, and give the source a new `index`",
-            jiff::Timestamp::from_microsecond(micros)?
-        ))
-    );
-    Ok(micros)
+    flags.retain(|_| has_flags);
+    Ok(Row { values, flags, ..*row })
 }
 
 /// In a map, Quickwit indexes text that looks like a time as a time, and drops long text. No prefix or pattern finds
