@@ -158,7 +158,7 @@ impl Copier<'_> {
                 if wanted(row) && row.has_id() {
                     self.writer.add(rows.location, row)?;
                     self.metrics.added.inc();
-                    self.metrics.shortened.inc_by(row.is_shortened.into());
+                    self.metrics.shortened.inc_by((!row.flags.is_empty()).into());
                 }
                 Ok(())
             })?;

@@ -13,8 +13,8 @@ use crate::query::Analysis;
 use crate::schema::{BLOCK, Column, HASH, Kind};
 
 /// The version of the way in which a row becomes a document. Version 0 respelled some numbers in JSON, kept only the
-/// start of a long keyword, and left zero bytes in keys.
-pub(super) const READING: u32 = 1;
+/// start of a long keyword, and left zero bytes in keys. Version 1 kept only the start of a long word, and had no flags.
+pub(super) const READING: u32 = 2;
 /// Lucene takes no term above 32,766 bytes.
 pub(super) const MAX_KEYWORD: usize = 32_000;
 /// So many pieces hold 4 MB of a value, and keep its document far below what a search server takes in one request.
@@ -154,11 +154,16 @@ impl Fields {
     pub(super) fn is_read_anew(&self) -> Option<String> {
         // A byte that is not UTF-8 becomes three, and a key may have half of a keyword's length.
         let long = MAX_KEYWORD / 6;
+        // Such bytes end a word, but normalizing can make one longer.
+        let word = crate::query::words::MAX_WORD * 2 / 3;
         let test = |(field, value): (&Field, String)| {
             let v = parameter(&value);
             Some(match (field.shape, field.kind) {
+                (Shape::One, Kind::Text) => format!("length({value}) > {word}"),
+                (Shape::Many, Kind::Text) => format!("arrayExists({v} -> length({v}) > {word}, {value})"),
+                (Shape::Pairs, Kind::Text) => format!("arrayExists({v} -> length({v}.2) > {word}, {value})"),
                 (Shape::Json, _) => {
-                    format!("length({value}) > {long} OR match({value}, '[:,[](-0|-?[0-9]+[.e]|-?[0-9]{{19}})|u0000')")
+                    format!("length({value}) > {word} OR match({value}, '[:,[](-0|-?[0-9]+[.e]|-?[0-9]{{19}})|u0000')")
                 }
                 (Shape::Pairs, Kind::Map) => format!(
                     "arrayExists({v} -> length({v}.1) + length({v}.2) > {long} OR position({v}.1, '\\0') > 0, {value})"
@@ -205,7 +210,7 @@ impl Fields {
             hash = format!("if({is_up_to_date}, {own}, {hash})");
         }
         if let Some(condition) = self.is_read_anew() {
-            hash = format!("bitXor({hash}, if({condition}, 1, 0))");
+            hash = format!("bitXor({hash}, if({condition}, {READING}, 0))");
         }
         format!("SELECT {more}{named}{block} AS {BLOCK}, {hash} AS {HASH} FROM {from}")
     }

@@ -11,17 +11,17 @@ use tantivy::{Index, ReloadPolicy, TantivyDocument};
 
 use super::column::Columns;
 use super::query;
-use super::writer::add_values;
+use super::writer::{add_values, columns};
 use crate::engine::{Search, Settings};
 use crate::query::loss::FLAGS;
-use crate::schema::{Column, Kind, Row};
+use crate::schema::{Column, Row};
 
 /// tantivy sizes its first table of terms by this many bytes. It is no limit.
 const FIRST_MEMORY: usize = 1 << 20;
 
 pub(crate) struct MemoryIndex {
     columns: Columns,
-    /// tantivy's field for each column of the schema, and then that of the flags.
+    /// tantivy's field for each column of the schema.
     fields: Vec<Field>,
     /// It starts no thread, and numbers the documents in the order in which they are added.
     writer: SingleSegmentIndexWriter,
@@ -29,11 +29,9 @@ pub(crate) struct MemoryIndex {
 
 impl MemoryIndex {
     pub(crate) fn new(schema: &[Column]) -> Result<Self> {
-        let all = schema.iter().map(|own| (own.name.clone(), own.kind, Some(own.analysis)));
-        let all = all.chain([(FLAGS.to_owned(), Kind::Keyword, None)]);
-        let columns = Columns::new(all.clone());
-        let field = |name: String| columns.iter().find(|column| column.name == name).map(|column| column.field);
-        let fields = all.map(|(name, ..)| field(name).expect("each column has a field")).collect();
+        let columns = columns(schema, true);
+        let field = |own: &Column| columns.iter().find(|column| column.name == own.name).map(|column| column.field);
+        let fields = schema.iter().map(|own| field(own).expect("each column has a field")).collect();
         let tokenizers = TokenizerManager::default();
         columns.register_analyzers(&tokenizers);
         let index = Index::builder().schema(columns.schema().build()).tokenizers(tokenizers);
@@ -42,7 +40,7 @@ impl MemoryIndex {
 
     pub(crate) fn add(&mut self, row: &Row) -> Result<()> {
         let mut document = TantivyDocument::new();
-        add_values(&mut document, &self.fields, row);
+        add_values(&mut document, &self.fields, Some(self.columns.get(FLAGS)?.field), row);
         Ok(self.writer.add_document(document)?)
     }
 

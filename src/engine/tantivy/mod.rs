@@ -128,6 +128,7 @@ impl<'a> OpenIndex<'a> {
             return Ok(Vec::new());
         }
         let weight = self.query(search)?.weight(scoring)?;
+        query::check_doubts(self.settings, search, &self.packed.contents.columns, &self.searcher)?;
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         let results = parallel::map(threads, self.searcher.segment_readers(), |reader| {
             let documents = Some(weight.scorer(reader, 1.0)?).filter(|documents| documents.doc() != TERMINATED);

@@ -15,7 +15,8 @@ use super::live::{self, LiveIndex};
 use crate::engine::Settings;
 use crate::engine::watermark::Watermark;
 use crate::engine::writer::{Generation, Location, Saved, Selection, Served, Writer};
-use crate::schema::{BLOCK, HASH, Kind, PARTITION, Row, SHARD, Schema, Value};
+use crate::query::loss::FLAGS;
+use crate::schema::{self, BLOCK, HASH, Kind, PARTITION, Row, SHARD, Schema, Value};
 
 /// Documents go to the indexing threads in batches of about this many bytes.
 const BATCH: usize = 64 << 10;
@@ -24,6 +25,7 @@ pub(crate) struct TantivyWriter {
     index: LiveIndex,
     /// tantivy's field for each column of the schema.
     fields: Vec<Field>,
+    flags: Option<Field>,
     /// The fields of the shard, the partition, the block and the hash.
     own: [Field; 4],
     /// The name of the id's field, if documents hold their hash [`masked`] by it.
@@ -32,14 +34,20 @@ pub(crate) struct TantivyWriter {
     batch: (Vec<TantivyDocument>, usize),
 }
 
-fn columns(schema: &Schema) -> Columns {
-    Columns::new(schema.columns.iter().map(|field| (field.name.clone(), field.kind, Some(field.analysis))))
+pub(super) fn columns(own: &[schema::Column], has_flags: bool) -> Columns {
+    let own = own.iter().map(|field| (field.name.clone(), field.kind, Some(field.analysis)));
+    Columns::new(own.chain(has_flags.then(|| (FLAGS.to_owned(), Kind::Keyword, None))))
 }
 
 pub(crate) fn served(settings: &Settings, wanted: &Schema) -> Result<Option<Served>> {
-    let latest = live::folder_name(SCHEMA, &columns(wanted))?;
+    let latest = live::folder_name(SCHEMA, &columns(&wanted.columns, true))?;
     Ok(live::served_contents(super::folder(settings)?)?.map(|contents| Served {
-        columns: contents.columns.iter().map(|own| (own.name.to_owned(), own.kind, own.analyzer.analysis())).collect(),
+        columns: contents
+            .columns
+            .iter()
+            .filter(|own| own.name != FLAGS)
+            .map(|own| (own.name.to_owned(), own.kind, own.analyzer.analysis()))
+            .collect(),
         is_outdated: contents.live.as_ref().is_none_or(|live| live.segments != latest),
     }))
 }
@@ -49,12 +57,18 @@ impl TantivyWriter {
         // A change to these options needs a new `file::SCHEMA`.
         let (term, column) = (NumericOptions::default().set_indexed(), NumericOptions::from(FAST));
         let own = [(SHARD, term.clone()), (PARTITION, term.set_fast()), (BLOCK, column.clone()), (HASH, column)];
-        let index = LiveIndex::open(super::folder(settings)?, columns(schema), &own, which)?;
+        let folder = super::folder(settings)?;
+        // An index of an earlier release has no flags, and is kept current without them until it is replaced.
+        let served = live::served_contents(folder)?.filter(|_| which == Generation::Served);
+        let has_flags = served.is_none_or(|served| served.columns.get(FLAGS).is_ok());
+        let columns = columns(&schema.columns, has_flags);
+        let index = LiveIndex::open(folder, columns.clone(), &own, which)?;
         let id = schema.columns.first().filter(|id| id.kind == Kind::Unsigned && index.version() > 1);
-        let masking_id = id.map(|id| columns(schema).get(&id.name).map(Column::stored_name)).transpose()?;
+        let masking_id = id.map(|id| columns.get(&id.name).map(Column::stored_name)).transpose()?;
         Ok(Self {
             masking_id,
             fields: schema.columns.iter().map(|field| index.field(&field.name)).collect::<Result<_>>()?,
+            flags: has_flags.then(|| index.field(FLAGS)).transpose()?,
             own: [index.field(SHARD)?, index.field(PARTITION)?, index.field(BLOCK)?, index.field(HASH)?],
             notes: index.notes()?,
             batch: Default::default(),
@@ -101,7 +115,7 @@ impl Writer for TantivyWriter {
         };
         let bytes = 32 + row.values.iter().map(size).sum::<usize>();
         let mut document = TantivyDocument::with_capacity(bytes);
-        add_values(&mut document, &self.fields, row);
+        add_values(&mut document, &self.fields, self.flags, row);
         let hash = match row.values.first() {
             Some(&(0, Value::Unsigned(id))) if self.masking_id.is_some() => masked(row.hash, id),
             _ => row.hash,
@@ -147,7 +161,10 @@ fn masked(hash: u64, id: u64) -> u64 {
 }
 
 /// `fields` has tantivy's field for each column of the schema.
-pub(super) fn add_values(document: &mut TantivyDocument, fields: &[Field], row: &Row) {
+pub(super) fn add_values(document: &mut TantivyDocument, fields: &[Field], flags: Option<Field>, row: &Row) {
+    if let Some(field) = flags {
+        row.flags.iter().for_each(|(_, flag)| document.add_text(field, flag));
+    }
     for (place, value) in &row.values {
         let field = fields[*place];
         match value {

@@ -15,6 +15,7 @@ use crate::engine::writer::Served;
 use crate::engine::writer::remote::definition;
 use crate::http::Refusal;
 use crate::query::Analysis;
+use crate::query::loss::FLAGS;
 use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
 /// The name of the index that is built to replace the one called `name`.
@@ -36,7 +37,7 @@ pub(crate) fn served(endpoint: &Endpoint, wanted: &Schema, timeout: Duration) ->
     let Some((_, mappings)) = own_index(&Api::new(endpoint, timeout)?)? else { return Ok(None) };
     let mut columns = Vec::new();
     list_columns("", &mappings, &mut columns);
-    columns.retain(|(name, ..)| ![SHARD, PARTITION, BLOCK, HASH, RECORD].contains(&&name[..]));
+    columns.retain(|(name, ..)| ![SHARD, PARTITION, BLOCK, HASH, RECORD, FLAGS].contains(&&name[..]));
     Ok(Some(Served { columns, is_outdated: mappings["_meta"]["clickwit"] != definition(wanted) }))
 }
 
