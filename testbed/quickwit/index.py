@@ -44,6 +44,8 @@ def millis(moment: str | float) -> int:
 def tokens(mapping: Json, text: str) -> list[str]:
     if mapping["tokenizer"] == "clickwit_words":
         return [LATIN.sub(lambda found: to_ascii(found[0]), word) for word in OWN_WORD.findall(text.lower())]
+    if mapping["tokenizer"] == "whitespace":
+        return re.findall(r"[^ \t\n\f\r]+", text)
     words = [text] if mapping["tokenizer"] == "raw" else WORD.findall(text.lower())
     return [word for word in words if len(word.encode()) <= LONGEST_TOKEN]
 

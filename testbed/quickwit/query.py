@@ -144,7 +144,7 @@ class Regex(Query):
     def matches(self, split: Split) -> Set[int]:
         if split.index.old:
             raise Refusal(400, "unknown variant `regexp`")
-        flags = 0 if split.index.mapping(self.path)["tokenizer"] == "raw" else re.IGNORECASE
+        flags = 0 if split.index.mapping(self.path)["tokenizer"] in ("raw", "whitespace") else re.IGNORECASE
         postings = split.postings(self.path)
         return set().union(*(postings[word] for word in postings if re.fullmatch(self.pattern, word, flags)))
 

@@ -1,5 +1,8 @@
 """What Quickwit makes of the values that `clickwit follow` sends it."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
 from testbed.product import Failure
@@ -28,14 +31,55 @@ def found(scene, expected):
     return {ids: [query for query in queries if scene.ids(query) == list(ids)] for ids, queries in expected.items()}
 
 
-def test_words_and_patterns_are_spelled_as_the_index_spells_them(scene, engine):
+def create_for(scene, syntax):
+    """Has the follower create the index under `syntax`, which decides its tokenizer."""
+    scene.edit('syntax = "portable"', f'syntax = "{syntax}"')
+    scene.once()
+    scene.edit(f'syntax = "{syntax}"', 'syntax = "portable"')
+
+
+@pytest.mark.parametrize("syntax", ["portable", "native"])
+def test_words_and_patterns_are_spelled_as_the_index_spells_them(scene, engine, syntax):
     scene.insert("VALUES " + ", ".join(f"({number}, 0, '{line}')" for number, line in enumerate(LINES)))
     scene.init(engine)
-    scene.once()
+    create_for(scene, syntax)
+    assert scene.index.relay.saw('"type":"regex"') == (syntax == "native")
     assert found(scene, WORDS) == WORDS
     assert is_old(engine) or found(scene, PATTERNS) == PATTERNS
     for number, line in enumerate(LINES):
         assert scene.host.cli("search", "logs", "--plain", line).split() == [str(number)]
+
+
+@pytest.mark.parametrize("syntax", ["portable", "native"])
+def test_quickwits_own_syntax_needs_an_index_that_was_created_for_it(scene, engine, syntax):
+    scene.init(engine)
+    create_for(scene, syntax)
+    scene.insert("VALUES (1, 0, 'Café.Shoes')")
+    scene.once()
+    scene.edit('syntax = "portable"', 'syntax = "native"')
+    assert scene.ids("*") == [1] and scene.host.cli("search", "logs", "--plain", "CAFE").split() == ["1"]
+    if syntax == "native":
+        assert scene.ids("CAFE") == [1]
+    else:
+        with pytest.raises(Failure, match="was created for the portable syntax"):
+            scene.ids("CAFE")
+
+
+def test_an_index_without_the_field_for_flags_is_followed_on(scene, engine):
+    scene.table("id UInt64, Body String, path String", "MergeTree ORDER BY id")
+    scene.init(engine)
+    relay = scene.index.relay
+
+    def without_flags(request):
+        return relay.forward(replace(request, body=re.sub(rb',{[^{]*"clickwit_shortened"[^}]*}', b"", request.body)))
+
+    relay.handle = without_flags
+    create_for(scene, "native")
+    relay.handle = relay.forward
+    relay.requests.clear()
+    scene.insert("VALUES (1, 'Café', repeat('x', 300))")
+    scene.once()
+    assert scene.ids("cafe") == [1] and not relay.saw("clickwit_shortened")
 
 
 def test_a_value_of_a_map_is_text_whatever_it_looks_like(scene, engine):

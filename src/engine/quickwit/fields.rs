@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 
 use super::mapping::Index;
 use super::reply;
+use super::words::SPACES;
 use crate::query::TOKENIZER;
 use crate::query::loss::FLAGS;
 use crate::query::pattern::Terms;
@@ -52,6 +53,8 @@ pub(super) struct Field {
     pub(super) content: Content,
     /// Whether words end at every sign of punctuation.
     pub(super) has_plain_words: bool,
+    /// Whether text must be [cut into words](super::words) before it is sent.
+    pub(super) is_spaced: bool,
     pub(super) knows_presence: bool,
     /// A key of a map that clickwit filled. Its values are text, whatever they look like.
     pub(super) is_map_key: bool,
@@ -88,6 +91,8 @@ impl Fields {
         })?;
         let element = mapping.r#type.trim_start_matches("array<").trim_end_matches('>');
         let tokenizer = mapping.tokenizer.as_deref().unwrap_or("raw");
+        let is_spaced = tokenizer == SPACES && self.has_flags();
+        let tokenizer = if is_spaced { TOKENIZER } else { tokenizer };
         let content = match (element, tokenizer) {
             ("datetime", _) => Content::Time,
             _ if !matches!(element, "text" | "json" | "concatenate" | "") => Content::Other,
@@ -101,8 +106,10 @@ impl Fields {
             name,
             content,
             has_plain_words: matches!(tokenizer, "default" | TOKENIZER),
+            is_spaced,
             knows_presence: self.root.index_field_presence || mapping.fast == true || mapping.fast.is_object(),
-            is_map_key: element == "json" && self.root.tokenizers.iter().any(|own| own.name == TOKENIZER),
+            is_map_key: element == "json"
+                && (self.has_flags() || self.root.tokenizers.iter().any(|own| own.name == TOKENIZER)),
             precision: PRECISIONS
                 .into_iter()
                 .find(|(unit, _)| *unit == mapping.fast_precision)
@@ -113,6 +120,10 @@ impl Fields {
     /// Whether `clickwit follow` marks the rows that the index does not hold whole.
     pub(super) fn has_flags(&self) -> bool {
         self.root.field_mappings.iter().any(|field| field.name == FLAGS)
+    }
+
+    pub(super) fn has_spaced_text(&self) -> bool {
+        self.has_flags() && self.root.field_mappings.iter().any(|field| field.tokenizer.as_deref() == Some(SPACES))
     }
 
     /// The fields whose values each split may list as its tags. Those of the `partition_key` are among them.

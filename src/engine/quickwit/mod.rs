@@ -16,6 +16,7 @@ mod scope;
 mod splits;
 mod stream;
 mod terms;
+mod words;
 mod writer;
 
 use anyhow::{Context, Result, ensure};

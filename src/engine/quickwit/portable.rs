@@ -4,10 +4,10 @@ use std::ops::Bound;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
-use tantivy::tokenizer::{AsciiFoldingFilter, RawTokenizer, TokenFilter, TokenStream, Tokenizer};
 
 use super::fields::{Content, Field, Fields};
 use super::followed::MAX_TOKEN;
+use super::words::{fold, spaced};
 use crate::query::loss::{FLAGS, Loss, MAX_SECONDS};
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ONE, Words};
@@ -50,6 +50,7 @@ impl Fields {
     fn prefix(&self, field: &Field, text: &str) -> Result<(Json, Option<String>)> {
         let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric());
         if matches!(field.content, Content::Keyword(_)) || field.has_plain_words && is_plain {
+            let text = &if field.is_spaced { spaced(text) } else { text.to_owned() };
             let mut options = json!({"query": text});
             // 0.9 lifts the limit for one term by itself.
             if self.is_old {
@@ -104,6 +105,7 @@ impl Translator for Fields {
             Ok((json!({"regexp": {name: {"value": pattern}}}), None))
         };
         let phrase = |text: &str, slop: u32| {
+            let text = &if field.is_spaced { spaced(text) } else { text.to_owned() };
             let spelled = if slop == 0 { format!("\"{text}\"") } else { format!("\"{text}\"~{slop}") };
             (
                 json!({"match_phrase": {name: {"query": text, "slop": slop}}}),
@@ -218,7 +220,7 @@ impl Translator for Fields {
 /// For a tokenizer that is neither Quickwit's default nor clickwit's, these are the tokens of the default.
 fn tokens(field: &Field, text: &str) -> Vec<String> {
     match field.content {
-        Content::Words(Terms::Folded) => Words::new(text).map(|word| fold(&word.text.to_lowercase())).collect(),
+        Content::Words(Terms::Folded) => spaced(text).split_terminator(' ').map(str::to_owned).collect(),
         Content::Words(_) => text
             .split(|letter: char| !letter.is_alphanumeric())
             .filter(|word| !word.is_empty())
@@ -226,22 +228,6 @@ fn tokens(field: &Field, text: &str) -> Vec<String> {
             .collect(),
         _ => vec![text.to_owned()],
     }
-}
-
-/// Takes the accents off as clickwit's tokenizer does on Quickwit. Unlike [`words::fold`], it leaves those of Greek and
-/// Cyrillic letters. Signs stay as they are, so that a pattern keeps its meaning.
-fn fold(text: &str) -> String {
-    let (mut filter, mut folded) = (AsciiFoldingFilter.transform(RawTokenizer::default()), String::new());
-    for letter in text.chars() {
-        let mut plain = String::new();
-        filter.token_stream(&letter.to_lowercase().to_string()).process(&mut |token| plain.push_str(&token.text));
-        if !letter.is_ascii() && plain.chars().all(char::is_alphanumeric) {
-            folded += &plain
-        } else {
-            folded.push(letter)
-        }
-    }
-    folded
 }
 
 /// Whether no word can be longer than the last of `text`, as in `10.0.` and in a script without spaces.

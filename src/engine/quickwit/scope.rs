@@ -11,6 +11,7 @@ use super::mapping::{Column, Index};
 use super::portable::{Clause, NO_PHRASE_PREFIX};
 use crate::engine::{Search, Settings};
 use crate::query::{self, Translator};
+use crate::schema::HASH;
 use crate::window::Window;
 
 #[derive(Clone)]
@@ -45,6 +46,17 @@ impl<'a> Scope<'a> {
         let time = (!search.window.is_unbounded()).then(|| index.times(settings.time_field.as_deref()));
         let tree = search.tree(settings.syntax)?;
         let fields = Fields::of(index)?;
+        // The follower's own searches, for the hashes of its documents, name no text.
+        let may_have_words = |text: &str| !matches!(text.trim(), "" | "*") && settings.id.name != HASH;
+        let native = |fields: &Fields, text: &str, named: &[String]| {
+            ensure!(
+                !may_have_words(text) || !fields.has_spaced_text(),
+                "the index `{}` was created for the portable syntax, and Quickwit's own would miss words in it: set \
+                 `syntax = \"portable\"`, or give the source a new `index`",
+                index.name
+            );
+            native(fields, text, named)
+        };
         let asked = match &tree {
             Some(tree) => fields.clause(fields.translate(tree, &search.fields, &search.rule).context("bad query")?),
             None => native(&fields, &search.query, &search.fields)?,

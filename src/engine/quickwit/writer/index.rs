@@ -5,12 +5,14 @@ use reqwest::Method;
 use serde_json::{Value as Json, json};
 
 use super::BATCH_TAG;
+use crate::engine::Settings;
 use crate::engine::quickwit::followed::{metadata, records_index, uid};
+use crate::engine::quickwit::words::SPACES;
 use crate::engine::writer::Fatal;
 use crate::engine::writer::remote::definition;
 use crate::http::Client;
-use crate::query::Analysis;
 use crate::query::loss::FLAGS;
+use crate::query::{Analysis, Syntax};
 use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
 /// The field whose description says what an index was created for.
@@ -21,10 +23,13 @@ pub(super) struct Prepared {
     pub(super) is_new: bool,
     /// Whether it has the field [`FLAGS`], which Quickwit 0.8 cannot add to an index.
     pub(super) has_flags: bool,
+    /// Whether it takes text that is [cut into words](crate::engine::quickwit::words) already.
+    pub(super) is_spaced: bool,
 }
 
-pub(super) fn prepare(client: &Client, name: &str, schema: &Schema, time_field: Option<&str>) -> Result<Prepared> {
-    let index = ensure_index(client, name, config(schema, time_field)?, &definition(schema))?;
+pub(super) fn prepare(client: &Client, name: &str, schema: &Schema, settings: &Settings) -> Result<Prepared> {
+    let config = config(schema, settings.time_field.as_deref(), settings.syntax == Syntax::Portable)?;
+    let index = ensure_index(client, name, config, &definition(schema))?;
     ensure_index(client, &records_index(name), records_config(), "records")?;
     Ok(index)
 }
@@ -53,14 +58,17 @@ fn ensure_index(client: &Client, name: &str, mut config: Json, purpose: &str) ->
     let mut mappings = found["index_config"]["doc_mapping"]["field_mappings"].as_array().into_iter().flatten();
     let remedy = "delete it, or give the source another `index`";
     let has_flags = mappings.clone().any(|mapping| mapping["name"] == FLAGS);
+    let is_spaced = mappings.clone().any(|mapping| mapping["tokenizer"] == SPACES);
     match mappings.find(|mapping| mapping["name"] == MARKED) {
-        Some(mark) if mark["description"] == purpose => Ok(Prepared { uid: uid(&found)?, is_new, has_flags }),
+        Some(mark) if mark["description"] == purpose => {
+            Ok(Prepared { uid: uid(&found)?, is_new, has_flags, is_spaced })
+        }
         Some(_) => bail!(Fatal(format!("the index `{name}` was created for other columns or types: {remedy}"))),
         None => bail!(Fatal(format!("`clickwit follow` did not create the index `{name}`: {remedy}"))),
     }
 }
 
-fn config(schema: &Schema, time_field: Option<&str>) -> Result<Json> {
+fn config(schema: &Schema, time_field: Option<&str>, is_spaced: bool) -> Result<Json> {
     let mut mappings = Vec::new();
     for field in &schema.columns {
         let (element, mut mapping) = match field.kind {
@@ -78,6 +86,7 @@ fn config(schema: &Schema, time_field: Option<&str>) -> Result<Json> {
         (mapping["name"], mapping["stored"]) =
             (json!(field.name), json!(field.identifies || Some(&field.name[..]) == time_field));
         match field.kind {
+            Kind::Text if is_spaced => (mapping["fieldnorms"], mapping["tokenizer"]) = (json!(true), json!(SPACES)),
             Kind::Text => mapping["fieldnorms"] = json!(true),
             Kind::Map => mapping["expand_dots"] = json!(true),
             _ => mapping["fast"] = json!(true),
@@ -98,7 +107,7 @@ fn config(schema: &Schema, time_field: Option<&str>) -> Result<Json> {
             "mode": "strict",
             "field_mappings": mappings,
             "timestamp_field": timestamp.map(|field| &field.name),
-            "tokenizers": Analysis::quickwit_tokenizers(),
+            "tokenizers": if is_spaced { json!([]) } else { Analysis::quickwit_tokenizers() },
             "index_field_presence": true,
         },
         "indexing_settings": {"commit_timeout_secs": 10},

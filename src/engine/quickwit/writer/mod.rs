@@ -37,9 +37,7 @@ pub(crate) struct QuickwitWriter<'a> {
     timeout: Duration,
     client: Client,
     index: &'a str,
-    uid: String,
-    is_new: bool,
-    has_flags: bool,
+    prepared: index::Prepared,
     schema: Schema,
     shards: BTreeMap<u32, Shard>,
     renewed: Instant,
@@ -92,16 +90,13 @@ impl<'a> QuickwitWriter<'a> {
         timeout: Duration,
     ) -> Result<Self> {
         let client = Client::new(&endpoint.url()?, &endpoint.access, Deadline::after(timeout))?;
-        let index::Prepared { uid, is_new, has_flags } =
-            index::prepare(&client, &endpoint.index, schema, settings.time_field.as_deref())?;
+        let prepared = index::prepare(&client, &endpoint.index, schema, settings)?;
         Ok(Self {
             settings,
             timeout,
             client,
             index: &endpoint.index,
-            uid,
-            is_new,
-            has_flags,
+            prepared,
             schema: schema.clone(),
             shards: BTreeMap::new(),
             renewed: Instant::now(),
@@ -146,7 +141,9 @@ impl<'a> QuickwitWriter<'a> {
 
     /// The latest record of a shard. It is an error if another follower holds the lease.
     fn read(&self, shard: u32) -> Result<Option<Shard>> {
-        let Some(record) = followed::latest(&self.client(), self.index, &self.uid, shard)? else { return Ok(None) };
+        let Some(record) = followed::latest(&self.client(), self.index, &self.prepared.uid, shard)? else {
+            return Ok(None);
+        };
         let state: Shard = serde_json::from_str(&record.state)?;
         state.lease.iter().try_for_each(|lease| lease.check(shard))?;
         Ok(Some(Shard { serial: record.serial, watermark: serde_json::from_str(&record.watermark)?, ..state }))
@@ -161,7 +158,7 @@ impl<'a> QuickwitWriter<'a> {
             (own.serial, own.lease) = (own.serial + 1, lease.clone());
             let (watermark, state) = (serde_json::to_string(&own.watermark)?, serde_json::to_string(own)?);
             let record = Record {
-                index: self.uid.clone(),
+                index: self.prepared.uid.clone(),
                 shard,
                 serial: own.serial,
                 written: now().as_secs(),
@@ -205,14 +202,14 @@ impl Writer for QuickwitWriter<'_> {
         let state = self.read(shard)?.unwrap_or_default();
         Ok(match &self.shards.entry(shard).insert_entry(state).get().note {
             Some(note) => Saved::Note(note.clone()),
-            None if self.is_new => Saved::Nothing,
+            None if self.prepared.is_new => Saved::Nothing,
             // Records expire after some days, and documents do not.
             None => Saved::Unknown,
         })
     }
 
     fn add(&mut self, location: Location, row: &Row) -> Result<()> {
-        let row = values::fitted(&self.schema, row, self.has_flags)?;
+        let row = values::fitted(&self.schema, row, &self.prepared)?;
         let Shard { tags, drops, .. } = self.shards.get_mut(&location.shard).expect("the shard is claimed");
         let tag = *tags.entry(location.partition).or_insert((location.partition + *drops) & ANY.end());
         let own = [
@@ -224,7 +221,7 @@ impl Writer for QuickwitWriter<'_> {
         ];
         self.unsaved.1 += 1;
         let start = self.batch.len();
-        let limit = if self.has_flags { MAX_DOCUMENT } else { usize::MAX };
+        let limit = if self.prepared.has_flags { MAX_DOCUMENT } else { usize::MAX };
         remote::write_within(limit, &self.schema, &row, &own, &mut self.batch)?;
         // The row that overfills a batch begins the next one. So a large row has all of Quickwit's limit to itself, and
         // the request that commits is never empty.

@@ -4,14 +4,16 @@ use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
 
+use super::index::Prepared;
 use crate::engine::quickwit::followed::MAX_TOKEN;
+use crate::engine::quickwit::words::spaced;
 use crate::engine::writer::Fatal;
 use crate::query::MARK;
 use crate::query::loss::{Loss, MAX_SECONDS, Unit};
 use crate::schema::{Kind, Row, Schema, Value};
 
-/// `row` as it is to be sent, to an index that has a field for flags or lacks it.
-pub(super) fn fitted<'a>(schema: &Schema, row: &'a Row, has_flags: bool) -> Result<Row<'a>> {
+/// `row` as it is to be sent to `index`.
+pub(super) fn fitted<'a>(schema: &Schema, row: &'a Row, index: &Prepared) -> Result<Row<'a>> {
     let (mut values, mut flags) = (Vec::with_capacity(row.values.len()), row.flags.clone());
     for &(place, ref value) in &row.values {
         let field = &schema.columns[place];
@@ -19,7 +21,7 @@ pub(super) fn fitted<'a>(schema: &Schema, row: &'a Row, has_flags: bool) -> Resu
         let borrowed = match value {
             Value::Signed(micros) if field.kind == Kind::Time && (micros / 1_000_000).abs() >= MAX_SECONDS => {
                 ensure!(
-                    has_flags,
+                    index.has_flags,
                     Fatal(format!(
                         "`{}` has a time outside the years 1678 to 2261, which this index cannot hold: give the source \
                          a new `index`",
@@ -32,6 +34,7 @@ pub(super) fn fitted<'a>(schema: &Schema, row: &'a Row, has_flags: bool) -> Resu
                 }
                 Value::Signed(micros.signum() * MAX_SECONDS * 1_000_000)
             }
+            Value::Text(text) if field.kind == Kind::Text && index.is_spaced => Value::Text(spaced(text).into()),
             Value::Text(text) => {
                 if field.kind != Kind::Text && text.len() >= MAX_TOKEN {
                     flag(Loss::Dropped, &field.name, text);
@@ -49,7 +52,7 @@ pub(super) fn fitted<'a>(schema: &Schema, row: &'a Row, has_flags: bool) -> Resu
         };
         values.push((place, borrowed));
     }
-    flags.retain(|_| has_flags);
+    flags.retain(|_| index.has_flags);
     Ok(Row { values, flags, ..*row })
 }
 
