@@ -21,6 +21,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from testbed import elasticsearch
 from testbed.opensearch import OpenSearch
 from testbed.product import Host
 from testbed.quickwit import SERVERS, RealQuickwit, StandIn, field, index_config, open_server, unique_name
@@ -136,7 +137,7 @@ class Engines:
 
     @cached_property
     def opensearch(self) -> OpenSearch:
-        return self._running.enter_context(OpenSearch(heap="768m"))
+        return self._running.enter_context(elasticsearch.start(heap="768m"))
 
     @cached_property
     def redis(self) -> Redis:

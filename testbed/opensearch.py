@@ -6,12 +6,15 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -49,19 +52,19 @@ class OpenSearch:
     Its indexes end with it, unless it is given a folder for its `data`, which every user must be able to reach.
     """
 
+    # The name of the server's program and files, and what its environment variables begin with.
+    NAME, VARIABLES = "opensearch", "OPENSEARCH"
+
     def __init__(
         self, heap: str = "1g", brief: bool = True, release: str = RELEASES[0], data: Path | None = None
     ) -> None:
-        # It does not start on the JDK that comes by default.
-        prefix = packages.conda(f"opensearch={release}", "openjdk=21")
-        # The package lacks this folder, and the server insists on it.
-        (prefix / "libexec/opensearch/plugins").mkdir(exist_ok=True)
+        home, prefix = self._install(release)
         [self.port] = free_ports(1)
         self.url = f"http://127.0.0.1:{self.port}"
-        self.root = Path(tempfile.mkdtemp(prefix="clickwit-opensearch-"))
+        self.root = Path(tempfile.mkdtemp(prefix=f"clickwit-{self.NAME}-"))
         data = data or self.root / "data"
         data.mkdir(exist_ok=True)
-        self._configure(prefix, data)
+        self._configure(home, data)
 
         user: dict[str, Any] = {}
         if os.geteuid() == 0:
@@ -71,18 +74,20 @@ class OpenSearch:
                 os.chown(path, NOBODY, NOBODY)
         # Release 3 reads a `+` in its own path as a space.
         if "+" in str(prefix) or subprocess.run(["test", "-r", prefix], **user).returncode != 0:
-            prefix = shutil.copytree(prefix, self.root / "prefix", symlinks=True, copy_function=link_or_copy)
+            copy = partial(shutil.copytree, symlinks=True, copy_function=link_or_copy)
+            moved = copy(prefix, self.root / "prefix")
+            home = moved / home.relative_to(prefix) if home.is_relative_to(prefix) else copy(home, self.root / "home")
+            prefix = moved
         env = {
             "PATH": os.defpath,
-            "OPENSEARCH_JAVA_HOME": str(prefix / "lib/jvm"),
-            "OPENSEARCH_PATH_CONF": str(self.root / "config"),
-            "OPENSEARCH_TMPDIR": str(self.root / "tmp"),
-            "OPENSEARCH_JAVA_OPTS": f"-Xms{heap} -Xmx{heap}" + (f" {BRIEF}" if brief else ""),
+            f"{self.VARIABLES}_JAVA_HOME": str(prefix / "lib/jvm"),
+            f"{self.VARIABLES}_PATH_CONF": str(self.root / "config"),
+            f"{self.VARIABLES}_TMPDIR": str(self.root / "tmp"),
+            f"{self.VARIABLES}_JAVA_OPTS": f"-Xms{heap} -Xmx{heap}" + (f" {BRIEF}" if brief else ""),
         }
         with (self.root / "out.log").open("wb") as log:
-            program = prefix / "libexec/opensearch/bin/opensearch"
             self.process: subprocess.Popen[bytes] = subprocess.Popen(
-                [program], cwd=self.root, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **user
+                [home / "bin" / self.NAME], cwd=self.root, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **user
             )
         try:
             self._await()
@@ -90,14 +95,25 @@ class OpenSearch:
             self.stop()
             raise
 
-    def _configure(self, prefix: Path, data: Path) -> None:
-        config = shutil.copytree(prefix / "libexec/opensearch/config", self.root / "config")
+    def _install(self, release: str) -> tuple[Path, Path]:
+        """The server's folder, and the environment of conda-forge that has its Java."""
+        # It does not start on the JDK that comes by default.
+        prefix = packages.conda(f"opensearch={release}", "openjdk=21")
+        # The package lacks this folder, and the server insists on it.
+        (prefix / "libexec/opensearch/plugins").mkdir(exist_ok=True)
+        return prefix / "libexec/opensearch", prefix
+
+    def _settings(self) -> dict[str, object]:
+        return SETTINGS
+
+    def _configure(self, home: Path, data: Path) -> None:
+        config = shutil.copytree(home / "config", self.root / "config")
         (self.root / "tmp").mkdir()
         options = config / "jvm.options"
         # These options write below the installation.
         options.write_text(re.sub(r".*(-Xlog:gc|HeapDump|ErrorFile).*", "", options.read_text()))
         places = {"http.port": self.port, "path.data": str(data), "path.logs": f"{self.root}/logs"}
-        (config / "opensearch.yml").write_text(json.dumps(SETTINGS | places))
+        (config / f"{self.NAME}.yml").write_text(json.dumps(self._settings() | places))
 
     def _await(self) -> None:
         deadline = time.monotonic() + 300
@@ -107,7 +123,7 @@ class OpenSearch:
                 return
             except (OSError, RuntimeError):
                 time.sleep(0.2)
-        raise RuntimeError(f"OpenSearch did not start:\n{(self.root / 'out.log').read_text()[-3000:]}")
+        raise RuntimeError(f"{self.NAME} did not start:\n{(self.root / 'out.log').read_text()[-3000:]}")
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         """The JSON reply. `body` is sent as JSON, unless it is bytes."""
@@ -146,6 +162,11 @@ class OpenSearch:
         return int(node["indices"]["search"]["open_contexts"])
 
     def stop(self) -> None:
+        # Elasticsearch 8 runs as the child of a launcher.
+        for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
+            with suppress(OSError):
+                for child in children.read_text().split():
+                    os.kill(int(child), signal.SIGKILL)
         self.process.kill()
         self.process.wait()
         shutil.rmtree(self.root, ignore_errors=True)

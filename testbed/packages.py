@@ -1,4 +1,4 @@
-"""Debian's and conda-forge's packages, unpacked into `.tools/` on first use. Nothing here needs root."""
+"""Packages of Debian, conda-forge and Maven Central, unpacked into `.tools/` on first use. Nothing here needs root."""
 
 from __future__ import annotations
 
@@ -68,6 +68,16 @@ def conda(*specs: str) -> Path:
         run(*program, "create", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", *specs)
 
     return installed(specs, create)
+
+
+def maven(artifact: str, folder: Path) -> Path:
+    """Puts an artifact of Maven Central, `GROUP:NAME:VERSION` or that and `:zip`, into `folder`."""
+    # A user's own Maven has that user's mirrors.
+    program = shutil.which("mvn") or conda("maven") / "bin/mvn"
+    folder.mkdir(parents=True, exist_ok=True)
+    run(program, "--batch-mode", "dependency:copy", f"-Dartifact={artifact}", "-DoutputDirectory=.", cwd=str(folder))
+    _, name, version, *kind = artifact.split(":")
+    return folder / f"{name}-{version}.{kind[0] if kind else 'jar'}"
 
 
 def micromamba() -> Path:
