@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from testbed.product import Failure
-from testbed.quickwit import QUICKWITS
+from testbed.quickwit import QUICKWITS, is_old
 
 ENGINES = ["tantivy", "opensearch", QUICKWITS[-1]]
 COLUMNS = "id UInt64, ts DateTime, Body String, path String, m Map(String, String)"
@@ -76,10 +76,18 @@ def test_a_value_of_which_only_the_start_is_held(scene, engine):
     cause = "only its start is indexed"
     for field in ["m.k", "Body", "path"]:
         found = {"bmidz": [2], "b*": [2], "b*z": [2], "*": [1, 2], "ax*": [1], "*z": cause, "a*x": cause}
-        if field == "path" and "quickwit" in engine:
-            found |= dict.fromkeys(["*z", "a*x", "a" + "x" * 220 + "*", ">b"], "255 bytes or more")
         check(scene, [1, 2], {f"{field}:{term}": wanted for term, wanted in found.items()})
     check(scene, [1, 2], {"disk full": [1], "m.other:*b": [1]})
+
+
+@pytest.mark.parametrize("engine", QUICKWITS)
+def test_a_keyword_that_quickwit_drops(scene, engine):
+    follow(scene, engine, long(200))
+    cause = "255 bytes or more"
+    found = {"bmidz": [2], "ax*": [1], "Ax*": [], "*": [1, 2], "a" + "x" * 200 + "*": cause}
+    if not is_old(engine):
+        found |= {"b*z": [2], "*z": cause, "/ax.*/": cause, ">b": cause}
+    check(scene, [1, 2], {f"path:{term}": wanted for term, wanted in found.items()})
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -90,7 +98,7 @@ def test_a_key_that_is_not_held_as_it_is_cannot_be_searched(scene, engine):
     scene.init(engine)
     scene.once()
     query = f"m.{'k' * 70000}:v"
-    check(scene, [1], {"m.k:w": [1], "m.k:v": [], "m.a\ufffdb:v": [1], query: "at most 255 characters"})
+    check(scene, [1], {"m.k:w": [1], "m.k:v": [], '"m.a\ufffdb":v': [1], query: "at most 255 characters"})
     if engine == "tantivy":
         scene.edit('syntax = "portable"', 'syntax = "native"')
         assert "about 16000 bytes or more" in outcome(scene, query)
@@ -113,7 +121,7 @@ def test_an_id_that_cannot_be_returned_fails_only_the_searches_that_match_it(sce
 def test_a_row_that_is_larger_than_a_server_takes(scene, engine):
     megabytes, keys = (12, 60_000) if "quickwit" in engine else (105, 170_000)
     scene.table(COLUMNS, "MergeTree ORDER BY id")
-    text = f"concat('disk full', repeat(repeat(' ', 999) || 'x', {megabytes * 1000}), ' last')"
+    text = f"concat('disk full', repeat(' ' || repeat('x', 999), {megabytes * 1000}), ' last')"
     pairs = f"mapFromArrays(arrayMap(n -> toString(n), range({keys}) AS r), arrayMap(n -> repeat('v', 200), r))"
     scene.insert(f"SELECT 1, 0, {text}, 'p', {pairs} SETTINGS max_block_size = 1")
     scene.insert("VALUES (2, 0, 'net down', 'q', {'7': 'w'})")

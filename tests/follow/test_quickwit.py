@@ -91,7 +91,9 @@ def test_a_value_of_a_map_is_text_whatever_it_looks_like(scene, engine):
     expected = {(number,): [f'attrs.a.b:"{value}"'] for number, value in enumerate(values[:-1])}
     expected |= {(0, 1, 2, 5): ["attrs.a.b:2*"], (0, 1, 2, 3, 4, 5): ["attrs.a.b:*", "attrs.a.b:* -attrs.c:*"]}
     if not is_old(engine):
-        expected |= {(0, 1): ["attrs.a.b:*Z", "attrs.a.b:/.{19}(.5)?Z/"]}
+        expected |= {(0, 1): ["attrs.a.b:*Z -clickwit_shortened:*", "attrs.a.b:/.{19}(.5)?Z/"]}
+        with pytest.raises(Failure, match="only its start is indexed"):
+            scene.ids("attrs.a.b:*Z")
     assert found(scene, expected) == expected
 
 
