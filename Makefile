@@ -1,6 +1,6 @@
 PYTHON := .venv/bin/python
 
-.PHONY: faults fuzz test test-all lint bench demo dist
+.PHONY: faults fuzz test test-all test-elasticsearch lint bench demo dist
 
 # Many tests wait for a timeout or a server, so there are more workers than two cores could keep busy.
 WORKERS ?= 4
@@ -13,6 +13,12 @@ test: .venv/ready
 
 test-all: test
 	$(PYTEST) -m extended
+
+# The tests for OpenSearch, on the Elasticsearch that Elastic publishes on Maven Central. See tests/elasticsearch.py.
+ELASTICSEARCH ?= 7.17.29 8.19.21
+test-elasticsearch: .venv/ready
+	cargo build --locked
+	for release in $(ELASTICSEARCH); do CLICKWIT_ELASTICSEARCH=$$release $(PYTEST) -m "not extended" || exit; done
 
 # `make bench ONLY="hit sql"` runs some of them.
 bench: .venv/ready

@@ -87,7 +87,13 @@ class OpenSearch:
         }
         with (self.root / "out.log").open("wb") as log:
             self.process: subprocess.Popen[bytes] = subprocess.Popen(
-                [home / "bin" / self.NAME], cwd=self.root, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **user
+                [home / "bin" / self.NAME],
+                cwd=self.root,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **user,
             )
         try:
             self._await()

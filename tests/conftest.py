@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from testbed import elasticsearch
 from testbed.bridge import Bridge
 from testbed.engines import Engines
 from testbed.product import Host
 from testbed.ready import ReadyEngine
+from tests.elasticsearch import applies
 
 # These take longest, so they begin first, and no worker is left with one of them when the others are done.
 LONGEST = ["test_sql_faults", "test_contract", "test_slices", "test_faults", "test_tables", "test_doctor"]
@@ -17,7 +19,10 @@ LONGEST = ["test_sql_faults", "test_contract", "test_slices", "test_faults", "te
 gc.set_threshold(20_000)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if elasticsearch.RELEASE:
+        config.hook.pytest_deselected(items=[item for item in items if not applies(item.nodeid)])
+        items[:] = [item for item in items if applies(item.nodeid)]
     items.sort(key=lambda item: LONGEST.index(item.path.stem) if item.path.stem in LONGEST else len(LONGEST))
 
 

@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 
+from testbed import elasticsearch
 from testbed.bridge import Bridge
 from testbed.engines import EPOCH, NAMES
 from testbed.product import Failure
@@ -147,6 +148,7 @@ def test_the_engine_describes_itself(host, load, engine):
     load(foxes([1]))
     host.cache.mkdir(0o700)
     product = engine.split("-")[0].replace("tantivy", "embedded index")
+    product = "elasticsearch" if elasticsearch.RELEASE else product
     assert re.search(rf"(?i)engine: .*{product}.*, with `id` as \w+", host.cli("doctor", "--local"))
     host.source(id_field="misspelt")
     with pytest.raises(Failure):

@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 
+from testbed import elasticsearch
 from testbed.engines import EPOCH, NAMES
 from testbed.product import Failure
 from testbed.quickwit import RELEASES, SERVERS, StandIn, field, index_config, is_old, unique_name
@@ -156,7 +157,11 @@ def test_a_match_with_several_values_is_in_a_cell_for_each(host, engines, name):
     ("mapping", "value", "cause"),
     [
         ({"type": "keyword", "normalizer": "lowercase"}, "A", "`normalizer`"),
-        ({"type": "keyword", "ignore_above": 3}, ["a", "long"], "`ignore_above`"),
+        (
+            {"type": "keyword", "ignore_above": 3},
+            ["a", "long"],
+            "lacks a value" if elasticsearch.RELEASE else "`ignore_above`",
+        ),
         ({"type": "keyword", "null_value": "none"}, None, "`null_value`"),
         ({"type": "long", "ignore_malformed": True}, [1, "one"], "lacks a value"),
     ],

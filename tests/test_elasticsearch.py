@@ -3,9 +3,11 @@
 import base64
 import json
 import time
+from dataclasses import replace
 
 import pytest
 
+from testbed import elasticsearch
 from testbed.engines import without_scripts
 from testbed.opensearch import RELEASES, OpenSearch
 from testbed.product import Failure
@@ -93,6 +95,11 @@ def edit(relay, change):
     return handle
 
 
+def dropped(cause):
+    """The error for a keyword above its `ignore_above`. Only Elasticsearch reports such a value itself."""
+    return "the server ignored a value of the id field" if elasticsearch.RELEASE else cause
+
+
 def add_unassigned(server, name):
     settings = {"number_of_replicas": 0, "routing.allocation.require._name": "nowhere"}
     server.call("PUT", f"/{name}?wait_for_active_shards=0", {"settings": settings})
@@ -102,6 +109,23 @@ def test_scripts_pack_the_ids_where_they_run(host, relay):
     assert host.ids("fox") == ALL
     assert relay.saw('"_seq_no":{') > 1
     assert not relay.saw("scroll=")
+
+
+def test_a_point_in_time_is_cut_into_ranges_whatever_packs_the_ids(host, relay):
+    def pack(request):
+        """Does the script's work, so that a server without scripts is asked all else."""
+        body = json.loads(request.body) | {"aggs": {"ids": {"terms": {"field": "id", "size": len(ALL)}}}}
+        status, text = relay.forward(
+            replace(request, target=request.target.replace("packed", "ids"), body=json.dumps(body).encode())
+        )
+        reply = json.loads(text)
+        buckets = reply.get("aggregations", {}).get("ids", {}).get("buckets", [])
+        packed = "".join(f"{bucket['key']},;" for bucket in buckets)
+        return json_reply(reply | {"aggregations": {"packed": {"value": [packed]}}}, status)
+
+    intercept(relay, "scripted_metric", pack)
+    assert host.ids("fox") == ALL
+    assert relay.saw('"_seq_no":{') > 1 and not relay.saw("scroll=")
 
 
 def test_a_scroll_has_a_slice_per_shard_where_they_do_not(host, relay):
@@ -315,7 +339,7 @@ def test_a_keyword_that_drops_or_changes_ids_is_an_error(host, create):
     documents = [{"id": "Short", "body": "fox dog"}, {"id": "far too long", "body": "fox"}]
     create("a", documents, FIELDS | {"id": {"type": "keyword", "ignore_above": 8}})
     assert host.ids("dog") == ["Short"]
-    with pytest.raises(Failure, match="1 matches have no `id`, perhaps for its `ignore_above` of 8"):
+    with pytest.raises(Failure, match=dropped("1 matches have no `id`, perhaps for its `ignore_above` of 8")):
         host.ids("fox")
     host.source(filter="_exists_:id")
     assert host.ids("fox") == ["Short"]
@@ -380,7 +404,7 @@ def test_one_id_of_several_above_the_limit_is_an_error(host, create, id_field):
     host.source(id_type="String", id_field=id_field)
     assert host.ids("fox") == sorted(ids[:-1])
     for query in ("dog", "fox OR dog"):
-        with pytest.raises(Failure, match="dropped or changed its value `far too long`"):
+        with pytest.raises(Failure, match=dropped("dropped or changed its value `far too long`")):
             host.ids(query)
 
 
@@ -413,10 +437,11 @@ def test_ids_are_compared_with_the_documents_where_mappings_are_hidden(host, rel
     )
     assert host.ids("fox") == ["low"]
     for value, query in rows[1:]:
-        with pytest.raises(Failure, match=f"dropped or changed its value `{value}`"):
+        cause = f"dropped or changed its value `{value}`"
+        with pytest.raises(Failure, match=dropped(cause) if query == "dropped" else cause):
             host.ids(query)
     host.source(id_type="UInt64")
-    with pytest.raises(Failure, match="dropped or changed its value `far too long`"):
+    with pytest.raises(Failure, match=dropped("dropped or changed its value `far too long`")):
         host.ids("dropped")
     host.source(id_type="String", id_field="key")
     with pytest.raises(Failure, match="not an alias"):

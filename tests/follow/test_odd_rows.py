@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from testbed import elasticsearch
 from testbed.product import Failure
 from testbed.quickwit import QUICKWITS, is_old
 
@@ -48,6 +49,11 @@ def follow(scene, engine, value):
 @pytest.mark.parametrize("engine", ENGINES[:2])
 def test_a_value_in_pieces(scene, engine, field):
     follow(scene, engine, long(50_000))
+    if elasticsearch.RELEASE and field == "m.k":
+        check(
+            scene, [1, 2], {"m.k:ax*": [1], "m.k:*mid*": "no pattern but a prefix", "m.k:a" + "x" * 50_000: "in pieces"}
+        )
+        return
     cause, whole = "indexed in pieces", "a" + "x" * 50_000 + "mid" + "x" * 50_000 + "z"
     found = {"bmidz": [2], "ax*": [1], "*mid*": [1, 2], "*z": [1, 2], "a*z": [1], "*x": [], "x*": [], "*q*": []}
     found |= {"b*m*z": [2], "/b[a-z]+/": [2], "?midz": [2], "a*x*mid*": [1], "c" * 40_000: []}
@@ -135,7 +141,9 @@ def test_a_row_that_is_larger_than_a_server_takes(scene, engine):
 def test_times_at_the_ends_of_their_types(scene, engine):
     scene.table("id UInt64, Body String, until DateTime64(3, 'UTC')", "MergeTree ORDER BY id")
     scene.insert("VALUES (1, '', '1900-01-01'), (2, '', '2261-12-31'), (3, '', '2299-12-31')")
-    scene.insert("SELECT 4 + number, '', reinterpret(toInt64([-9e14, 9e14][number + 1]), 'DateTime64(3)') FROM numbers(2)")
+    scene.insert(
+        "SELECT 4 + number, '', reinterpret(toInt64([-9e14, 9e14][number + 1]), 'DateTime64(3)') FROM numbers(2)"
+    )
     scene.init(engine)
     assert "5 rows added" in scene.once()
     far = "outside the years 1678 to 2261" if "quickwit" in engine else [3]

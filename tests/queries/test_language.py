@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from testbed import ROOT
+from testbed import ROOT, elasticsearch
 from testbed.engines import EPOCH
 from testbed.product import Failure
 from testbed.quickwit import QUICKWITS, is_old
@@ -68,8 +68,14 @@ def test_the_embedded_index_takes_a_wildcard_anywhere_in_a_row_of_words(host, in
 def test_the_keys_of_a_map_are_fields_on_opensearch(host, index):
     maps = [{"http": {"method": "GET"}}, {"http": {"method": "POST"}}, {"user": "GET"}]
     index("opensearch", [{"id": number, "map": each} for number, each in enumerate(maps)])
-    found = {"map.http.method:GET": [0], "map.http.method:*": [0, 1], "map.http.method:/X|P.*/": [1], "map.no:*": []}
+    found = {"map.http.method:GET": [0], "map.http.method:*": [0, 1], "map.http.method:P*": [1], "map.no:*": []}
     assert {query: host.ids(query) for query in found} == found
+    for pattern in ["map.http.method:/X|P.*/", "map.http.method:*OS?"]:
+        if elasticsearch.RELEASE:
+            with pytest.raises(Failure, match="Elasticsearch takes no pattern but a prefix"):
+                host.ids(pattern)
+        else:
+            assert host.ids(pattern) == [1]
 
 
 @pytest.mark.parametrize("engine", EVERY_ENGINE)

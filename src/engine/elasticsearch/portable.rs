@@ -95,6 +95,10 @@ impl Translator for Fields<'_> {
     }
 
     fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Json>> {
+        ensure!(
+            !(matches!(leaf, Leaf::Wildcard(_) | Leaf::Regex(_)) && self.found.lies_in(field, &["flattened"])),
+            "Elasticsearch takes no pattern but a prefix for the key `{field}` of a map"
+        );
         match self.field_type(field)? {
             FieldType::Text(terms) => in_text(field, leaf, terms, is_negated),
             field_type => in_values(field, leaf, field_type).map(Some),
