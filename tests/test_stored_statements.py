@@ -252,6 +252,17 @@ def test_a_view_takes_a_large_insert_and_a_large_row(site):
     assert site.ids("alerts") == errors(0, 70_001)
 
 
+def test_a_view_judges_a_long_word_or_fails_the_insert(site):
+    row = "SELECT 1, 0, '', concat('a', repeat('x', 9000), 'z')"
+    site.view("ends", "SELECT id FROM logs_local WHERE match_logs('a*z') AND NOT match_logs('*x')")
+    site.insert(row, "logs_local")
+    assert site.ids("ends") == [1]
+    site.view("doubts", "SELECT id FROM logs_local WHERE NOT match_logs('/ax+z/')")
+    with pytest.raises(RuntimeError, match="indexed in pieces"):
+        site.insert(row, "logs_local")
+    assert site.ids("doubts") == []
+
+
 def test_a_view_obeys_the_sources_filter_and_analysis(site):
     site.edit('max_lag = "1h"', 'max_lag = "1h"\nfilter = "service:api"\nanalysis = { message = "english" }')
     site.install()

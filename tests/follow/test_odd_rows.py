@@ -1,7 +1,9 @@
 """A row that an index cannot hold whole stops no follower, and gives each search the right rows or an error."""
 
 import json
+import random
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 import pytest
 
@@ -74,6 +76,40 @@ def test_a_value_in_pieces(scene, engine, field):
     scene.alter("DELETE WHERE id = 1")
     scene.once()
     assert scene.ids("*") == [2]
+
+
+@pytest.mark.parametrize(("field", "length"), [("path", 70_000), ("Body", 9000)])
+def test_random_patterns_give_the_right_rows_or_an_error(scene, field, length):
+    chance, values = random.Random(1), []
+    for _ in range(6):
+        letters = ["x"] * chance.choice([5, length // 2, length])
+        # These are the places at which a value begins, ends, or is cut.
+        edges = [
+            0,
+            1,
+            -1,
+            -2,
+            *(step * quarter + by for quarter in (1019, 7997) for step in range(9) for by in (-1, 0)),
+        ]
+        for place in chance.sample(edges, 12):
+            letters[place % len(letters)] = chance.choice("abc")
+        values.append("".join(letters))
+    scene.table(COLUMNS, "MergeTree ORDER BY id")
+    for id, value in enumerate(values):
+        scene.insert(f"(id, {field}) VALUES ({id}, '{value}')")
+    scene.init()
+    scene.once()
+    answered = 0
+    for _ in range(150):
+        pattern = "".join(chance.choices(["a", "b", "c", "x", "xx", "?", "*", "*", "*"], k=chance.randint(2, 5)))
+        is_negated = chance.random() < 0.5
+        found = outcome(scene, f"{'NOT ' * is_negated}{field}:{pattern}")
+        if "indexed in pieces" not in found:
+            assert found == [id for id, value in enumerate(values) if fnmatchcase(value, pattern) != is_negated], (
+                pattern
+            )
+            answered += 1
+    assert answered > 110
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -6,6 +6,7 @@ import string
 
 import pytest
 
+from testbed import elasticsearch
 from testbed.product import Failure
 from testbed.quickwit import QUICKWITS
 
@@ -35,6 +36,10 @@ def test_opensearch_expands_past_its_default_of_50_words(host, index):
 def test_opensearch_fails_where_its_own_syntax_would_stop_at_1024_words(host, index):
     index("opensearch-standard", PHRASES, syntax="native")
     for query in ["body:erroaa~2", "user -erroaa~2"]:
+        if elasticsearch.RELEASE.startswith("8."):
+            # Its limit grows with its heap, and is above the number of these words.
+            assert len(host.ids(query)) == (0 if "-" in query else len(NEAR))
+            continue
         with pytest.raises(Failure, match="takes all words of a fuzzy term"):
             host.ids(query)
 

@@ -34,10 +34,14 @@ pub(super) fn whole(settings: &Settings, search: &Search, columns: &Columns) -> 
 
 /// Fails if the answer depends on a part of a row that the index does not hold.
 pub(super) fn check_doubts(settings: &Settings, search: &Search, columns: &Columns, searcher: &Searcher) -> Result<()> {
-    if columns.iter().all(|column| column.name != FLAGS) {
+    let Some(flags) = columns.iter().find(|column| column.name == FLAGS) else { return Ok(()) };
+    let asked = search.tree(settings.syntax)?.map_or_else(|| native(&search.query), Ok)?;
+    doubt::check_keys(&asked)?;
+    // Most indexes have no flag at all, which their dictionaries tell without a search.
+    let mut dictionaries = searcher.segment_readers().iter().map(|segment| segment.inverted_index(flags.field));
+    if dictionaries.all(|index| index.is_ok_and(|index| index.terms().num_terms() == 0)) {
         return Ok(());
     }
-    let asked = search.tree(settings.syntax)?.map_or_else(|| native(&search.query), Ok)?;
     let filter = settings.filter.as_ref().map(|text| tree(settings.syntax, text)).transpose()?;
     doubt::check(columns, (&asked, &search.fields, &search.rule), filter.as_ref(), |query| {
         // Few documents have a flag, so the window is worth working out only if one of them matches.
