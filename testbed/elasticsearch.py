@@ -13,7 +13,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from testbed import packages
 from testbed.opensearch import OpenSearch
@@ -47,12 +46,12 @@ def install(release: str, home: Path) -> None:
         (module / "plugin-descriptor.properties").write_text(REINDEX.format(release=release))
 
 
-def fitted(index: dict[str, Any]) -> dict[str, Any]:
+def fitted(body: bytes) -> bytes:
     """The definition of an index, with the standard analyzer under each analyzer's name, and signed integers."""
-    index = json.loads(json.dumps(index).replace('"unsigned_long"', '"long"'))
+    index = json.loads(body.replace(b'"unsigned_long"', b'"long"'))
     if analysis := index.get("settings", {}).get("analysis"):
         index["settings"]["analysis"] = {"analyzer": {name: {"type": "standard"} for name in analysis["analyzer"]}}
-    return index
+    return json.dumps(index).encode()
 
 
 class Front(Relay):
@@ -69,7 +68,7 @@ class Front(Relay):
         if request.target == "/" and not self.release.startswith("7."):
             return json_reply({"version": {"number": self.release}})
         if request.method == "PUT" and b'"mappings"' in request.body:
-            request = replace(request, body=json.dumps(fitted(json.loads(request.body))).encode())
+            request = replace(request, body=fitted(request.body))
         return super().forward(request)
 
 
