@@ -10,7 +10,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
-from testbed.quickwit.index import Refusal, Split, as_term, millis, tokens
+from testbed.quickwit.index import Refusal, Split, as_term, millis, tokens, values_at
 from testbed.quickwit.mapping import element_type
 
 
@@ -34,7 +34,8 @@ class Exists(Query):
     path: str
 
     def matches(self, split: Split) -> Set[int]:
-        split.index.mapping(self.path)
+        if not split.index.mapping(self.path)["fast"]:
+            return {number for number, document in enumerate(split.documents) if values_at(document, self.path)}
         return {number for number, values in enumerate(split.column(self.path)) if values}
 
 
@@ -143,7 +144,7 @@ class Regex(Query):
     def matches(self, split: Split) -> Set[int]:
         if split.index.old:
             raise Refusal(400, "unknown variant `regexp`")
-        flags = 0 if split.index.mapping(self.path)["tokenizer"] == "raw" else re.IGNORECASE
+        flags = 0 if split.index.mapping(self.path)["tokenizer"] in ("raw", "whitespace") else re.IGNORECASE
         postings = split.postings(self.path)
         return set().union(*(postings[word] for word in postings if re.fullmatch(self.pattern, word, flags)))
 

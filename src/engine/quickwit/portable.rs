@@ -4,10 +4,11 @@ use std::ops::Bound;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
-use tantivy::tokenizer::{AsciiFoldingFilter, RawTokenizer, TokenFilter, TokenStream, Tokenizer};
 
 use super::fields::{Content, Field, Fields};
-use super::followed::{MAX_SECONDS, MAX_TOKEN};
+use super::followed::MAX_TOKEN;
+use super::words::{fold, spaced};
+use crate::query::loss::{FLAGS, Loss, MAX_SECONDS};
 use crate::query::pattern::{self, Terms};
 use crate::query::words::{self, ONE, Words};
 use crate::query::{self, Leaf, MARK, Translation, Translator, combinations};
@@ -49,6 +50,7 @@ impl Fields {
     fn prefix(&self, field: &Field, text: &str) -> Result<(Json, Option<String>)> {
         let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric());
         if matches!(field.content, Content::Keyword(_)) || field.has_plain_words && is_plain {
+            let text = &if field.is_spaced { spaced(text) } else { text.to_owned() };
             let mut options = json!({"query": text});
             // 0.9 lifts the limit for one term by itself.
             if self.is_old {
@@ -83,8 +85,8 @@ impl Translator for Fields {
         self.defaults.clone()
     }
 
-    fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Clause>> {
-        let field = self.get(field)?;
+    fn term(&self, asked: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Clause>> {
+        let field = self.get(asked)?;
         let (name, content) = (&field.name, field.content);
         if let Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text) = leaf {
             let tokens = tokens(&field, text);
@@ -103,6 +105,7 @@ impl Translator for Fields {
             Ok((json!({"regexp": {name: {"value": pattern}}}), None))
         };
         let phrase = |text: &str, slop: u32| {
+            let text = &if field.is_spaced { spaced(text) } else { text.to_owned() };
             let spelled = if slop == 0 { format!("\"{text}\"") } else { format!("\"{text}\"~{slop}") };
             (
                 json!({"match_phrase": {name: {"query": text, "slop": slop}}}),
@@ -163,7 +166,20 @@ impl Translator for Fields {
         };
         let clause =
             Clause { dsl, text: value.filter(|_| field.has_plain_name()).map(|value| format!("{name}:{value}")) };
-        Ok(Some(self.guard_term(clause, &field, leaf, is_negated)))
+        let clause = self.guard_term(clause, &field, leaf, is_negated);
+        // Quickwit drops a long keyword, but its flag shows that it is there and how it begins.
+        let start = match (leaf, content) {
+            _ if field.is_map_key || name == FLAGS || !self.has_flags() => return Ok(Some(clause)),
+            (Leaf::Exists, Content::Keyword(_)) => "",
+            (Leaf::Prefix(text), Content::Keyword(_)) => text,
+            _ => return Ok(Some(clause)),
+        };
+        let flag = Loss::Dropped.flag(asked, start);
+        if flag.len() != Loss::Dropped.flag(asked, "").len() + start.len() {
+            return Ok(Some(clause));
+        }
+        let flagged = self.term(FLAGS, &Leaf::Prefix(flag), is_negated)?;
+        self.at_least(1, [clause].into_iter().chain(flagged).collect()).map(Some)
     }
 
     fn all(&self, mut required: Vec<Clause>, excluded: Vec<Clause>) -> Clause {
@@ -204,7 +220,7 @@ impl Translator for Fields {
 /// For a tokenizer that is neither Quickwit's default nor clickwit's, these are the tokens of the default.
 fn tokens(field: &Field, text: &str) -> Vec<String> {
     match field.content {
-        Content::Words(Terms::Folded) => Words::new(text).map(|word| fold(&word.text.to_lowercase())).collect(),
+        Content::Words(Terms::Folded) => spaced(text).split_terminator(' ').map(str::to_owned).collect(),
         Content::Words(_) => text
             .split(|letter: char| !letter.is_alphanumeric())
             .filter(|word| !word.is_empty())
@@ -212,22 +228,6 @@ fn tokens(field: &Field, text: &str) -> Vec<String> {
             .collect(),
         _ => vec![text.to_owned()],
     }
-}
-
-/// Takes the accents off as clickwit's tokenizer does on Quickwit. Unlike [`words::fold`], it leaves those of Greek and
-/// Cyrillic letters. Signs stay as they are, so that a pattern keeps its meaning.
-fn fold(text: &str) -> String {
-    let (mut filter, mut folded) = (AsciiFoldingFilter.transform(RawTokenizer::default()), String::new());
-    for letter in text.chars() {
-        let mut plain = String::new();
-        filter.token_stream(&letter.to_lowercase().to_string()).process(&mut |token| plain.push_str(&token.text));
-        if !letter.is_ascii() && plain.chars().all(char::is_alphanumeric) {
-            folded += &plain
-        } else {
-            folded.push(letter)
-        }
-    }
-    folded
 }
 
 /// Whether no word can be longer than the last of `text`, as in `10.0.` and in a script without spaces.

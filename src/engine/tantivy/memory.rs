@@ -11,8 +11,9 @@ use tantivy::{Index, ReloadPolicy, TantivyDocument};
 
 use super::column::Columns;
 use super::query;
-use super::writer::add_values;
+use super::writer::{add_values, columns};
 use crate::engine::{Search, Settings};
+use crate::query::loss::FLAGS;
 use crate::schema::{Column, Row};
 
 /// tantivy sizes its first table of terms by this many bytes. It is no limit.
@@ -28,7 +29,7 @@ pub(crate) struct MemoryIndex {
 
 impl MemoryIndex {
     pub(crate) fn new(schema: &[Column]) -> Result<Self> {
-        let columns = Columns::new(schema.iter().map(|own| (own.name.clone(), own.kind, Some(own.analysis))));
+        let columns = columns(schema, true);
         let field = |own: &Column| columns.iter().find(|column| column.name == own.name).map(|column| column.field);
         let fields = schema.iter().map(|own| field(own).expect("each column has a field")).collect();
         let tokenizers = TokenizerManager::default();
@@ -39,7 +40,7 @@ impl MemoryIndex {
 
     pub(crate) fn add(&mut self, row: &Row) -> Result<()> {
         let mut document = TantivyDocument::new();
-        add_values(&mut document, &self.fields, row);
+        add_values(&mut document, &self.fields, Some(self.columns.get(FLAGS)?.field), row);
         Ok(self.writer.add_document(document)?)
     }
 
@@ -48,6 +49,7 @@ impl MemoryIndex {
         let query = query::whole(settings, search, &self.columns)?;
         let reader = self.writer.finalize()?.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?;
         let searcher = reader.searcher();
+        query::check_doubts(settings, search, &self.columns, &searcher)?;
         let weight = query.weight(EnableScoring::disabled_from_searcher(&searcher))?;
         let mut take_all = |documents: &[u32]| documents.iter().for_each(|&document| take(document as usize));
         Ok(weight.for_each_no_score(searcher.segment_reader(0), &mut take_all)?)
