@@ -38,7 +38,10 @@ class Feed:
         body = f"if(rowNumberInAllBlocks() = 0, 'probe {self.ended}', Body)"
         rows = f"SELECT * FROM later LIMIT {self.ended % INSERTS_A_SECOND * PER_INSERT}, {PER_INSERT}"
         others = COLUMNS.removeprefix("Timestamp, ")
-        self.server.query(f"INSERT INTO logs ({COLUMNS}, Body) SELECT {time_}, {others}, {body} FROM ({rows})", materialize_skip_indexes_on_insert=0)
+        self.server.query(
+            f"INSERT INTO logs ({COLUMNS}, Body) SELECT {time_}, {others}, {body} FROM ({rows})",
+            materialize_skip_indexes_on_insert=0,
+        )
         self.ended += 1
 
     @contextmanager

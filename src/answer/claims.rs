@@ -152,7 +152,11 @@ fn is_usable(call: &Call, entry: &Entry, overdue: Duration) -> bool {
     if call.request.snapshot == Some(entry.meta().digest) {
         return true;
     }
-    let (stamp, freshness) = (stamp_of(call, entry), call.request.freshness);
+    // An entry that was made of the index as this call has found it is as good as new.
+    if call.current_version.get().is_some_and(|&version| entry.meta().version == Some(version)) {
+        return true;
+    }
+    let (stamp, freshness) = (entry.stamp(), call.request.freshness);
     let ttl = match call.source.settled {
         Some(settled) if entry.meta().settled => settled.ttl.max(freshness.ttl),
         _ => freshness.ttl,
@@ -164,17 +168,11 @@ fn is_usable(call: &Call, entry: &Entry, overdue: Duration) -> bool {
         && freshness.max_age.is_none_or(|max_age| age(stamp.oldest) <= max_age)
 }
 
-/// An entry that was made of the index as this call has found it is as good as new.
-fn stamp_of(call: &Call, entry: &Entry) -> Stamp {
-    let is_current = call.current_version.get().is_some_and(|&version| entry.meta().version == Some(version));
-    if is_current { Stamp::at(call.started) } else { entry.stamp() }
-}
-
 pub(super) fn read(call: &Call, entry: &Entry, wanted: &Wanted) -> Option<Answer> {
     let discard = |damage: &_| call.host.cache.discard(&wanted.key, damage);
     let rows = entry.rows(wanted.sections.clone()).inspect_err(discard).ok()?;
     if !call.request.warming {
         entry.touch();
     }
-    Some(Answer { rows, meta: entry.meta(), stamp: stamp_of(call, entry) })
+    Some(Answer { rows, meta: entry.meta(), stamp: entry.stamp() })
 }

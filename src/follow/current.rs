@@ -113,7 +113,7 @@ impl Search<'_> {
                 outcome.context("no follower is at work, and this search could not catch up")?;
                 own = None;
             }
-            // A round of our own is seen to its end, which leaves the index in good order.
+            // A round of our own is given a moment to close the index, but a long merge after it is not waited for.
             if own.is_none() {
                 // The lock comes first, so that nobody can end a round between the look at the index and one of our own.
                 let lock = folder.map(engine::try_lock).transpose()?.flatten();
@@ -133,6 +133,11 @@ impl Search<'_> {
                 }
             }
             if asked.elapsed() >= REPORT {
+                if own.is_some()
+                    && let Some(version) = self.current_version(&self.engine.followed()?)
+                {
+                    return Ok(version);
+                }
                 (rows, asked) = (ask(), Instant::now());
             }
             wait.judge(rows).map_err(|error| match last_round.and_then(|until| until.elapsed().ok()) {

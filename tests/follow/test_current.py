@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from testbed import until
+from testbed import keys, rowbinary, until
 from testbed.bridge import Bridge
 from testbed.cluster import Cluster
 from testbed.deployment import Deployment
@@ -93,7 +93,9 @@ def test_a_change_that_leaves_the_parts_alone_is_seen(scene):
     assert scene.ids("full") == [0, 1, 2, 3]
     scene.alter("MODIFY COLUMN Body String ALIAS concat(word, ' empty')")
     assert (scene.ids("full"), scene.ids("empty")) == ([], [0, 1, 2, 3])
-    scene.cluster.everywhere("CREATE OR REPLACE TABLE logs AS logs_local ENGINE = Distributed(first, default, logs_local)")
+    scene.cluster.everywhere(
+        "CREATE OR REPLACE TABLE logs AS logs_local ENGINE = Distributed(first, default, logs_local)"
+    )
     assert scene.ids("empty") == [0, 2]
 
 
@@ -196,7 +198,9 @@ def test_a_search_server_needs_its_follower_only_after_a_change(scene):
 
 
 def test_a_search_does_not_overwrite_the_copy_of_other_servers(scene, tmp_path):
-    scene.cluster.query("CREATE OR REPLACE TABLE logs ENGINE = MergeTree ORDER BY id AS SELECT 1::UInt64 id, 'disk' Body")
+    scene.cluster.query(
+        "CREATE OR REPLACE TABLE logs ENGINE = MergeTree ORDER BY id AS SELECT 1::UInt64 id, 'disk' Body"
+    )
     scene.init(lags=False)
     scene.once()
     with Cluster(tmp_path, [1]) as other:
@@ -206,6 +210,21 @@ def test_a_search_does_not_overwrite_the_copy_of_other_servers(scene, tmp_path):
             scene.ids("disk")
     with pytest.raises(Failure, match="through the source's key `clickhouse`: .* no answer from ClickHouse"):
         scene.ids("disk")
+
+
+def test_a_user_with_a_filter_is_not_told_why_the_index_is_behind(scene):
+    scene.init("tantivy", lags=False)
+    scene.once()
+    keys.install(scene.host.keys, "logs")
+    scene.cluster.everywhere("DROP TABLE logs_local")
+    for rule, is_told in [({}, True), ({"filter": "day:0"}, False)]:
+        with pytest.raises(Failure) as refusal:
+            scene.host.udf(rowbinary.request("disk", 0, 0, 0) + rowbinary.key(keys.key("logs", **rule)), "logs")
+        assert ("logs_local" in str(refusal.value), "clickwit's log says why" in str(refusal.value)) == (
+            is_told,
+            not is_told,
+        )
+    assert sum("logs_local" in record["message"] for record in scene.host.log()) == 2
 
 
 def test_a_source_that_gives_up_its_lag_needs_the_follower_restarted(scene):
@@ -237,7 +256,9 @@ def test_a_round_ends_though_every_part_is_merged_away_before_it_is_read(scene, 
         return relay.forward(request)
 
     rows, settings = [], f"SETTINGS enable_block_number_column = {is_numbered}"
-    scene.cluster.query(f"CREATE OR REPLACE TABLE logs (id UInt64, Body String) ENGINE = {table} ORDER BY id {settings}")
+    scene.cluster.query(
+        f"CREATE OR REPLACE TABLE logs (id UInt64, Body String) ENGINE = {table} ORDER BY id {settings}"
+    )
     scene.init(lags=False)
     with Relay(scene.cluster.http[0]) as relay:
         scene.edit(scene.nodes[0].partition("=")[2], relay.url)

@@ -90,6 +90,22 @@ def test_numbers_keep_their_spelling_and_no_odd_row_stops_the_follower(scene, en
     assert scene.ids("j.f:7") == [2]
 
 
+def test_init_makes_only_a_few_filters_of_a_wide_table(scene):
+    low = "LowCardinality(String)"
+    columns = f"id UInt64, day UInt8, Body String, ts DateTime, trace String, level {low}, pod {low} MATERIALIZED attrs['pod'], is_ok Bool"
+    for more, filters in [
+        ("", '"day", "ts", "trace", "level", "pod", "is_ok", "attrs", "took"'),
+        (", span String", '"day", "ts", "level", "is_ok"'),
+    ]:
+        scene.table(
+            f"{columns}, attrs Map(String, String), took UInt32{more}", "MergeTree PARTITION BY day ORDER BY ts"
+        )
+        init = ["init", scene.nodes[0], "--table=logs", "--engine=tantivy", "--text=Body", "--dry-run"]
+        done = scene.host.run("clickwit", *init)
+        assert f"filters = [{filters}]" in done.stdout.decode()
+        assert (b"add them to `filters`: trace, pod, attrs, took, span." in done.stderr) == bool(more)
+
+
 @pytest.mark.parametrize("engine", QUICKWITS)
 def test_a_table_without_an_id_gets_one_by_the_statements_that_init_prints(scene, engine):
     scene.table("Body String, note Nullable(String), attrs Map(String, String)", "MergeTree ORDER BY ()", "rand()")

@@ -16,7 +16,12 @@ ANALYSIS = ("syntax =", 'analysis = { Body = "english" }\nsyntax =', "disks", No
 
 @pytest.mark.parametrize(
     ("engine", "lags", "change"),
-    [("tantivy", False, FILTER), ("tantivy", True, ANALYSIS), ("opensearch", False, FILTER), ("opensearch", True, ANALYSIS)],
+    [
+        ("tantivy", False, FILTER),
+        ("tantivy", True, ANALYSIS),
+        ("opensearch", False, FILTER),
+        ("opensearch", True, ANALYSIS),
+    ],
 )
 def test_the_old_index_stays_current_until_the_new_one_is_whole(scene, engine, lags, change):
     def found(query):
@@ -119,7 +124,9 @@ def test_a_hash_id_saves_room_and_hides_no_change(scene, change):
     def columns_size():
         return sum(path.stat().st_size for path in scene.index.folder.glob("*/*.fast"))
 
-    scene.table("n UInt16, Body String, clickwit_id UInt64 MATERIALIZED sipHash64(Body, n)", "MergeTree ORDER BY n", "n")
+    scene.table(
+        "n UInt16, Body String, clickwit_id UInt64 MATERIALIZED sipHash64(Body, n)", "MergeTree ORDER BY n", "n"
+    )
     scene.insert("SELECT number, 'disk' FROM numbers(5000)")
     scene.init("tantivy", "--id-column=clickwit_id", "--every-id", lags=False)
     scene.once()

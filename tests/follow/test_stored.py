@@ -59,7 +59,9 @@ def test_a_stored_index_is_kept_current_until_one_of_the_new_schema_replaces_it(
         relay.handle = hold_the_new_index
         with Follower(host, "logs", f"--clickhouse={relay.url}") as follower:
             assert is_held.wait(120) and work() == [0, 0]
-            cluster.query("INSERT INTO logs (id, ts, Body) VALUES (5, '2026-01-02 12:00:00', 'new disk')", async_insert=0)
+            cluster.query(
+                "INSERT INTO logs (id, ts, Body) VALUES (5, '2026-01-02 12:00:00', 'new disk')", async_insert=0
+            )
             cluster.query("ALTER TABLE logs DELETE WHERE id = 1", mutations_sync=1)
             # Row 2 shares a part with row 1. It is kept only if its hash is still computed as the stored one was.
             assert work() == [1, 1] and host.ids("disk", source="logs") == [2, 4, 5] and stored.exists()
