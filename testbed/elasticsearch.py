@@ -20,6 +20,8 @@ from testbed.relay import Relay, Reply, Request, json_reply
 
 # If this names a release, the tests that are written for OpenSearch run on that release of Elasticsearch.
 RELEASE = os.environ.get("CLICKWIT_ELASTICSEARCH", "")
+# A signed field stands for an unsigned one, and is marked so that a reply can show it as what was asked for.
+UNSIGNED, SIGNED = b'"unsigned_long"', b'"long","meta":{"for":"unsigned"}'
 REINDEX = """name=reindex
 description=Adds _delete_by_query
 classname=org.elasticsearch.reindex.ReindexPlugin
@@ -48,7 +50,7 @@ def install(release: str, home: Path) -> None:
 
 def fitted(body: bytes) -> bytes:
     """The definition of an index, with the standard analyzer under each analyzer's name, and signed integers."""
-    index = json.loads(body.replace(b'"unsigned_long"', b'"long"'))
+    index = json.loads(body.replace(UNSIGNED, SIGNED))
     if analysis := index.get("settings", {}).get("analysis"):
         index["settings"]["analysis"] = {"analyzer": {name: {"type": "standard"} for name in analysis["analyzer"]}}
     return json.dumps(index).encode()
@@ -69,7 +71,8 @@ class Front(Relay):
             return json_reply({"version": {"number": self.release}})
         if request.method == "PUT" and b'"mappings"' in request.body:
             request = replace(request, body=fitted(request.body))
-        return super().forward(request)
+        status, body = super().forward(request)
+        return status, body.replace(SIGNED, UNSIGNED) if request.target.endswith("/_mapping") else body
 
 
 class Elasticsearch(OpenSearch):

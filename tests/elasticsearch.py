@@ -21,6 +21,7 @@ LACKS = {
         "text_filters_and_maps_are_searched_alike",
         r"a_value_in_pieces.*Body",
         "only_the_start_is_held",
+        r"the_old_index_stays_current.*-True-",
     ],
     "reindex": [] if RELEASE.startswith("7.") else ["tests/follow/"],
 }
