@@ -1,4 +1,4 @@
-"""What it costs that a search of the 20M log rows sees every change: on a quiet table, under inserts, and in a rebuild."""
+"""What it costs to see every change of the 20M log rows: on a quiet table, under inserts, and in a rebuild."""
 
 from __future__ import annotations
 

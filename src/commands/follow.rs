@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -82,6 +82,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         let mut began = Instant::now();
         let outcome = lock(&mut follower)
             .and_then(|()| if args.once { round_and_close(&mut follower) } else { follower.round() });
+        let has_failed = outcome.is_err();
         shortened = report_shortened(&metrics, shortened);
         match outcome {
             Ok(round) => {
@@ -115,13 +116,23 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
                 (said, began, pause) = (None, Instant::now(), (pause * 2).clamp(MIN_PAUSE, MAX_PAUSE));
             }
         }
-        // One round serves all the searches that have asked by now.
-        let first = events.recv_timeout(pause.saturating_sub(began.elapsed())).ok();
-        if first.into_iter().chain(events.try_iter()).any(|event| event == Event::Signal) {
+        if is_told_to_end(&events, began + pause, has_failed) {
             ensure!(!args.once, "stopped before the index was current; the next start goes on from what was saved");
             return follower.close();
         }
     }
+}
+
+/// Pauses until the next round is `due`, or a search asks for one. After a round that `has_failed`, searches are not
+/// heard: the index is then free for them to try by themselves, and so to learn the cause.
+fn is_told_to_end(events: &Receiver<Event>, due: Instant, has_failed: bool) -> bool {
+    while let Ok(event) = events.recv_timeout(due.saturating_duration_since(Instant::now())) {
+        if event == Event::Signal || !has_failed {
+            // One round serves all the searches that have asked by now.
+            return event == Event::Signal || events.try_iter().any(|event| event == Event::Signal);
+        }
+    }
+    false
 }
 
 /// The addresses and the login of the options, and the source's own where the options give none.

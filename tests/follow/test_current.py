@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -61,6 +62,15 @@ def wait_for_first_round(follower):
 def test_a_search_sees_each_change_at_once_though_no_follower_has_ever_run(scene):
     scene.init(lags=False)
     see_each_change(scene, scene.ids)
+
+
+def test_a_search_gets_by_while_the_follower_fails(scene):
+    scene.init(lags=False)
+    with Follower(scene.host, "logs") as follower:
+        wait_for_first_round(follower)
+        with follower.full_disk(0):
+            see_each_change(scene, scene.ids)
+        assert follower.metrics()["errors_total"] > 0
 
 
 def test_a_search_through_a_bridge_sees_each_change_at_once(scene, new_host):
@@ -208,7 +218,7 @@ def test_a_search_does_not_overwrite_the_copy_of_other_servers(scene, tmp_path):
         scene.edit(f":{scene.cluster.http[0]}", f":{other.http[0]}")
         with pytest.raises(Failure, match="it was copied from other servers"):
             scene.ids("disk")
-    with pytest.raises(Failure, match="through the source's key `clickhouse`: .* no answer from ClickHouse"):
+    with pytest.raises(Failure, match=r"through the source's key `clickhouse`: .* no answer from ClickHouse"):
         scene.ids("disk")
 
 
@@ -250,12 +260,13 @@ def install(host, server, table):
 @pytest.mark.parametrize("is_numbered", [0, 1])
 def test_a_round_ends_though_every_part_is_merged_away_before_it_is_read(scene, table, is_numbered):
     def add(request):
-        for statement in (f"INSERT INTO logs VALUES ({len(rows)}, 'disk')", "OPTIMIZE TABLE logs FINAL"):
-            scene.cluster.query(statement, async_insert=0)
-        rows.append(len(rows))
+        with turn:
+            for statement in (f"INSERT INTO logs VALUES ({len(rows)}, 'disk')", "OPTIMIZE TABLE logs FINAL"):
+                scene.cluster.query(statement, async_insert=0)
+            rows.append(len(rows))
         return relay.forward(request)
 
-    rows, settings = [], f"SETTINGS enable_block_number_column = {is_numbered}"
+    rows, turn, settings = [], threading.Lock(), f"SETTINGS enable_block_number_column = {is_numbered}"
     scene.cluster.query(
         f"CREATE OR REPLACE TABLE logs (id UInt64, Body String) ENGINE = {table} ORDER BY id {settings}"
     )
@@ -335,5 +346,5 @@ def test_init_asks_for_what_a_search_will_need(scene, monkeypatch, tmp_path):
     scene.fill(0, 2)
     assert scene.ids("disk") == [0, 1] and PASSWORD not in scene.host.config.read_text()
     (tmp_path / "password").write_text("another")
-    with pytest.raises(Failure, match="through the source's key `clickhouse`: .*Authentication failed"):
+    with pytest.raises(Failure, match=r"through the source's key `clickhouse`: .*Authentication failed"):
         scene.ids("disk")

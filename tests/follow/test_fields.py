@@ -48,7 +48,8 @@ FOUND = {
 def test_each_type_of_column_is_found_by_its_values(scene, engine):
     scene.table(COLUMNS, "MergeTree ORDER BY ()", "rand()")
     scene.insert(ROWS)
-    scene.init(engine, text=["Body", "code", "note", "attrs"])
+    filters = ["service", "status", "load", "ok", "level", "ts", "day", "tags", "extra", "trace", "user"]
+    scene.init(engine, *(f"--filter={name}" for name in filters), text=["Body", "code", "note", "attrs"])
     assert "2 rows added" in scene.once()
     assert {query: scene.ids(query) for query in FOUND} == FOUND
     assert scene.host.ids("*", since=1767225600, until=1767225601, source="logs") == [1]
@@ -92,7 +93,8 @@ def test_numbers_keep_their_spelling_and_no_odd_row_stops_the_follower(scene, en
 
 def test_init_makes_only_a_few_filters_of_a_wide_table(scene):
     low = "LowCardinality(String)"
-    columns = f"id UInt64, day UInt8, Body String, ts DateTime, trace String, level {low}, pod {low} MATERIALIZED attrs['pod'], is_ok Bool"
+    columns = f"id UInt64, day UInt8, Body String, ts DateTime, trace String, level {low}, "
+    columns += f"pod {low} MATERIALIZED attrs['pod'], is_ok Bool"
     for more, filters in [
         ("", '"day", "ts", "trace", "level", "pod", "is_ok", "attrs", "took"'),
         (", span String", '"day", "ts", "level", "is_ok"'),
@@ -144,6 +146,6 @@ def test_other_columns_make_a_new_embedded_index(scene):
     scene.edit('filters = ["day"]', "filters = []")
     scene.once()
     scene.edit("filters = []", 'filters = ["day"]')
-    assert "4 rows added" in scene.once()
+    assert "Searches now use the new index" in scene.once()
     assert scene.ids("day:7") == [0, 1, 2, 3]
     assert len(list(scene.index.folder.glob("clickwit.segments-*"))) == 1
