@@ -9,9 +9,11 @@ mod directory;
 mod expansion;
 mod file;
 mod kept;
+mod listed;
 mod live;
 mod lock;
 mod memory;
+mod numbers;
 mod operators;
 mod phrase;
 mod portable;
@@ -57,7 +59,7 @@ use crate::window::Window;
 const CHUNK: usize = 1 << 15;
 /// This goes into an index's version. Raise it when a release answers a query differently from the one before, so that
 /// cached answers of that release are fetched again once they expire, and not renewed.
-const QUERY_REVISION: u64 = 1;
+const QUERY_REVISION: u64 = 2;
 
 pub(super) struct Tantivy<'a> {
     pub(super) settings: &'a Settings,

@@ -13,6 +13,7 @@ use tantivy::tokenizer::MAX_TOKEN_LEN;
 use super::analysis::{Analyzer, Piece};
 use super::column::{Column, Columns};
 use super::expansion::Expansion;
+use super::numbers::Numbers;
 use super::phrase::{Choice, Phrase, Slot};
 use super::steady::steady;
 use crate::query::loss::FLAGS;
@@ -41,7 +42,7 @@ impl Translator for Columns {
     }
 
     fn at_least(&self, count: usize, parts: Vec<Self::Query>) -> Result<Self::Query> {
-        Ok(at_least(count, parts))
+        Ok(at_least(count, if count == 1 { Numbers::joined(parts) } else { parts }))
     }
 
     fn boost(&self, query: Self::Query, weight: f32) -> Result<Self::Query> {
@@ -86,7 +87,7 @@ fn in_values(column: Column, leaf: &Leaf) -> Result<Box<dyn Query>> {
             range(&lower, &upper)?
         }
         Leaf::Text(text) | Leaf::Slop(text, _) if !matches!(kind, Kind::Keyword | Kind::Uuid) => {
-            range(&Bound::Included(text.clone()), &Bound::Included(text.clone()))?
+            Box::new(Numbers::one(column.term(text)?))
         }
         Leaf::Text(text) | Leaf::Slop(text, _) => term_query(column.term(text)?),
         // The flags are few, and `ExistsQuery` would look at every document.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tantivy::query::{ConstScorer, EnableScoring, Explanation, Query, Scorer, Weight};
+use tantivy::query::{EnableScoring, Explanation, Query, Scorer, Weight};
 use tantivy::schema::{FAST, Field, IndexRecordOption, NumericOptions};
 use tantivy::{DocId, DocSet, Score, SegmentReader, TERMINATED, TantivyDocument, TantivyError, Term};
 
 use super::column::{Column, Columns};
 use super::file::SCHEMA;
+use super::listed;
 use super::live::{self, LiveIndex};
 use crate::engine::Settings;
 use crate::engine::watermark::Watermark;
@@ -221,27 +222,10 @@ impl Weight for Selected {
     fn scorer(&self, segment: &SegmentReader, boost: Score) -> tantivy::Result<Box<dyn Scorer>> {
         let mut documents = Vec::new();
         self.each(segment, |document, _| documents.push(document))?;
-        Ok(Box::new(ConstScorer::new(Listed(documents.into_iter()), boost)))
+        Ok(listed::scorer(documents, boost))
     }
 
     fn explain(&self, _: &SegmentReader, _: DocId) -> tantivy::Result<Explanation> {
         Err(TantivyError::InvalidArgument("a selection has no score".into()))
-    }
-}
-
-struct Listed(std::vec::IntoIter<DocId>);
-
-impl DocSet for Listed {
-    fn advance(&mut self) -> DocId {
-        self.0.next();
-        self.doc()
-    }
-
-    fn doc(&self) -> DocId {
-        self.0.as_slice().first().copied().unwrap_or(TERMINATED)
-    }
-
-    fn size_hint(&self) -> u32 {
-        self.0.len() as u32
     }
 }
