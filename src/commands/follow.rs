@@ -100,6 +100,7 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
                     Standing::Stuck if args.once => bail!(report.stuck()),
                     // Searches are still answered, so there is nothing to tell yet.
                     Standing::CatchingUp if lag <= max_lag => {}
+                    Standing::Current if was_outdated => said = None,
                     _ if said.replace(standing) != Some(standing) => report.tell(standing),
                     _ => {}
                 }

@@ -132,7 +132,12 @@ impl<'a> Follower<'a> {
                 "the index was created for other columns, and only a follower without `--shard` can replace it".into()
             )),
             Some(design) => return Ok((design, Generation::Served, true)),
-            None if self.job.is_hurried => bail!("it has columns that the table no longer has in that form"),
+            None if self.job.is_hurried => {
+                let names = Vec::from_iter(served.columns.iter().map(|(name, ..)| &name[..])).join(", ");
+                bail!(
+                    "it has columns that the table no longer has in that form, among {names:.400}: the follower rebuilds it"
+                )
+            }
             // On a search server it may be the index of another table.
             None if source.engine.path().is_none() => {
                 bail!(Fatal(format!(
@@ -151,9 +156,10 @@ impl<'a> Follower<'a> {
 
     /// Starts the build of the next index, or takes note of its end.
     fn tend_rebuild(&mut self) -> Result<()> {
-        let (source, servers) = (self.job.source.clone(), self.servers.clone());
-        let rebuild =
-            self.rebuild.get_or_insert_with(|| Task::start(None, move |meter| build(&source, &servers, meter)));
+        let (source, servers, metrics) = (self.job.source.clone(), self.servers.clone(), self.job.metrics.clone());
+        let rebuild = self
+            .rebuild
+            .get_or_insert_with(|| Task::start(None, move |meter| build(&source, &servers, &metrics, meter)));
         let Some(outcome) = rebuild.outcome() else { return Ok(()) };
         self.rebuild = None;
         self.built = Some(outcome?);
@@ -180,8 +186,8 @@ impl<'a> Follower<'a> {
 }
 
 /// Fills the next index until a round of it is short, and gives its design.
-fn build(source: &Source, servers: &[Server], meter: &Meter) -> Result<Design> {
-    let job = Job { source, shards: &[], metrics: &Metrics::default(), meter, is_hurried: false };
+fn build(source: &Source, servers: &[Server], metrics: &Metrics, meter: &Meter) -> Result<Design> {
+    let job = Job { source, shards: &[], metrics, meter, is_hurried: false };
     let (mut replicas, mut rounds) = (Replicas::default(), 1..);
     loop {
         let (began, now, layout) = (Instant::now(), SystemTime::now(), Layout::read(source, servers)?);

@@ -52,6 +52,12 @@ pub(crate) use self::session::LONG_ROUND;
 use crate::clickhouse::table::Table;
 use crate::config::Source;
 
+/// Whether searches use an index that was made for other columns than the source has now, or in an earlier format.
+pub(crate) fn is_outdated(source: &Source, table: &Table) -> Result<bool> {
+    let served = source.engine.served(&layout::Design::wanted(source, table)?.schema, source.timeout)?;
+    Ok(served.is_some_and(|served| served.is_outdated))
+}
+
 /// Checks, without touching the engine, that the source can be followed on this table.
 pub(crate) fn check(source: &Source, table: &Table) -> Result<()> {
     layout::Design::wanted(source, table).map(drop)

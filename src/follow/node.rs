@@ -231,6 +231,7 @@ impl<'a> Node<'a> {
                     rows,
                     files: files_hash(&hash_of_all_files),
                     overlay: XxHash3_64::oneshot_with_seed(patches.unwrap_or(0), definitions.as_bytes()),
+                    patched_version: if patches.is_some() { version } else { 0 },
                     reading: READING,
                     span: None,
                     expires,

@@ -26,6 +26,9 @@ pub(super) struct Part {
     pub(super) files: u64,
     /// A hash of all else that decides what a query reads from the part: patches, and the columns' definitions.
     pub(super) overlay: u64,
+    /// `version` if the partition has patches, and else 0. A patch applies only to parts of an earlier version than its own.
+    #[serde(default)]
+    pub(super) patched_version: u64,
     /// The earliest [`READING`](super::fields::READING) by which one of the part's documents may have been made.
     #[serde(default)]
     pub(super) reading: u32,
@@ -48,7 +51,7 @@ impl Part {
     /// Whether both give the same rows. Their names may differ, since a mutation renames even a part that it leaves as
     /// it is.
     pub(super) fn has_rows_of(&self, other: &Self) -> bool {
-        let traits = |part: &Self| (part.first, part.last, part.files, part.overlay);
+        let traits = |part: &Self| (part.first, part.last, part.files, part.overlay, part.patched_version);
         self.partition == other.partition && traits(self) == traits(other)
     }
 

@@ -31,7 +31,7 @@ class Table:
         """Inserts and merges stand here several times, since they are the most frequent."""
         usual = [self.insert, self.insert, self.insert, self.insert_and_merge, self.merge, self.insert_again]
         rows = [self.update, self.lightweight_update, self.delete, self.lightweight_delete, self.expire]
-        rows += [self.update_other_column, self.update_time]
+        rows += [self.update_other_column, self.update_time, self.undo_a_lightweight_update]
         parts = [self.drop_partition, self.drop_part, self.detach, self.attach, self.replace_partition]
         whole = [self.truncate_or_make_anew, self.change_shards, self.exchange, self.detach_for_a_moment]
         return [*usual, *usual, *rows, *parts, *whole]
@@ -121,6 +121,14 @@ class Table:
     def lightweight_update(self) -> None:
         if self.is_numbered:
             self.cluster.everywhere(f"UPDATE model_local SET body = '{self.body()}' WHERE {self.some_rows()}")
+
+    def undo_a_lightweight_update(self) -> None:
+        """Adds a word to some rows, or takes it away by a mutation, which may give the parts their old files again."""
+        rows = self.cluster.query("SELECT count() FROM model WHERE endsWith(body, ' row disk')")
+        if rows != "0":
+            self.alter("UPDATE body = left(body, -9) WHERE endsWith(body, ' row disk')")
+        elif self.is_numbered:
+            self.cluster.everywhere(f"UPDATE model_local SET body = concat(body, ' row disk') WHERE {self.some_rows()}")
 
     def delete(self) -> None:
         self.alter(f"DELETE WHERE {self.some_rows()}")

@@ -109,6 +109,19 @@ def test_a_change_that_leaves_the_parts_alone_is_seen(scene):
     assert scene.ids("empty") == [0, 2]
 
 
+@pytest.mark.parametrize("table", ["MergeTree", "ReplacingMergeTree"])
+def test_a_mutation_that_undoes_a_lightweight_update_is_seen(scene, table):
+    """The mutated part has the very files of the first, and the patch is still listed."""
+    scene.table(engine=f"{table} ORDER BY id")
+    scene.fill(0, 10, "blue")
+    scene.cluster.everywhere("OPTIMIZE TABLE logs_local FINAL")
+    scene.init(lags=False)
+    scene.cluster.everywhere("UPDATE logs_local SET Body = 'red' WHERE id = 5")
+    assert scene.ids("red") == [5]
+    scene.alter("UPDATE Body = 'blue' WHERE id = 5")
+    assert (scene.ids("red"), scene.ids("blue")) == ([], list(range(10)))
+
+
 def test_rows_that_a_merge_has_expired_leave_a_final_table_at_once(scene):
     scene.table(f"{TIMED}, day UInt8", "ReplacingMergeTree PARTITION BY day ORDER BY id TTL ts")
     scene.cluster.everywhere("SYSTEM STOP MERGES logs_local")
@@ -220,6 +233,7 @@ def test_a_search_does_not_overwrite_the_copy_of_other_servers(scene, tmp_path):
             scene.ids("disk")
     with pytest.raises(Failure, match=r"through the source's key `clickhouse`: .* no answer from ClickHouse"):
         scene.ids("disk")
+    assert "`clickhouse`, correct that" in scene.host.run("clickwit", "doctor", "--local").stdout.decode()
 
 
 def test_a_user_with_a_filter_is_not_told_why_the_index_is_behind(scene):

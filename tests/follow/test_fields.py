@@ -150,6 +150,6 @@ def test_other_columns_make_a_new_embedded_index(scene):
     scene.edit('filters = ["day"]', "filters = []")
     scene.once()
     scene.edit("filters = []", 'filters = ["day"]')
-    assert "Searches now use the new index" in scene.once()
+    assert "Searches now use the new index\nThe index of `logs` is current: 4 rows added" in scene.once()
     assert scene.ids("day:7") == [0, 1, 2, 3]
     assert len(list(scene.index.folder.glob("clickwit.segments-*"))) == 1

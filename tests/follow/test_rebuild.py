@@ -77,6 +77,7 @@ def test_without_a_follower_a_search_keeps_the_old_index_current(scene):
     scene.edit('text = ["Body", "attrs"], filters = ["day", "uuid"]', 'text = ["Body"]')
     scene.insert("(id, Body, attrs) VALUES (1, 'disk', {'k': 'net'})")
     assert scene.ids("disk attrs.k:net") == [1] and list(scene.index.folder.glob("clickwit.segments-*")) == folders
+    assert "the index has other columns" in scene.host.run("clickwit", "doctor", scene.nodes[0]).stdout.decode()
     scene.alter("DROP COLUMN uuid")
     scene.cluster.everywhere("ALTER TABLE logs DROP COLUMN uuid")
     with pytest.raises(Failure, match="it has columns that the table no longer has"):

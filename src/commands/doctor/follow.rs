@@ -33,6 +33,16 @@ pub(super) fn check(report: &Report, server: &Server, source: &Source, table: &T
     if source.follow.is_some() && report.need("follow", mend, crate::follow::check(source, table)).is_none() {
         return;
     }
+    // The check of the engine has reported it if the index cannot be read.
+    if source.follow.is_some() && crate::follow::is_outdated(source, table).unwrap_or(false) {
+        let finding =
+            "the index has other columns, analysis or format than the source asks for, and searches go by the index";
+        report.warn(
+            "columns",
+            finding,
+            &format!("start or restart `clickwit follow {}`, and let it end the rebuild", source.name),
+        );
+    }
     match id_flaw(server, source, table) {
         Ok(None) => report.ok("id", "it is the same at each reading, and tells the sampled rows apart"),
         Ok(Some(IdFlaw { finding, remedy, is_fault: true })) => report.fault("id", &finding, &remedy),

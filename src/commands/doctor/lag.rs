@@ -7,15 +7,20 @@ use crate::deadline::Deadline;
 use crate::follow;
 use crate::window::Window;
 
+/// How errors speak of the address and login through which a search checks the table.
+const KEY: &str = "the source's key `clickhouse`";
+
 /// The remedy for an index that is behind its table.
 pub(super) fn advice(source: &Source) -> String {
-    format!("start `clickwit follow {}`; if it is running, see what it prints", source.name)
+    let start = format!("start `clickwit follow {}`; if it is running, see what it prints", source.name);
+    if source.checks_table() { format!("if the finding names {KEY}, correct that; otherwise {start}") } else { start }
 }
 
-/// Whether a search failed because the index is behind its table. The errors of a bridge and of ClickHouse arrive as
-/// text, and only this cause makes them name the command.
+/// Whether a search failed because the index is behind its table, or cannot be compared with it. The errors of a bridge and
+/// of ClickHouse arrive as text, and only these causes make them name the command or the key.
 pub(super) fn is_to_blame(source: &Source, error: &anyhow::Error) -> bool {
-    format!("{error:#}").contains(&format!("`clickwit follow {}`", source.name))
+    let text = format!("{error:#}");
+    text.contains(&format!("`clickwit follow {}`", source.name)) || text.contains(KEY)
 }
 
 /// Says how far the index is behind the table. It is an error if that makes searches fail.
