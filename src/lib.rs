@@ -27,5 +27,6 @@ mod secret;
 mod sharding;
 mod udf;
 mod window;
+mod wire;
 
 pub use self::commands::{cli_main, udf_main};

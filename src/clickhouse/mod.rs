@@ -1,17 +1,5 @@
-//! Speaking to ClickHouse: its requests, the formats of an answer, and a client for its HTTP interface.
-//!
-//! Under default settings ClickHouse ignores an executable's exit code, and takes whatever ends on a row's or a
-//! block's boundary for a whole answer. So no writer here rests on such a boundary before the answer is whole.
+//! A client for ClickHouse's HTTP interface, what it learns of a table, and the spelling of SQL.
 
-pub(crate) mod array;
-pub(crate) mod blocks;
-pub(crate) mod input;
-pub(crate) mod native;
-mod pipe;
-pub(crate) mod row_binary;
 pub(crate) mod server;
-pub(crate) mod signals;
 pub(crate) mod sql;
 pub(crate) mod table;
-
-pub(crate) use self::pipe::{Pipe, await_input, widen_input};

@@ -92,7 +92,7 @@ impl Column {
 }
 
 /// `clickhouse_types` panics on some names that it cannot read, such as a tuple whose members' names are not ASCII.
-pub(super) fn read_type(name: &str) -> Option<DataTypeNode> {
+pub(crate) fn read_type(name: &str) -> Option<DataTypeNode> {
     std::panic::catch_unwind(|| DataTypeNode::new(name).ok()).ok()?
 }
 

@@ -7,11 +7,11 @@ use byteorder::{ByteOrder, LE};
 
 use super::forms::WINDOW_FAULTS;
 use super::signature::{Argument, Executable};
-use crate::clickhouse::blocks::Block;
 use crate::config::Source;
 use crate::id::{IdType, text_of};
 use crate::request::Search;
 use crate::window::Window;
+use crate::wire::blocks::Block;
 
 pub(crate) struct Arguments {
     function: Executable,

@@ -1,8 +1,8 @@
 //! The executable functions: what each takes and gives.
 
-use crate::clickhouse::input::KEY_TYPE;
 use crate::config::Source;
 use crate::filter;
+use crate::wire::input::KEY_TYPE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Executable {

@@ -12,8 +12,6 @@ use super::{Udf, seal};
 use crate::access::{Key, Seal};
 use crate::answer::{Host, Outcome, Stop, Summary};
 use crate::cache::PinNames;
-use crate::clickhouse::blocks::Reply;
-use crate::clickhouse::{self, array, input};
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::filter;
@@ -21,6 +19,8 @@ use crate::filter::lookup::{Probe, SnapshotName, Snapshots};
 use crate::follow::inserted;
 use crate::request::{Collect, Search};
 use crate::udf::{Argument, Arguments, Executable, IN_MUTATION, NO_SEARCH};
+use crate::wire::blocks::Reply;
+use crate::wire::{self, array, input};
 
 /// A process that has had no request for this long closes its snapshots, which may have been evicted since.
 const IDLE: Duration = Duration::from_secs(10);
@@ -63,13 +63,13 @@ impl Udf {
 
     pub(super) fn answer_blocks(&mut self, function: Executable) -> Outcome {
         if matches!(function, Executable::Has | Executable::Score | Executable::Inserted) {
-            clickhouse::widen_input();
+            wire::widen_input();
         }
         let mut input = BufReader::new(File::from(std::io::stdin().as_fd().try_clone_to_owned()?));
         let empty = || (Arguments::new(function), Snapshots::new(), Vec::new());
         let (mut arguments, mut snapshots, mut results) = empty();
         loop {
-            if input.buffer().is_empty() && !clickhouse::await_input(IDLE)? {
+            if input.buffer().is_empty() && !wire::await_input(IDLE)? {
                 (arguments, snapshots, results) = empty();
             }
             if !arguments.read_block(&mut input)? {

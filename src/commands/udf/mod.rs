@@ -16,13 +16,13 @@ use clap::Parser;
 
 use crate::access::{Key, Seal, SecretFile};
 use crate::answer::{Call, Host, Outcome, Output, Stop};
-use crate::clickhouse::input::{self, MAX_INPUT, Row};
-use crate::clickhouse::{Pipe, native, row_binary, signals};
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
 use crate::request::{Collect, MAX_QUERY, Request, Search};
 use crate::udf::{Executable, xml};
+use crate::wire::input::{self, MAX_INPUT, Row};
+use crate::wire::{Pipe, native, row_binary, signals};
 
 /// Gives ClickHouse the ids that match a search.
 ///

@@ -30,7 +30,7 @@ pub(crate) fn begin(pipe: &mut Pipe, ranked: bool) -> Outcome {
 /// Fails the query with `message`. ClickHouse quotes the name of an aggregate function that it does not know, in
 /// full and whatever type it expected.
 pub(crate) fn fail(pipe: &mut Pipe, message: &str) -> Outcome {
-    let type_name = format!("AggregateFunction({}, UInt8)", super::sql::identifier(message));
+    let type_name = format!("AggregateFunction({}, UInt8)", crate::clickhouse::sql::identifier(message));
     pipe.write(&[&[1], &column("id", &type_name)[..]].concat())
 }
 

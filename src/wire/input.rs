@@ -167,7 +167,7 @@ impl<'a> Cell<'a> {
 
 /// The type of a request's column. `clickhouse_types` trusts a name to come from a server: it recurses without a limit.
 fn data_type(name: &str) -> Option<DataTypeNode> {
-    (name.len() <= MAX_TYPE_NAME).then(|| super::table::read_type(name))?
+    (name.len() <= MAX_TYPE_NAME).then(|| crate::clickhouse::table::read_type(name))?
 }
 
 fn unfit(type_name: &str) -> String {
