@@ -86,7 +86,8 @@ def test_values_that_an_earlier_release_respelled_or_cut_come_right(host, cluste
     queries = ["disk", "j.f:0.000001", "j.f:1e-6", "path:*end"]
     assert [host.ids(query, source="logs") for query in queries] == [[1, 2, 3], [], [1], []]
     node = f"--clickhouse=http://127.0.0.1:{cluster.http[0]}"
-    assert "2 rows added, 2 removed" in host.cli("follow", "logs", node, "--once")
+    # Two rows are mended in the old index, and all three are copied into the new one.
+    assert "5 rows added, 2 removed" in host.cli("follow", "logs", node, "--once")
     assert [host.ids(query, source="logs") for query in queries] == [[1, 2, 3], [1], [], [3]]
 
 
