@@ -160,8 +160,8 @@ impl Client {
         Ok(Self { inner: access.builder(base)?.build()?, base: base.clone(), deadline })
     }
 
-    pub(crate) fn has_time(&self) -> bool {
-        self.deadline.remaining().is_ok()
+    pub(crate) fn deadline(&self) -> Deadline {
+        self.deadline
     }
 
     /// The same connection with another deadline, for cleaning up after the first has passed.

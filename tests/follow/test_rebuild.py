@@ -7,7 +7,7 @@ import pytest
 from testbed import until
 from testbed.follow.process import Follower
 from testbed.product import Failure
-from testbed.relay import Relay
+from testbed.relay import Relay, json_reply
 
 NEW_INDEX = "Searches now use the new index"
 FILTER = ('filters = ["day"]', 'filters = ["day", "level"]', "level:info", "`level`")
@@ -84,6 +84,23 @@ def test_without_a_follower_a_search_keeps_the_old_index_current(scene):
         scene.ids("disk")
     scene.once()
     assert (scene.ids("disk"), scene.ids("net")) == ([1], [])
+
+
+@pytest.mark.parametrize("route", ["_mget", "_search"])
+def test_a_search_outlasts_the_moment_in_which_a_server_switches_its_index(scene, route):
+    def lead_to_the_old_index(request):
+        if route not in request.target or relay.saw(route) > 3:
+            return relay.forward(request)
+        gone = {"error": {"type": "index_not_found_exception", "index_uuid": "daxKPa9nSOiOg5hlvLrxzA"}}
+        return json_reply({"docs": [gone]}) if route == "_mget" else json_reply(gone, 404)
+
+    scene.fill(0, 2)
+    scene.init("opensearch", lags=False)
+    scene.once()
+    relay = scene.index.relay
+    relay.requests.clear()
+    relay.handle = lead_to_the_old_index
+    assert scene.ids("disk") == [0, 1] and relay.saw(route) > 3
 
 
 def test_the_index_of_another_table_is_not_replaced(scene):

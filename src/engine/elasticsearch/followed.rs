@@ -1,7 +1,7 @@
 //! How current an index of `clickwit follow` is. It holds a record for each ClickHouse shard, in a document without an id.
 
-use anyhow::{Result, bail};
-use reqwest::Method;
+use anyhow::{Context, Result};
+use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use twox_hash::XxHash3_64;
@@ -9,6 +9,7 @@ use twox_hash::XxHash3_64;
 use super::{Elasticsearch, reply};
 use crate::engine::watermark::{Followed, Notes, Watermark, of_all_shards};
 use crate::engine::writer::lease::Lease;
+use crate::http::{Recovery, Refusal, retry};
 
 /// The one field of a record's document.
 pub(super) const RECORD: &str = "clickwit_record";
@@ -33,9 +34,17 @@ fn version(records: &[Record]) -> u64 {
 }
 
 impl Elasticsearch<'_> {
-    /// Runs `attempt`, and once more if it fails on a followed index, which a rebuild may have replaced just then.
+    /// Runs `attempt`, and again if it fails on a followed index, which a rebuild may be replacing just then. For a moment
+    /// the server may still lead requests to the old index, and then not find it.
     pub(super) fn across_a_switch<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
-        attempt().or_else(|error| if self.own.is_followed && self.client.has_time() { attempt() } else { Err(error) })
+        if !self.own.is_followed {
+            return attempt();
+        }
+        let recovery =
+            |error: &_| if Refusal::is_not_found(error) { Recovery::Slow { asked: None } } else { Recovery::Never };
+        let deadline = self.client.deadline();
+        attempt()
+            .or_else(|error| if deadline.remaining().is_ok() { retry(deadline, recovery, attempt) } else { Err(error) })
     }
 
     pub(super) fn watermarks(&self) -> Result<Option<Followed>> {
@@ -69,13 +78,14 @@ impl Elasticsearch<'_> {
                         let record = Option::<Record>::deserialize(&document["_source"][RECORD])?;
                         Ok(record.and_then(|mut record| Some((record.watermark.take()?, record))))
                     }
-                    error if error["type"] == "index_not_found_exception" => Ok(None),
-                    error => bail!("cannot read how current the index is: {:.600}", error.to_string()),
+                    // An index that is being removed still has its id.
+                    error if error["type"] == "index_not_found_exception" && error["index_uuid"] == "_na_" => Ok(None),
+                    error => Err(Refusal { status: StatusCode::NOT_FOUND, body: error.to_string(), retry_after: None })
+                        .context("cannot read how current the index is"),
                 };
                 reply::parse::<Reply>(&self.fetch(request)?)?.docs.into_iter().map(read).collect()
             })
         };
-        // The old index may also be reported as missing.
-        self.across_a_switch(read_all)?.map_or_else(read_all, |records| Ok(Some(records)))
+        self.across_a_switch(read_all)
     }
 }
