@@ -127,9 +127,16 @@ class Model:
     def stop_follower(self) -> None:
         self.follower.stop()
         self.change_without_follower(6)
-        if self.is_outside():
-            self.host.cli("follow", *self.args, "--once")
-        self.expect(wrong := self.differences(), f"without a follower, the index and the table differ in {wrong}")
+        for tries_left in reversed(range(5)):
+            if self.is_outside():
+                self.host.cli("follow", *self.args, "--once")
+            try:
+                self.expect(wrong := self.differences(), f"without a follower, the index is wrong about {wrong}")
+                break
+            except Failure as refusal:
+                # Even a merge in the background leaves a search server's index in need of a round.
+                is_excused = tries_left and self.is_outside() and "no follower is at work" in str(refusal)
+                self.expect(not is_excused, f"a search failed: {refusal}")
         self.start_follower()
 
     def change_columns(self) -> None:
@@ -157,6 +164,9 @@ class Model:
             for _ in range(2):
                 self.change(may_fail=True)
                 time.sleep(self.chance.random() * 0.5)
+        # A follower that has failed for long has lost its leases, and searches are refused until its next round.
+        if self.is_outside():
+            self.follower.catch_up()
 
     def restart_node(self) -> None:
         """Unless it is the node that the follower asks, the other replica serves while it is down."""
