@@ -1,8 +1,14 @@
 //! Running jobs on a bounded number of threads.
 
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use anyhow::Result;
+
+/// How many threads can run at once. Finding that out takes several files, so it is done once.
+pub(crate) fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
 
 /// Runs `job` on each item, on up to `threads` threads, and gives the results in the items' order.
 /// After an error no further job starts, and that first error is returned.

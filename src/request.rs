@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::id::spelling::split_quoted;
 use crate::id::{Field, IdType};
 use crate::query::{self, Rule, Syntax, Tree};
 use crate::rows::Shape;
@@ -15,6 +16,10 @@ pub(crate) const MAX_QUERY: usize = 256 << 10;
 pub(crate) const MAX_TOP: u32 = 2_000_000;
 /// The most matches that a search may have if each is to get a score.
 pub(crate) const MAX_SCORED: u32 = 1_000_000;
+/// The most groups that counts may have. Search servers have about the same limit.
+pub(crate) const MAX_GROUPS: usize = 65_000;
+/// The most fields that counts may be grouped by.
+pub(crate) const MAX_KEYS: usize = 5;
 
 /// Which documents match.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +60,61 @@ pub(crate) enum Collect {
     Cover(CoverRequest),
     /// A short description of the answer to `Ids` or, if `scored`, to `Scores`. It is made from that answer.
     Summary { scored: bool },
+    /// How many matches each group has.
+    Counts(Grouping),
+    /// The first so many matches in an order, and where they lie in the table.
+    Page(Order, u32),
+}
+
+/// The default makes one group of all matches.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Grouping {
+    /// Fields, or keys of maps as in `attrs.host`.
+    pub(crate) by: Vec<String>,
+    /// The length of a bucket of the `time_field`, or 0 for none. Buckets begin at its multiples in Unix seconds.
+    pub(crate) seconds: u32,
+}
+
+impl Grouping {
+    /// `by` has commas between its names. A key of a map is `attrs.host` or `attrs['host']`, and an array of names will do.
+    pub(crate) fn new(by: &str, seconds: u32) -> Result<Self> {
+        let list = by.trim();
+        let mut rest = list.strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or(list).trim_start();
+        let mut names = Vec::new();
+        while !rest.is_empty() {
+            let (name, after) = Self::first_name(rest).with_context(|| {
+                format!("cannot read `{by:.200}` as `by`: name columns or keys of maps, as in `service, attrs.host`")
+            })?;
+            names.push(name);
+            rest = after.trim_start();
+        }
+        Ok(Self { by: names, seconds })
+    }
+
+    /// The name that `list` begins with, and what follows its comma.
+    fn first_name(list: &str) -> Option<(String, &str)> {
+        let (mut name, mut rest) = split_quoted(list).unwrap_or_else(|| {
+            let (bare, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
+            (bare.trim_end().to_owned(), rest)
+        });
+        if let Some(inside) = rest.strip_prefix('[') {
+            let (key, after) = split_quoted(inside)?;
+            (name, rest) = (format!("{name}.{key}"), after.strip_prefix(']')?);
+        }
+        let rest = rest.trim_start();
+        (!name.is_empty()).then_some((name, rest.strip_prefix(',').or(rest.is_empty().then_some(rest))?))
+    }
+}
+
+/// Matches that tie are in the order of their ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Order {
+    /// By falling score.
+    Best,
+    /// By falling time, from this millisecond since 1970 back. Matches without a time come last, as if they had the least.
+    Newest(i64),
 }
 
 impl Collect {
@@ -78,8 +138,17 @@ impl Collect {
         match self {
             Self::Ids => Shape::Ids(id_type),
             Self::Scores | Self::Top(_) => Shape::Ranked(id_type),
-            Self::Cover(_) | Self::Summary { .. } => Shape::Table,
+            Self::Cover(_) | Self::Summary { .. } | Self::Counts(_) | Self::Page(..) => Shape::Table,
         }
+    }
+
+    pub(crate) fn needs_scores(&self) -> bool {
+        matches!(self.of_engine(), Self::Scores | Self::Top(_) | Self::Page(Order::Best, _))
+    }
+
+    /// Whether the answer tells of the matches' times.
+    pub(crate) fn needs_times(&self) -> bool {
+        matches!(self, Self::Counts(Grouping { seconds: 1.., .. }) | Self::Page(Order::Newest(_), _))
     }
 }
 

@@ -50,6 +50,14 @@ def free_ports(count: int) -> list[int]:
     return [holder.getsockname()[1] for holder in holders]
 
 
+def read(path: Path) -> str:
+    """A file about a process, which may have just ended."""
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
 class Cluster:
     """The cluster `main`: a shard per weight. `envs` adds to each node's environment, which its scripts inherit.
 
@@ -121,6 +129,12 @@ class Cluster:
     def everywhere(self, sql: str) -> list[str]:
         """Stands in for ON CLUSTER, which needs a Keeper."""
         return [self.query(sql, node) for node in range(len(self.nodes))]
+
+    def running(self, command: str = "clickwit-udf") -> list[int]:
+        """The processes that the nodes have started, and whose command line has `command`."""
+        lists = (path for node in self.nodes for path in Path(f"/proc/{node.pid}/task").glob("*/children"))
+        children = (int(pid) for path in lists for pid in read(path).split())
+        return [pid for pid in children if command in read(Path(f"/proc/{pid}/cmdline"))]
 
     def stop(self) -> None:
         for node in range(len(self.nodes)):

@@ -22,6 +22,7 @@ VIEW = "GRANT SELECT ON default.clickwit_key_hr"
 TABLE_FUNCTION = ["GRANT CREATE TEMPORARY TABLE ON *.*", "GRANT TABLE ENGINE ON Executable"]
 EVERYTHING = ["GRANT SELECT ON *.*", *TABLE_FUNCTION]
 COLUMNS = [f"GRANT SELECT(id, ts, note) ON default.{table}" for table in ("hr", "hr_local")] + [VIEW, *TABLE_FUNCTION]
+COLUMNS += [f"GRANT SELECT ON default.{view}_hr" for view in ("counts", "newest")]
 POLICY = "<databases><default><hr_local><filter>team = 'red'</filter></hr_local></default></databases>"
 # Each user's grants and row policy. `red` and `clerk` are let in with a rule.
 USERS = {
@@ -173,6 +174,32 @@ def test_a_filter_gets_no_scores_but_a_list_of_columns_does(site):
         assert site.ids(sql, "clerk") == SEEN["clerk"]
         with pytest.raises(RuntimeError, match="gets no scores"):
             site.ids(sql, "red")
+
+
+ANSWERS = {
+    "count": "SELECT count_hr(Q)",
+    "counts": "SELECT count FROM counts_hr(query = Q)",
+    "newest": "SELECT id FROM newest_hr(query = Q, k = 20)",
+    "page": "SELECT id FROM newest_hr_page(query = Q, k = 20)",
+    "best": "SELECT id FROM best_hr(query = Q, k = 20)",
+}
+
+
+def test_counts_and_pages_keep_to_each_users_rule(site):
+    for user in ["full", "red", "clerk", "full"]:
+        assert site.ids(ANSWERS["count"], user) == site.ids(ANSWERS["counts"], user) == [len(SEEN[user])], user
+    for user in ["full", "red"]:
+        assert site.ids(ANSWERS["newest"], user) == site.ids(ANSWERS["page"], user) == SEEN[user][-20:], user
+    assert site.ids("SELECT count FROM counts_hr(query = Q, by = 'team')", "red") == [len(SEEN["red"])]
+    for user, sql, cause in [
+        ("red", ANSWERS["best"], "gets no scores"),
+        ("clerk", "SELECT count FROM counts_hr(query = Q, by = 'pay')", "may not group by `pay`"),
+        ("clerk", "SELECT pay FROM newest_hr(query = Q, k = 20)", "Not enough privileges"),
+        *(("policy", sql, "policy may not search") for sql in ANSWERS.values()),
+        *(("nobody", sql, "Not enough privileges") for sql in ANSWERS.values()),
+    ]:
+        with pytest.raises(RuntimeError, match=cause):
+            site.ids(sql, user)
 
 
 @pytest.mark.parametrize("query", ["pay:[0 TO 50]", "fraud AND NOT review:fraud", "absent:x", "note.x:y"])

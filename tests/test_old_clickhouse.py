@@ -30,6 +30,9 @@ def cells(heading):
     return {(row[0], release): cell for row in rows for release, cell in zip(RELEASES, row[1:], strict=True)}
 
 
+[RANKED_JOIN] = statements((ROOT / "tests/data/ranked_join.sql").read_text())
+
+
 def shipped(name):
     return statements((ROOT / f"sql/{name}.sql").read_text())
 
@@ -52,7 +55,7 @@ def ids_function(source, query=QUERY):
 def functions(source):
     return {
         "`clickwit_ids_events`": counted(f"id IN ({ids_function(source)})"),
-        "`sql/ranked_join.sql`": ([shipped("ranked_join")[0].replace("_top_events", f"_top_{source}")], BEST),
+        "`clickwit_top_events`": ([RANKED_JOIN.replace("_top_events", f"_top_{source}")], BEST),
     }
 
 
@@ -100,6 +103,21 @@ USES = {
         lambda ids: sum(8 <= id <= 21_000 for id in ids),
     ),
     "`score_events`": ("SELECT countIf(score_by_id(id, {}) > 0) FROM by_id", len),
+}
+ALL_TIME = "since = '0', until = '0'"
+ANSWERS = {
+    "`count_events`": ("SELECT count_logs('many')", [len(MANY)]),
+    "`counts_events`": (
+        f"SELECT count FROM VIEWS.counts_logs(query = 'few', by = 'service', seconds = 0, {ALL_TIME}) ORDER BY keys",
+        [1, 1, 1, 2],
+    ),
+    "`newest_events`": (f"SELECT id FROM VIEWS.newest_logs(query = 'few', k = 3, {ALL_TIME})", FEW[:1:-1]),
+    "`best_events`": (f"SELECT id FROM VIEWS.best_logs(query = 'few', k = 3, {ALL_TIME})", FEW[:3]),
+    "`newest_events_page`": (
+        f"SELECT id FROM VIEWS.newest_logs_page(query = 'few', k = 3, after = '', {ALL_TIME})",
+        FEW[:1:-1],
+    ),
+    "a view without some of its parameters": ("SELECT count FROM VIEWS.counts_logs(query = 'few')", [len(FEW)]),
 }
 SHIPPED = ", SETTINGS check_exit_code = 1"
 FAILING = {
@@ -171,11 +189,11 @@ def add_logs(cluster, host):
 def test_the_tables_have_a_row_for_each_form_and_file():
     assert {form for form, _ in cells("Forms")} == FORMS.keys()
     assert {use for use, _ in cells("The functions")} == USES.keys()
+    assert {answer for answer, _ in cells("Counts and pages")} == ANSWERS.keys()
     assert {form for form, _ in cells("Failures")} == FAILING.keys()
     named = {"functions.sql", "table_function.sql", *re.findall(r"`sql/(.*?)`", " ".join(FORMS))}
-    # These are for 26.11 alone, and have their own tests.
-    newest_only = {"results_page.sql", "results_facets.sql", "ranked_rows.sql"}
-    assert named | newest_only == {path.name for path in ROOT.glob("sql/*")}
+    # That one is for 26.11 alone, and has its own tests.
+    assert named | {"results_page.sql"} == {path.name for path in ROOT.glob("sql/*")}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -230,6 +248,17 @@ def test_a_use_of_the_functions_does_what_its_cell_says(cluster, release, use):
     # These take the list, the set and the lookup.
     outcomes = [outcome(*each) for each in [("few", FEW, 0), ("many", MANY, 0), ("many", MANY, 2500)]]
     assert (outcomes[0] if len(set(outcomes)) == 1 else " / ".join(outcomes)) == cells("The functions")[use, release]
+
+
+@pytest.mark.parametrize("answer", ANSWERS)
+def test_an_answer_of_the_engine_does_what_its_cell_says(cluster, release, answer):
+    sql, expected = ANSWERS[answer]
+    try:
+        found = cluster.query(sql.replace("VIEWS", "kept" if release in CHDB else "default"))
+    except RuntimeError as error:
+        assert cells("Counts and pages")[answer, release] == "error", error
+    else:
+        assert (found.split(), cells("Counts and pages")[answer, release]) == ([*map(str, expected)], "right")
 
 
 def test_a_materialized_view_is_right_or_refused(cluster, release):

@@ -3,7 +3,6 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -86,16 +85,7 @@ def every_source(host, **keys):
 
 def running(cluster, command="clickwit-udf\0events\0"):
     """The processes with `command` that this cluster's nodes started: by default, the table functions of `events`."""
-    lists = (path for node in cluster.nodes for path in Path(f"/proc/{node.pid}/task").glob("*/children"))
-    children = (int(pid) for path in lists for pid in read(path).split())
-    return [pid for pid in children if command in read(Path(f"/proc/{pid}/cmdline"))]
-
-
-def read(path):
-    try:
-        return path.read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return ""
+    return cluster.running(command)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Every kind of search on 20M log rows, beside ClickHouse's text index.
+"""Counts, groups, the newest rows, the best rows and joins on 20M log rows, beside ClickHouse's text index.
 
 Loading takes most of the time. With `BENCH_DATA=FOLDER` the rows and indexes are kept there for the next run.
 """
@@ -6,64 +6,77 @@ Loading takes most of the time. With `BENCH_DATA=FOLDER` the rows and indexes ar
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import cycle
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
-from benches.logs import shapes, stage
+from benches.logs import best, stage, tasks
 from benches.logs.conditions import report_conditions
 from benches.logs.contest import Contest, Result
-from benches.logs.dashboard import refresh_times
 from benches.logs.queries import FREQUENCIES, searches
-from benches.report import Figure, Report, shown
+from benches.logs.screen import refresh_times
+from benches.report import Report, shown
+from testbed.opensearch import OpenSearch
+
+ANSWERED = [tasks.COUNT, tasks.GROUPS, tasks.HISTOGRAM, tasks.NEWEST]
+TERMS = [search for search in searches() if search.kind == "term"]
 
 
 def run(report: Report, root: Path) -> None:
-    with stage.loaded(root) as (server, host):
-        contest = Contest(server, host)
+    with stage.loaded(root) as loaded:
+        contest = Contest(*loaded)
+        report_tasks(report, contest)
+        report_screens(report, contest)
         report_conditions(report, contest)
-        report_targets(report, contest, list(ask_all(contest)))
+        best.report_rows(report, contest)
+        with stage.loaded(root, replace(stage.LOGS, rows=stage.LOGS.rows // 10)) as smaller:
+            report_growth(report, contest, Contest(*smaller))
+        with OpenSearch("4g", brief=False, data=stage.KEPT / "opensearch" if stage.KEPT else None) as opensearch:
+            stage.fill_opensearch(contest.server, opensearch)
+            best.report_ids(report, contest, opensearch)
 
 
-def ask_all(contest: Contest) -> Iterable[Result]:
-    """Each search is counted and ranked. Each kind meets the other shapes too, one at each frequency."""
-    others = [shapes.GROUPS, shapes.LATEST, shapes.TRACES]
-    for turn, frequency in enumerate(FREQUENCIES):
-        own = (search for search in searches() if search.frequency == frequency)
-        for search, other in zip(own, cycle(others[turn:] + others[:turn]), strict=False):
-            for shape in (shapes.COUNT, shapes.BEST, other):
-                result = contest.run(search, shape)
-                times = ", ".join(f"{name} {shown(took, 's')}" for name, took in result.seconds.items())
-                stage.say(f"{frequency} {search.kind}, {shape.name}: {times}")
-                yield result
+def report_tasks(report: Report, contest: Contest) -> None:
+    def compare(case: str, chosen: Iterable[Result], most: float | None) -> None:
+        ours, theirs = map(geometric_mean, zip(*((result.ours, result.theirs) for result in chosen), strict=True))
+        report.within(case, ours, ("the text index", theirs), most)
+
+    results = []
+    for search, task in [(search, task) for search in searches() for task in ANSWERED] + [
+        (term, tasks.JOIN) for term in TERMS
+    ]:
+        results.append(result := contest.run(search, task))
+        stage.say(
+            f"{search.frequency} {search.kind}, {task.name}: {shown(result.ours, 's')}, {shown(result.theirs, 's')}"
+        )
+    words = [result for result in results if not result.search.is_inexact]
+    for task in [*ANSWERED, tasks.JOIN]:
+        for frequency in FREQUENCIES:
+            most = None if task is tasks.JOIN else 1.5 if task is tasks.COUNT or frequency == "rare" else 0.4
+            chosen = (result for result in words if result.task is task and result.search.frequency == frequency)
+            compare(f"{task.name}, {frequency} words", chosen, most)
+    compare("fuzzy terms, slop and patterns", (result for result in results if result.search.is_inexact), 0.5)
 
 
-def mean(results: Iterable[Result], contender: str) -> float:
-    return geometric_mean(result.seconds[contender] for result in results)
-
-
-def report_targets(report: Report, contest: Contest, results: list[Result]) -> None:
-    def compare(case: str, chosen: list[Result], peer: str, most: float | None) -> None:
-        report.within(f"{case}, on a miss", mean(chosen, "miss"), (peer, mean(chosen, peer)), most)
-        report.within(f"{case}, on a hit", mean(chosen, "hit"), (peer, mean(chosen, peer)), None)
-
-    unranked = [result for result in results if result.shape is not shapes.BEST]
-    served = [result for result in unranked if not result.search.scan]
-    for frequency, most in zip(FREQUENCIES, (2.5, None, 3), strict=True):
-        compare(f"{frequency} words", [r for r in served if r.search.frequency == frequency], "ClickHouse", most)
-    unserved = [result for result in unranked if result.search.scan and result.search.frequency != "common"]
-    for contender, least in (("miss", 10), ("hit", None)):
-        case, peer = f"fuzzy, slop and regular expressions, on a {contender}", mean(unserved, "ClickHouse")
-        report.faster(case, mean(unserved, contender), ("ClickHouse", peer), least)
-    counts = [result for result in unserved if result.shape is shapes.COUNT]
-    scans = geometric_mean(contest.once(result, str(result.search.scan)) for result in counts)
-    report.faster("their counts, on a miss", mean(counts, "miss"), ("a scan of the text", scans), None)
-    best = [result for result in results if result.shape is shapes.BEST]
-    report.add(Figure("top 100 with the rows, on a miss", shown(mean(best, "miss"), "s"), "", ""))
-
-    dashboards = [search for search in searches() if search.kind == "term"]
-    times = [refresh_times(contest, search) for search in dashboards]
-    for search, (ours, theirs) in zip(dashboards, times, strict=True):
-        report.within(f"a dashboard on a {search.frequency} word", ours, ("ClickHouse", theirs), None)
+def report_screens(report: Report, contest: Contest) -> None:
+    times = [refresh_times(contest, search) for search in TERMS]
+    for search, (ours, theirs) in zip(TERMS, times, strict=True):
+        report.within(f"a log screen on a {search.frequency} word", ours, ("the text index", theirs), None)
     ours, theirs = map(geometric_mean, zip(*times, strict=True))
-    report.within("the three dashboards", ours, ("ClickHouse", theirs), 1)
+    report.within("the three log screens", ours, ("the text index", theirs), 0.4)
+
+
+def report_growth(report: Report, large: Contest, small: Contest) -> None:
+    """Each kind of search is timed on all tasks, and the one that grows most is reported."""
+
+    def mean(contest: Contest, kind: str) -> float:
+        own = (search for search in searches() if search.kind == kind and search.frequency == "common")
+        return geometric_mean(
+            contest.run(search, replace(task, theirs=())).ours for search in own for task in [*ANSWERED, tasks.BEST]
+        )
+
+    times = {
+        kind: (mean(large, kind), mean(small, kind)) for kind in dict.fromkeys(search.kind for search in searches())
+    }
+    kind = max(times, key=lambda kind: times[kind][0] / times[kind][1])
+    report.within(f"the kind that grows most ({kind})", times[kind][0], ("a tenth of the rows", times[kind][1]), 10)

@@ -42,9 +42,11 @@ class Search:
     # Equal conditions for ClickHouse, of which the fastest counts.
     sql: list[str]
     dsl: Json
-    # For the kinds that the text index has no function for: the condition that tests each row's text.
-    scan: str | None = None
     window: tuple[int, int] | None = None
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.kind in ("wildcard", "slop", "regular expression", "fuzzy")
 
 
 def has_all(*words: str) -> str:
@@ -63,11 +65,11 @@ def by_pattern(pattern: str) -> str:
 
 def searches() -> Iterator[Search]:
     for frequency, words in FREQUENCIES.items():
-        for kind, portable, sql, dsl, scan in forms(words):
-            yield Search(kind, frequency, portable, sql, dsl, scan, WINDOW if kind == "time window" else None)
+        for kind, portable, sql, dsl in forms(words):
+            yield Search(kind, frequency, portable, sql, dsl, WINDOW if kind == "time window" else None)
 
 
-def forms(words: Words) -> list[tuple[str, str, list[str], Json, str | None]]:
+def forms(words: Words) -> list[tuple[str, str, list[str], Json]]:
     def term(word: str) -> Json:
         return {"term": {"Body": word}}
 
@@ -78,64 +80,53 @@ def forms(words: Words) -> list[tuple[str, str, list[str], Json, str | None]]:
     near = by_pattern(rf"{a}(\\W+\\w+){{0,2}}\\W+{b}|{b}\\W+{a}")
     is_one_edit = f"length(token) BETWEEN {len(words.misspelt) - 1} AND {len(words.misspelt) + 1}"
     is_one_edit += f" AND damerauLevenshteinDistance(token, '{words.misspelt}') <= 1"
-    # One edit leaves the word's first two letters or its last three as they are, and those are quick to find.
-    ends = f"multiSearchAnyCaseInsensitive(Body, {[words.misspelt[:2], words.misspelt[-3:]]})"
-    fuzzy_scan = f"{ends} AND arrayExists(token -> {is_one_edit}, tokens(lower(Body)))"
-    start, end = words.regex.split(".+")
-    regex_scan = by_pattern(rf"{start}\\w+{end}")
+    start = words.regex.split(".+")[0]
     return [
-        ("term", a, [has_all(a)], term(a), None),
-        ("AND", f"{a} {c}", [has_all(a, c)], {"bool": {"must": [term(a), term(c)]}}, None),
-        ("OR", f"{a} OR {d}", [f"hasAnyTokens(Body, {[a, d]})"], {"bool": {"should": [term(a), term(d)]}}, None),
+        ("term", a, [has_all(a)], term(a)),
+        ("AND", f"{a} {c}", [has_all(a, c)], {"bool": {"must": [term(a), term(c)]}}),
+        ("OR", f"{a} OR {d}", [f"hasAnyTokens(Body, {[a, d]})"], {"bool": {"should": [term(a), term(d)]}}),
         (
             "at least N",
             f"2 OF ({a} {c} {d})",
             [f"({two_of})"],
             {"bool": {"should": [term(a), term(c), term(d)], "minimum_should_match": 2}},
-            None,
         ),
-        ("phrase", f'"{a} {b}"', [f"hasPhrase(Body, '{a} {b}')"], {"match_phrase": {"Body": f"{a} {b}"}}, None),
+        ("phrase", f'"{a} {b}"', [f"hasPhrase(Body, '{a} {b}')"], {"match_phrase": {"Body": f"{a} {b}"}}),
         (
             "negation",
             f"{a} -{c}",
             [f"{has_all(a)} AND NOT {has_all(c)}"],
             {"bool": {"must": term(a), "must_not": term(c)}},
-            None,
         ),
-        ("time window", a, [has_all(a)], term(a), None),
+        ("time window", a, [has_all(a)], term(a)),
         (
             "prefix",
             f"{prefix}*",
             [by_dictionary(f"startsWith(token, '{prefix}')")],
             {"prefix": {"Body": prefix}},
-            None,
         ),
         (
             "wildcard",
             words.wildcard,
             [f"Body ILIKE '%{inner}%'", by_dictionary(f"token LIKE '%{inner}%'")],
             {"wildcard": {"Body": words.wildcard}},
-            None,
         ),
         (
             "slop",
             f'"{a} {b}"~2',
             [f"{has_all(a, b)} AND {near}"],
             {"match_phrase": {"Body": {"query": f"{a} {b}", "slop": 2}}},
-            near,
         ),
         (
             "regular expression",
             f"/{words.regex}/",
             [by_dictionary(f"startsWith(token, '{start}') AND match(token, '^{words.regex}$')")],
             {"regexp": {"Body": words.regex}},
-            regex_scan,
         ),
         (
             "fuzzy",
             f"{words.misspelt}~1",
             [by_dictionary(is_one_edit)],
             {"fuzzy": {"Body": {"value": words.misspelt, "fuzziness": 1}}},
-            fuzzy_scan,
         ),
     ]

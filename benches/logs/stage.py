@@ -33,11 +33,13 @@ ANALYSIS = {
     "tokenizer": {"words": {"type": "char_group", "tokenize_on_chars": ["whitespace", "punctuation", "symbol"]}},
     "analyzer": {"default": {"tokenizer": "words", "filter": ["lowercase"]}},
 }
-FIELDS = {
-    "Body": "text",
-    "ServiceName": "keyword",
-    "SeverityText": "keyword",
-    "Timestamp": {"type": "date", "format": "epoch_millis"},
+MAPPINGS = {
+    "_source": {"enabled": False},
+    "properties": {
+        "id": {"type": "unsigned_long", "index": False},
+        "Body": {"type": "text"},
+        "Timestamp": {"type": "date", "format": "epoch_millis"},
+    },
 }
 
 
@@ -46,16 +48,17 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def loaded(root: Path) -> Iterator[tuple[Cluster, Host]]:
+def loaded(root: Path, made_up: logs.Logs = LOGS) -> Iterator[tuple[Cluster, Host]]:
     """A server that has the rows, and a host that has their index."""
-    host = Host((KEPT or root) / "host")
-    with Cluster(KEPT or root, [1], [host.env]) as server:
-        fill_table(server, host)
+    folder = (KEPT or root) / str(made_up.rows)
+    host = Host(folder / "host")
+    with Cluster(folder, [1], [host.env]) as server:
+        fill_table(server, host, made_up)
         follow(server, host)
         yield server, host
 
 
-def fill_table(server: Cluster, host: Host) -> None:
+def fill_table(server: Cluster, host: Host, made_up: logs.Logs) -> None:
     """Sets the table and its source up as a user would. A table that an earlier run finished is kept."""
     init = [
         "init",
@@ -67,15 +70,15 @@ def fill_table(server: Cluster, host: Host) -> None:
     init += [f"--filter={column}" for column in FILTERS]
     for day in server.query(f"SELECT DISTINCT partition_id FROM system.parts WHERE min_time >= {LATER}").split():
         server.query(f"ALTER TABLE logs DROP PARTITION ID '{day}'")
-    if server.query("SELECT total_rows FROM system.tables WHERE name = 'logs'") != str(LOGS.rows):
+    if server.query("SELECT total_rows FROM system.tables WHERE name = 'logs'") != str(made_up.rows):
         engine = f"{logs.ENGINE}, allow_experimental_text_index_phrase_search = 1"
         server.query(f"CREATE OR REPLACE TABLE logs ({logs.COLUMNS}, {TEXT_INDEX}) ENGINE = {engine}")
         # The table has no id, so `init` prints the statements that add one.
         for statement in statements(host.run("clickwit", *init).stdout.decode()):
             server.query(statement)
-        for first in range(0, LOGS.rows, ROWS_PER_INSERT):
+        for first in range(0, made_up.rows, ROWS_PER_INSERT):
             say(f"inserting from row {first:,}")
-            server.query(LOGS.insert("logs", first, min(ROWS_PER_INSERT, LOGS.rows - first)))
+            server.query(made_up.insert("logs", first, min(ROWS_PER_INSERT, made_up.rows - first)))
     for day in server.query("SELECT DISTINCT _partition_id FROM logs").split():
         server.query(f"OPTIMIZE TABLE logs PARTITION ID '{day}' FINAL", optimize_skip_merged_partitions=1)
     host.cli(*init)
@@ -92,19 +95,19 @@ def follow(server: Cluster, host: Host) -> None:
 
 
 def fill_opensearch(server: Cluster, opensearch: OpenSearch) -> None:
-    """Each document has the row's id as its own, and stores the columns that a results page shows."""
+    """The index has only what it needs to give the ids of the best matches."""
     opensearch.call("GET", "/_cluster/health?wait_for_status=green&timeout=120s")
     if opensearch.call("GET", "/logs/_count?ignore_unavailable=true")["count"] == LOGS.rows:
         return
     opensearch.call("DELETE", "/logs?ignore_unavailable=true")
-    opensearch.create("logs", FIELDS, analysis=ANALYSIS, refresh_interval=-1)
-    columns = "Body, ServiceName, SeverityText, toUnixTimestamp64Milli(logs.Timestamp) AS Timestamp"
-    action = """concat('{"index":{"_id":"', toString(clickwit_id), '"}}\\n')"""
+    settings = {"analysis": ANALYSIS, "refresh_interval": -1, "number_of_replicas": 0, "translog.durability": "async"}
+    opensearch.call("PUT", "/logs", {"settings": settings, "mappings": MAPPINGS})
+    columns = "clickwit_id AS id, Body, toUnixTimestamp64Milli(logs.Timestamp) AS Timestamp"
     seconds = max(1, LOGS.seconds * ROWS_PER_BULK * 10 // LOGS.rows)
 
     def send(since: int) -> None:
-        rows = f"SELECT clickwit_id, {columns} FROM logs WHERE TimestampTime BETWEEN {since} AND {since + seconds - 1}"
-        documents = f"{action} || formatRowNoNewline('JSONEachRow', {', '.join(FIELDS)})"
+        rows = f"SELECT {columns} FROM logs WHERE TimestampTime BETWEEN {since} AND {since + seconds - 1}"
+        documents = """'{"index":{}}\\n' || formatRowNoNewline('JSONEachRow', id, Body, Timestamp)"""
         lines = server.query(f"SELECT {documents} FROM ({rows}) FORMAT TSVRaw").encode().split(b"\n")
         for first in range(0, len(lines), 2 * ROWS_PER_BULK):
             body = b"\n".join([*lines[first : first + 2 * ROWS_PER_BULK], b""])

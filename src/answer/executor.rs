@@ -6,7 +6,7 @@ use super::call::Call;
 use super::claims::{self, Claim};
 use super::output::{Answer, Outcome};
 use super::relay::{self, Relayed};
-use super::{join, lag, search, summary};
+use super::{counts, join, lag, page, search, summary};
 use crate::cache::Holds;
 use crate::request::Collect;
 
@@ -45,13 +45,15 @@ fn make_of_searches(call: &Call, claim: &mut Claim) -> Outcome {
     let searches = call.planner().searches();
     make_room_for_files(searches.entries.len());
     // A summary needs a cover of the whole answer, which a search that is the whole answer can find on its way.
-    let (wanted_cover, mut found_cover) = (summary::finest_cover(call).filter(|_| searches.entries.len() == 1), None);
+    let (wanted_cover, mut found_cover) = (summary::wanted_cover(call).filter(|_| searches.entries.len() == 1), None);
     let answers = claims::obtain(call, &searches.entries, |claims| {
         found_cover = search::fill(call, claims, searches.slice_len, wanted_cover.as_ref())?;
         Ok(())
     })?;
     Ok(match call.request.collect {
         Collect::Summary { .. } => summary::fill(call, &searches, &answers, found_cover, claim),
+        Collect::Counts(_) => join::table(call, &answers, &counts::join(&answers)?, claim),
+        Collect::Page(_, count) => join::table(call, &answers, &page::join(call, &answers, count)?, claim),
         _ => join::union(call, &answers, claim),
     }?)
 }

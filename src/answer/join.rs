@@ -1,6 +1,7 @@
 //! Making one entry of the answers of several searches.
 
 use anyhow::{Result, ensure};
+use serde::Serialize;
 use twox_hash::XxHash3_64;
 
 use super::call::Call;
@@ -16,6 +17,13 @@ pub(super) fn union(call: &Call, answers: &[Answer], claim: &mut Claim) -> Resul
     let (meta, stamp) = sum_up(call, answers)?;
     let runs: Vec<&Rows> = answers.iter().flat_map(|answer| &answer.rows).collect();
     write_section(call, &runs, claim.draft(), 0)?;
+    claim.publish(call, meta, stamp)
+}
+
+/// Fills `claim` with a `table` that is made of `answers`.
+pub(super) fn table(call: &Call, answers: &[Answer], table: &impl Serialize, claim: &mut Claim) -> Result<()> {
+    let ((meta, stamp), table) = (sum_up(call, answers)?, serde_json::to_vec(table)?);
+    claim.draft().write(0, &table, table.len() as u64)?;
     claim.publish(call, meta, stamp)
 }
 

@@ -6,29 +6,31 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::call::Call;
 use crate::engine::Engine;
+use crate::window::Window;
 use crate::{follow, log};
 
 /// If the source allows no lag, returns once its index has all that the table had when the call began.
 pub(super) fn rule_out(call: &Call) -> Result<()> {
-    let (source, search) = (&call.source, &call.request.search);
+    let source = &call.source;
     if !source.checks_table() || call.current_version.get().is_some() {
         return Ok(());
     }
     let engine = (call.host.connect)(&source.engine, call.deadline);
-    let version = engine.and_then(|engine| follow::await_current(source, &*engine, search.window, call.deadline));
-    match version.with_context(|| format!("source `{}`", source.name)) {
-        Ok(version) => drop(call.current_version.set(version)),
-        Err(error) if search.rule.hides_nothing() => return Err(error),
-        // The cause may tell of rows that this user must not see.
-        Err(error) => {
-            log::warn(&error);
-            return Err(anyhow!(
-                "the index of `{}` could not be brought up to date; clickwit's log says why",
-                source.name
-            ));
-        }
-    }
+    let version = engine.and_then(|engine| await_round(call, &*engine, call.request.search.window));
+    let _ = call.current_version.set(version.with_context(|| format!("source `{}`", source.name))?);
     Ok(())
+}
+
+/// Returns once the index has all that the table has in `window`, and gives its version.
+pub(super) fn await_round(call: &Call, engine: &dyn Engine, window: Window) -> Result<u64> {
+    follow::await_current(&call.source, engine, window, call.deadline).map_err(|error| {
+        if call.request.search.rule.hides_nothing() {
+            return error;
+        }
+        // The cause may tell of rows that this user must not see.
+        log::warn(&error.context(format!("source `{}`", call.source.name)));
+        anyhow!("the index of `{}` could not be brought up to date; clickwit's log says why", call.source.name)
+    })
 }
 
 /// If the source allows a lag: the time until which the index, as it is now, lags by no more than `max_lag`.

@@ -5,6 +5,7 @@
 
 mod call;
 mod claims;
+mod counts;
 mod early;
 mod executor;
 mod host;
@@ -12,6 +13,8 @@ mod join;
 mod lag;
 mod merge;
 mod output;
+mod page;
+mod parity;
 mod plan;
 mod reader;
 mod relay;
@@ -25,5 +28,6 @@ mod tests;
 pub(crate) use self::call::Call;
 pub(crate) use self::host::Host;
 pub(crate) use self::output::{Answer, Outcome, Output, Stop};
+pub(crate) use self::page::Page;
 pub(crate) use self::reader::GRACE;
 pub(crate) use self::summary::{Cells, Summary, widest_id_range};

@@ -129,7 +129,7 @@ mod tests {
         let name = |Wanted { key, sections }: &Wanted| match key.holds {
             Holds::Search { searcher: 0 } => format!("Search[{sections:?}]"),
             Holds::Search { searcher } => format!("Searcher({searcher})[{sections:?}]"),
-            Holds::Shard(shard) => format!("Shard({shard})[{sections:?}]"),
+            other => format!("{other:?}[{sections:?}]"),
         };
         match planner.answer() {
             answer if matches!(answer.key.holds, Holds::Search { .. }) => name(&answer),

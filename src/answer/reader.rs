@@ -41,15 +41,15 @@ impl Call {
     }
 
     /// As [`respond`](Self::respond), but all calls with the same `names` get the answer that the first of them got.
-    /// `None` if the cache cannot hold that answer for them.
-    pub(crate) fn respond_pinned(self: &Arc<Self>, names: &PinNames, out: &mut dyn Output) -> Outcome<Option<Answer>> {
+    /// It also says whether the cache can hold that answer for them.
+    pub(crate) fn respond_pinned(self: &Arc<Self>, names: &PinNames, out: &mut dyn Output) -> Outcome<(Answer, bool)> {
         let (cache, wanted) = (&self.host.cache, self.planner().answer());
-        let read = |entry: Entry| claims::read(self, &entry, &wanted);
-        if let Some(answer) = cache.pinned(names, &wanted.key).and_then(read) {
-            return Ok(Some(answer));
+        let read = |entry: Entry| Some((claims::read(self, &entry, &wanted)?, true));
+        if let Some(pinned) = cache.pinned(names, &wanted.key).and_then(read) {
+            return Ok(pinned);
         }
-        self.respond(out)?;
-        Ok(cache.pin(names, &wanted.key).and_then(read))
+        let answer = self.respond(out)?;
+        Ok(cache.pin(names, &wanted.key).and_then(read).unwrap_or((answer, false)))
     }
 
     /// The answer, if the cache has a fresh one. It never waits, and counts as no request.

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::call::Call;
 use super::claims::Claim;
-use super::lag;
 use super::router::{self, Router};
 use super::sorter::Sorter;
+use super::{counts, lag, page};
 use crate::cache::{Holds, Meta, Size, Stamp};
 use crate::engine::{Batch, Collected, Cover, Engine, Hit, Sink};
 use crate::id::set;
@@ -133,10 +133,12 @@ impl Searcher<'_> {
         let step = self.slice_len.filter(|_| run.len() > 1);
         let sorter = Sorter::new(&call.host.cache, &call.source, run.len() * shards);
         let router = Router { call, window, step, searcher: self.number };
-        let sink = Sink { take: &|batch: &Batch| router.route(batch, &sorter), step, cover: self.cover };
-        let collected = match key.collect.shape(call.source.id_type()) {
-            Shape::Ids(_) if window.is_empty() => Collected::Ids(None),
-            Shape::Ranked(_) if window.is_empty() => Collected::Ranked(Vec::new()),
+        let sink = Sink { take: &|batch: &Batch| router.route(batch, &sorter), step, cover: self.cover, memo: None };
+        let collected = match (&key.collect, key.collect.shape(call.source.id_type())) {
+            (Collect::Counts(grouping), _) => Collected::table(&counts::find(call, self.engine, key, grouping)?)?,
+            (&Collect::Page(order, _), _) => Collected::table(&page::find(call, self.engine, key, order)?)?,
+            (_, Shape::Ids(_)) if window.is_empty() => Collected::Ids(None),
+            (_, Shape::Ranked(_)) if window.is_empty() => Collected::Ranked(Vec::new(), None),
             _ => self.engine.run(&Search { window, ..key.search.clone() }, &key.collect, &sink)?,
         };
         Ok(match collected {
@@ -145,7 +147,8 @@ impl Searcher<'_> {
                 let sum = |slice: &[Size]| slice.iter().fold(Size::default(), |sum, &size| sum + size);
                 (sizes.chunks(shards).map(sum).collect(), cover)
             }
-            Collected::Ranked(hits) => (vec![self.write_ranked(hits, &run[0])?], None),
+            Collected::Counts(_) => bail!("the engine answered with counts"),
+            Collected::Ranked(hits, _) => (vec![self.write_ranked(hits, &run[0])?], None),
             // A table has no ids that would count towards `max_ids`.
             Collected::Table(table) => {
                 (vec![Size { ids: 0, ..run[0].draft().write(0, &table, table.len() as u64)? }], None)
@@ -172,7 +175,7 @@ impl Searcher<'_> {
         let mut sections = vec![(Vec::new(), 0); count + usize::from(is_top)];
         let (for_all, mut whole) = (is_top.then_some(count), Size::default());
         for (hit, rank) in &hits {
-            let row = [&hit.id[..], &rank.to_le_bytes(), &hit.score.to_le_bytes()].concat();
+            let row = [&hit.id[..], &rank.to_le_bytes(), &hit.merit.score().to_le_bytes()].concat();
             whole = whole + Size { ids: 1, bytes: row.len() as u64 };
             let own = if count == 1 { 0..1 } else { router::sections_of(source, &hit.id, hit.key.as_deref()) };
             for section in own.chain(for_all) {

@@ -60,7 +60,8 @@ impl Engine for Steered<'_> {
     }
 
     fn followed(&self) -> Result<Option<Followed>> {
-        let watermarks = self.complete_until.map(|until| vec![Watermark { until, shards: 1, fingerprint: None }]);
+        let watermarks =
+            self.complete_until.map(|until| vec![Watermark { until, shards: 1, fingerprint: None, parity: None }]);
         Ok(watermarks.map(|watermarks| Followed { watermarks, version: 0, is_abandoned: false }))
     }
 

@@ -24,6 +24,18 @@ pub(crate) enum Holds {
     Search { searcher: u32 },
     /// What this shard is sent, in one section. It is made of searches, or it came from a bridge.
     Shard(u32),
+    /// No answer, but an engine's [memo](crate::engine::Sink::memo) of counts.
+    Memo,
+}
+
+impl Holds {
+    /// The shard that an answer is for, or 0 if it is for all.
+    pub(crate) fn shard(self) -> Option<u32> {
+        match self {
+            Self::Search { searcher: shard } | Self::Shard(shard) => Some(shard),
+            Self::Memo => None,
+        }
+    }
 }
 
 impl Key {

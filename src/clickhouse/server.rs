@@ -47,6 +47,21 @@ impl Login {
         Connection { urls, username: self.clickhouse_user.clone(), password }
     }
 
+    /// `urls` and this login, and the source's `own` where those give none.
+    pub(crate) fn or(&self, urls: Vec<String>, own: &Connection) -> Connection {
+        let (given, own) = (self.at(urls), own.clone());
+        let has_login = given.username.is_some() || given.password.is_some();
+        match (given.urls.is_empty(), has_login) {
+            (true, true) => Connection { urls: own.urls, ..given },
+            (true, false) => own,
+            // The source's password goes to no other address than the source names.
+            (false, false) if given.urls.iter().all(|url| own.urls.contains(url)) => {
+                Connection { urls: given.urls, ..own }
+            }
+            (false, _) => given,
+        }
+    }
+
     pub(crate) fn patience(&self) -> Patience {
         Patience::Each(self.clickhouse_timeout)
     }
@@ -123,9 +138,9 @@ impl Server {
         Ok((row, read.context("ClickHouse did not say how many rows it read")?))
     }
 
-    /// Gives `take` the rows in RowBinary, in pieces that may end anywhere. The timeout counts for each piece.
-    pub(crate) fn stream(&self, sql: &str, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let mut pieces = self.client.query_raw(sql).fetch_bytes("RowBinary")?;
+    /// Gives `take` the rows in `format`, in pieces that may end anywhere. The timeout counts for each piece.
+    pub(crate) fn stream(&self, sql: &str, format: &str, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut pieces = self.client.query_raw(sql).fetch_bytes(format)?;
         while let Some(piece) = self.wait_for(pieces.next())? {
             take(&piece)?;
         }

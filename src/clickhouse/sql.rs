@@ -15,6 +15,11 @@ pub(crate) fn plain_identifier(name: &str) -> String {
     if is_word && !is_keyword.contains(&&*name.to_lowercase()) { name.to_owned() } else { identifier(name) }
 }
 
+/// A table that is named as in the configuration, for SQL.
+pub(crate) fn table_name(name: &str) -> String {
+    Vec::from_iter(name.splitn(2, '.').map(plain_identifier)).join(".")
+}
+
 /// The name of the executable function that has this `role` for a source.
 pub(crate) fn executable_function(role: &str, source: &str) -> String {
     format!("clickwit_run_{role}_{source}")

@@ -158,6 +158,10 @@ impl Table {
         })
     }
 
+    pub(crate) fn server_zone(&self) -> &str {
+        self.columns.first().map_or("UTC", |column| &column.server_zone)
+    }
+
     pub(crate) fn declared_type(&self, column: &str) -> Result<&str> {
         Ok(&self.column(column)?.declared)
     }

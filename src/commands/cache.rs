@@ -152,10 +152,12 @@ fn list(config: &Config, source: Option<&str>) -> Result<Vec<Vec<Cell>>> {
     let rows = cache(config).stored()?.into_iter().filter_map(|stored| {
         let entry = stored.read().ok().filter(|entry| source.is_none_or(|source| entry.key().source == source))?;
         let (key, search) = (entry.key(), &entry.key().search);
-        let (Holds::Search { searcher: shard } | Holds::Shard(shard)) = key.holds;
         let kind = match key.holds {
             _ if stored.is_snapshot(&entry) => "snapshot",
+            Holds::Memo => "memo",
             _ if matches!(key.collect, Collect::Summary { .. }) => "summary",
+            _ if matches!(key.collect, Collect::Counts(_)) => "counts",
+            _ if matches!(key.collect, Collect::Page(..)) => "page",
             Holds::Search { .. } => "search",
             Holds::Shard(_) => "shard",
         };
@@ -165,10 +167,17 @@ fn list(config: &Config, source: Option<&str>) -> Result<Vec<Vec<Cell>>> {
             Cell::bound("since", search.window.start()),
             Cell::bound("until", search.window.end()),
             Cell::plain("top", if let Collect::Top(top) = key.collect { Some(top) } else { None }),
-            Cell::plain("scored", matches!(key.collect.of_engine(), Collect::Scores | Collect::Top(_))),
+            Cell::plain("scored", key.collect.needs_scores()),
             Cell::plain("kind", kind),
-            Cell::plain("shard", shard),
-            Cell::plain("ids", if kind == "summary" { entry.meta().whole.ids } else { entry.ids() }),
+            Cell::plain("shard", key.holds.shard()),
+            Cell::plain(
+                "ids",
+                if ["summary", "counts", "page", "memo"].contains(&kind) {
+                    entry.meta().whole.ids
+                } else {
+                    entry.ids()
+                },
+            ),
             Cell::bytes("size", stored.size),
             Cell::age("age_seconds", entry.stamp().checked),
             Cell::age("unused_seconds", stored.last_use),

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::owner;
 use crate::clickhouse::server::{Login, Server, URL_VARIABLE};
-use crate::config::{Config, Connection, Source};
+use crate::config::Config;
 use crate::follow::{Board, Follower, LONG_ROUND, Lateness, Meter, Metrics, Round, Standing};
 use crate::secret;
 
@@ -62,7 +62,8 @@ enum Event {
 
 pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let source = Config::load(config)?.source(&args.source)?;
-    let servers: Arc<[Server]> = Server::all(&connection(&args, &source), args.login.patience())?.into();
+    let servers: Arc<[Server]> =
+        Server::all(&args.login.or(args.clickhouse.clone(), &source.clickhouse), args.login.patience())?.into();
     let bar = ProgressBar::no_length();
     bar.set_style(ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} rows, {eta} left")?);
     let (metrics, meter) = (Metrics::default(), Meter::new(bar.clone(), source.engine.path().map(Board::of)));
@@ -134,19 +135,6 @@ fn is_told_to_end(events: &Receiver<Event>, due: Instant, has_failed: bool) -> b
         }
     }
     false
-}
-
-/// The addresses and the login of the options, and the source's own where the options give none.
-fn connection(args: &Args, source: &Source) -> Connection {
-    let (given, own) = (args.login.at(args.clickhouse.clone()), source.clickhouse.clone());
-    let has_login = given.username.is_some() || given.password.is_some();
-    match (given.urls.is_empty(), has_login) {
-        (true, true) => Connection { urls: own.urls, ..given },
-        (true, false) => own,
-        // The source's password goes to no other address than the source names.
-        (false, false) if given.urls.iter().all(|url| own.urls.contains(url)) => Connection { urls: given.urls, ..own },
-        (false, _) => given,
-    }
 }
 
 /// Makes this process the follower of the embedded index in `folder`, for as long as the result lives.

@@ -2,6 +2,7 @@
 
 mod allow;
 mod cache;
+mod count;
 mod doctor;
 mod explain;
 mod follow;
@@ -10,6 +11,7 @@ mod init;
 mod install;
 mod manuals;
 mod owner;
+mod page;
 mod search;
 mod serve;
 mod sql;
@@ -46,6 +48,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Search(search::Args),
+    Count(count::Args),
+    /// Print the newest rows that match a query
+    Newest(page::Args),
+    /// Print the rows that match a query best, with their scores
+    Best(page::Args),
     Warm(warm::Args),
     Cache(cache::Args),
     Serve(serve::Args),
@@ -66,6 +73,9 @@ pub fn cli_main() -> ExitCode {
     let config = &cli.config.unwrap_or_else(Config::default_path);
     let result = match cli.command {
         Command::Search(args) => search::run(args, config),
+        Command::Count(args) => count::run(args, config),
+        Command::Newest(args) => page::run(args, true, config),
+        Command::Best(args) => page::run(args, false, config),
         Command::Warm(args) => warm::run(args, config),
         Command::Cache(args) => cache::run(args, config),
         Command::Serve(args) => serve::run(args, config),

@@ -38,10 +38,10 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         return Ok(out.write_all(xml::xml(&source, args.pool).as_bytes())?);
     }
     let (name, id_type, settings) = (&source.name, source.id_type().sql_type(), sql::table_function_settings(&source));
-    let functions = sql::functions(&config, &source, args.cluster.as_deref())?;
+    let functions = sql::statements(&config, &source, None, args.cluster.as_deref())?;
     writeln!(out, "-- These functions call those that `clickwit sql {name} --xml` defines.")?;
     writeln!(out, "-- They read a view that `clickwit allow {name} USER` creates, and so does the table function:")?;
     writeln!(out, "--   executable('{} {name} --format Native', Native, 'id {id_type}',", sql::PROGRAM)?;
     writeln!(out, "--       (SELECT 'text', 0, clickwit_key_{name}()), {settings})")?;
-    Ok(functions.iter().try_for_each(|function| writeln!(out, "\n{};", function.create))?)
+    Ok(functions.iter().try_for_each(|statement| writeln!(out, "\n{statement};"))?)
 }

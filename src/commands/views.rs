@@ -93,7 +93,8 @@ impl Views {
     pub(super) fn asking_the_index(&self, source: &Source) -> BTreeSet<String> {
         let asks = |view: &Definition| {
             let searches = view.calls(Executable::Summary, source) && !view.calls(Executable::Inserted, source);
-            searches || [Executable::Ids, Executable::Top].into_iter().any(|function| view.calls(function, source))
+            let others = [Executable::Ids, Executable::Top, Executable::Counts, Executable::Page];
+            searches || others.into_iter().any(|function| view.calls(function, source))
         };
         self.affected(|view| asks(view) && !view.is_outdated(source)).inserts
     }
@@ -104,7 +105,10 @@ impl Views {
         let mut affected = Affected::default();
         while let Some(view) = found.pop() {
             let names = if view.is_run_by_inserts { &mut affected.inserts } else { &mut affected.queries };
-            names.insert(format!("{}.{}", view.database, view.name));
+            // Those that `install` makes are its own to replace or drop.
+            if !view.words.iter().any(|word| word == "clickwit_answer") {
+                names.insert(format!("{}.{}", view.database, view.name));
+            }
             let reads_it = |other: &mut &Definition| {
                 !view.is_run_by_inserts
                     && other.words.contains(&view.name)

@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 
 use super::time::WindowArgs;
 use crate::answer::{Call, Host, Stop};
-use crate::cache::{Cache, Holds, Key, Stored};
+use crate::cache::{Cache, Key, Stored};
 use crate::config::Source;
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
@@ -127,8 +127,7 @@ fn recent(cache: &Cache, source: &str, count: usize) -> Result<Vec<Job>> {
     let job = |stored: Stored| {
         let entry = stored.read().ok().filter(|entry| entry.key().source == source && !stored.is_snapshot(entry))?;
         let Key { search, collect, holds, .. } = entry.key().clone();
-        let (Holds::Search { searcher: shard } | Holds::Shard(shard)) = holds;
-        Some((search, collect, shard))
+        Some((search, collect, holds.shard()?))
     };
     Ok(cache.stored()?.into_iter().filter_map(job).take(count).collect())
 }

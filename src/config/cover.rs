@@ -129,6 +129,11 @@ impl CoverSettings {
         Ok(())
     }
 
+    /// What follows the table's name in a query.
+    pub(crate) fn reading(&self) -> &'static str {
+        if self.is_final { " FINAL" } else { "" }
+    }
+
     /// What an engine is asked for: at most `limit` cells that tell the first `level` of the `values` apart.
     pub(crate) fn request(&self, level: usize, limit: usize) -> CoverRequest {
         let fields = self.values[..level].iter().map(|(_, field)| field.clone()).collect();

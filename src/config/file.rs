@@ -67,11 +67,18 @@ pub(crate) struct Limits {
     /// How long a reader that has begun may take nothing before it is given up.
     #[serde(with = "humantime_serde")]
     pub(crate) reader_timeout: Duration,
+    /// How long a process that ClickHouse keeps may go without a request before it is ended.
+    #[serde(with = "humantime_serde")]
+    pub(crate) idle_timeout: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { searches: const { std::num::NonZeroU16::new(16).unwrap() }, reader_timeout: Duration::from_secs(15) }
+        Self {
+            searches: const { std::num::NonZeroU16::new(16).unwrap() },
+            reader_timeout: Duration::from_secs(15),
+            idle_timeout: Duration::from_secs(120),
+        }
     }
 }
 

@@ -23,6 +23,7 @@ impl Source {
             cover,
             max_lag,
             clickhouse: _,
+            reaches_clickhouse: _,
             purge_after: _,
             max_ids: _,
             name: _,

@@ -8,7 +8,7 @@ use super::file::SourceTable;
 use super::{Config, Connection, CoverSettings, Follow};
 use crate::engine::{self, EngineName};
 use crate::id::IdType;
-use crate::request::{self, Collect, Freshness, MAX_TOP, Request, Search};
+use crate::request::{self, Collect, Freshness, MAX_KEYS, MAX_TOP, Request, Search};
 use crate::sharding::Placement;
 use crate::window::Window;
 
@@ -51,6 +51,9 @@ pub(crate) struct Source {
     pub(crate) max_lag: Option<Duration>,
     /// Where the follower reads the table, and where searches check it.
     pub(crate) clickhouse: Connection,
+    /// Whether the source says where ClickHouse is, or relies on the default for that. Only then can an idle process ask
+    /// to be ended.
+    pub(crate) reaches_clickhouse: bool,
     /// For how long the values of a removed row may stay in the files of a followed, embedded index.
     pub(crate) purge_after: Duration,
 }
@@ -134,11 +137,20 @@ impl Source {
             shards == 0 || shard as usize <= shards,
             "shard {shard} asked, but the source's `shard_weights` has {shards} shards"
         );
-        if let Collect::Top(top) = request.collect {
+        if let Collect::Counts(grouping) = &request.collect {
+            ensure!(grouping.by.len() <= MAX_KEYS, "`by` may name at most {MAX_KEYS} columns");
+            ensure!(
+                self.follow.is_none() || self.engine.name() != EngineName::Quickwit,
+                "Quickwit keeps documents of rows that are gone, so its counts need not be the table's: group in SQL, \
+                 over match_{}",
+                self.name
+            );
+        }
+        if let Collect::Top(top) | Collect::Page(_, top) = request.collect {
             ensure!((1..=MAX_TOP).contains(&top), "the number of best matches must be from 1 to {MAX_TOP}, not {top}");
         }
         ensure!(
-            !request.collect.of_engine().shape(self.id_type()).is_ranked() || !self.engine.is_per_shard(),
+            !request.collect.needs_scores() || !self.engine.is_per_shard(),
             "a source with `{{shard}}` cannot rank: scores from different indexes cannot be compared"
         );
         *query = crate::query::canonical(self.engine.syntax, query)?;
@@ -160,7 +172,7 @@ impl Source {
     fn check_rule(&self, request: &mut Request) -> Result<()> {
         let Search { rule, window, .. } = &mut request.search;
         ensure!(
-            rule.filter.is_none() || !request.collect.of_engine().shape(self.id_type()).is_ranked(),
+            rule.filter.is_none() || !request.collect.needs_scores(),
             "a user with a filter gets no scores or ranks, since those depend on the rows that it hides"
         );
         if let Some(column) = self.revealed_columns().find(|column| !rule.shows(column)) {
@@ -168,9 +180,14 @@ impl Source {
         }
         let shows_time = self.engine.time_field.as_ref().map_or(rule.columns.is_none(), |time| rule.shows(time));
         ensure!(
-            window.is_unbounded() || shows_time,
-            "a time window needs the source's `time_field` among this user's columns"
+            window.is_unbounded() && !request.collect.needs_times() || shows_time,
+            "a time window, `seconds` and the newest rows need the source's `time_field` among this user's columns"
         );
+        if let Collect::Counts(grouping) = &request.collect
+            && let Some(field) = grouping.by.iter().find(|field| !rule.shows(field))
+        {
+            bail!("this user may not group by `{field:.80}`");
+        }
         // A followed index keeps the words of a map in a field of their own, unless a column has that field's name.
         if let Some((follow, columns)) = self.follow.as_ref().zip(rule.columns.as_mut()) {
             let copied = || follow.text.iter().chain(&follow.filters).chain(&self.engine.time_field);
@@ -209,7 +226,6 @@ impl Source {
             "a source with `follow` takes no `stale` or `settled_after`, since either would let an answer miss late rows"
         );
         ensure!(is_followed || table.max_lag.is_none(), "`max_lag` needs `follow`");
-        ensure!(is_followed || table.clickhouse.is_none(), "`clickhouse` needs `follow`");
         ensure!(
             is_followed && table.engine == EngineName::Tantivy || table.purge_after.is_none(),
             "`purge_after` needs `follow` and the embedded engine"
@@ -236,6 +252,7 @@ impl Source {
             follow: table.follow.clone(),
             max_lag: (is_followed && accepts_lag).then(|| table.max_lag.map_or(DEFAULT_MAX_LAG, |lag| *lag)),
             clickhouse: clickhouse.context("`clickhouse`")?,
+            reaches_clickhouse: table.clickhouse.is_some() || is_followed && !accepts_lag,
             purge_after: table.purge_after.map_or(DEFAULT_PURGE_AFTER, |age| *age),
             time_slice: time_slice(table)?,
             settled: match (table.settled_after, table.settled_ttl) {

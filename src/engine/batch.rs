@@ -1,5 +1,7 @@
 //! Ids on their way out of an engine, checked against their type and encoded.
 
+use std::sync::Mutex;
+
 use anyhow::{Context, Result};
 
 use super::{CoverRequest, Field, Settings};
@@ -14,11 +16,13 @@ pub(crate) struct Sink<'a> {
     pub(crate) step: Option<u32>,
     /// A cover that will be asked for next. An engine that can find it in the same pass does so.
     pub(crate) cover: Option<&'a CoverRequest>,
+    /// What the engine left here when it last made these counts, in any window, so that it need not count all again.
+    pub(crate) memo: Option<&'a Mutex<Vec<u8>>>,
 }
 
 impl<'a> Sink<'a> {
     pub(crate) fn new(take: &'a (dyn Fn(&Batch) -> Result<()> + Sync)) -> Self {
-        Self { take, step: None, cover: None }
+        Self { take, step: None, cover: None, memo: None }
     }
 }
 

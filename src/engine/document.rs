@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use serde::de::{self, Deserialize, Deserializer};
 
-use super::{Batch, Ranking, Settings};
+use super::{Batch, Merit, Ranking, Settings};
 use crate::id::{IdType, MAX_COLUMNS, Value};
 use crate::window::Window;
 
@@ -154,8 +154,8 @@ impl<'a> Document<'a> {
     }
 
     /// Moves each combination of id and key into `ranking`.
-    pub(super) fn rank_in(&mut self, ranking: &mut Ranking, score: f32) -> Result<()> {
-        self.drain(ranking.settings, |id, key| ranking.push(id, key, score))
+    pub(super) fn rank_in(&mut self, ranking: &mut Ranking, merit: Merit) -> Result<()> {
+        self.drain(ranking.settings, |id, key| ranking.push(id, key, merit))
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 //! An engine reads a sharding field if it is asked to, but never decides which shard an id belongs to.
 
 mod batch;
+mod counts;
 mod cover;
 mod document;
 pub(crate) mod elasticsearch;
@@ -19,9 +20,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 
 pub(crate) use self::batch::{Batch, Sink};
+pub(crate) use self::counts::{Counts, Group};
 pub(crate) use self::cover::{Cell, Cover};
-pub(crate) use self::ranking::Hit;
 use self::ranking::Ranking;
+pub(crate) use self::ranking::{Hit, Merit};
 pub(crate) use self::settings::*;
 pub(crate) use self::tantivy::{Builder, MemoryIndex, has_index, try_lock};
 use self::watermark::{Followed, Notes};
@@ -49,6 +51,11 @@ pub(crate) trait Engine: Sync {
         }
     }
 
+    /// Makes all later searches see the index as it is now, and says whether this engine can do that.
+    fn hold(&self) -> Result<bool> {
+        Ok(false)
+    }
+
     /// For each window, a number that stays the same only while every answer within that window does.
     /// `None` if this engine cannot tell. One listing serves all windows, and is not retried.
     fn versions(&self, _windows: &[Window]) -> Result<Option<Vec<u64>>> {
@@ -73,18 +80,19 @@ pub(crate) trait Engine: Sync {
     fn describe(&self) -> Result<Description>;
 }
 
-/// What a search has found, by the [shape](crate::rows::Shape) of its answer.
+/// What a search has found.
 pub(crate) enum Collected {
     /// Every id has gone to the sink. The cover is there if the sink asked for one and it was found on the way.
     Ids(Option<Cover>),
-    /// Best first.
-    Ranked(Vec<Hit>),
+    /// The hits in order, and in the same way their cover.
+    Ranked(Vec<Hit>, Option<Cover>),
+    Counts(Counts),
     /// A small table in JSON, which only the engine and the request's output need to understand.
     Table(Vec<u8>),
 }
 
 impl Collected {
-    fn table(table: &impl serde::Serialize) -> Result<Self> {
+    pub(crate) fn table(table: &impl serde::Serialize) -> Result<Self> {
         Ok(Self::Table(serde_json::to_vec(table)?))
     }
 }
@@ -92,6 +100,9 @@ impl Collected {
 fn unsupported(collect: &Collect) -> anyhow::Error {
     match collect {
         Collect::Cover(_) => anyhow!("this engine cannot tell where its matches lie in the table"),
+        Collect::Counts(_) | Collect::Page(..) => {
+            anyhow!("this engine can neither group its matches nor order them by time: do that in SQL, over a search")
+        }
         _ => anyhow!("this engine cannot collect {collect:?}"),
     }
 }
@@ -127,7 +138,7 @@ impl Settings {
             Backend::Quickwit(endpoint) => Box::new(quickwit::Quickwit::new(self, endpoint, deadline)?),
             Backend::Elasticsearch(own) => Box::new(elasticsearch::Elasticsearch::new(self, own, deadline)?),
             Backend::Redisearch(own) => Box::new(redisearch::Redisearch::new(self, own, deadline)),
-            Backend::Tantivy(_) => Box::new(tantivy::Tantivy { settings: self, deadline }),
+            Backend::Tantivy(_) => Box::new(tantivy::Tantivy::new(self, deadline)),
         })
     }
 

@@ -150,6 +150,12 @@ impl Settings {
         if window.is_unbounded() {
             return Ok(None);
         }
-        self.time_field.as_deref().context("`since` and `until` need the source's `time_field`").map(Some)
+        self.time_field().map(Some)
+    }
+
+    pub(crate) fn time_field(&self) -> Result<&str> {
+        self.time_field
+            .as_deref()
+            .context("`since`, `until`, `seconds` and the newest rows need the source's `time_field`")
     }
 }

@@ -19,6 +19,21 @@ pub(crate) struct Watermark {
     /// The table as the round found it. Only a source whose searches check the table has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) fingerprint: Option<Fingerprint>,
+    /// It is left out for an index that never has parity: one of Quickwit, or one that an earlier release began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parity: Option<Parity>,
+}
+
+/// An index has *parity* while no row has more documents than one, and no replaced row still has its old document. Only
+/// then is a count of documents a count of rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Parity {
+    /// Since when it has held without a break, in nanoseconds. `None` while a round is replacing documents.
+    pub(crate) since: Option<u64>,
+    /// The ClickHouse type of each field's column.
+    pub(crate) types: BTreeMap<String, String>,
+    /// The time zone of the server, for the times whose type names none.
+    pub(crate) zone: String,
 }
 
 /// The state of a table on all its servers, from which a search can tell whether the index is current.
@@ -36,6 +51,20 @@ impl Watermark {
     /// Records that the documents are no longer as the round left them.
     pub(super) fn outdate(&mut self) {
         self.fingerprint.iter_mut().for_each(|fingerprint| fingerprint.digest = None);
+    }
+
+    /// Records that the index is about to lose its parity, and says whether it had any.
+    pub(super) fn break_parity(&mut self) -> bool {
+        self.outdate();
+        self.parity.as_mut().and_then(|parity| parity.since.take()).is_some()
+    }
+
+    /// The watermark to save after `last`, given the one of a round that has `ended`, if any has.
+    pub(super) fn next(last: Option<Self>, ended: Option<Self>) -> Option<Self> {
+        let Some(mut next) = ended else { return last };
+        let unbroken = last.and_then(|last| last.parity?.since);
+        next.parity.iter_mut().for_each(|parity| parity.since = unbroken.or(parity.since));
+        Some(next)
     }
 }
 
@@ -92,7 +121,7 @@ mod tests {
         let least = |records: &[(u64, u32)]| {
             let record = |shard: u32| {
                 let &(time, shards) = records.get(shard as usize - 1)?;
-                Some((Watermark { until: at(time), shards, fingerprint: None }, ()))
+                Some((Watermark { until: at(time), shards, fingerprint: None, parity: None }, ()))
             };
             let (watermarks, _) = of_all_shards(|shards| Ok(shards.map(record).collect())).unwrap()?;
             Some(Followed { watermarks, version: 0, is_abandoned: false }.until())

@@ -13,7 +13,7 @@ use crate::config::{CoverSettings, Source};
 use crate::engine::Cell;
 use crate::id::IdType;
 
-/// Buckets are widened until there are no more than this, or than two for each of the engine's cells.
+/// Buckets are widened until there are no more than this, or than a number for each of the engine's cells.
 const FEW_CELLS: usize = 128;
 
 pub(super) struct Cover;
@@ -29,12 +29,12 @@ struct Buckets<'a> {
 
 impl<'a> Buckets<'a> {
     /// `None` if a time lies outside the years for which its value in the sorting key can be worked out.
-    fn of(settings: &CoverSettings, Cells { level, cells }: &'a Cells) -> Option<Self> {
+    fn of(settings: &CoverSettings, Cells { level, cells }: &'a Cells, per_cell: usize) -> Option<Self> {
         let keys: Vec<_> = cells.iter().map(|cell| settings.time_keys(cell.seconds.as_ref())).collect::<Option<_>>()?;
         let count =
             |step: i64| keys.iter().map(|keys| (keys.end() / step - keys.start() / step + 1) as u128).sum::<u128>();
         let mut step = settings.time.as_ref().map_or(1, |time| time.least_step());
-        while count(step) > FEW_CELLS.max(2 * cells.len()) as u128 {
+        while count(step) > FEW_CELLS.max(per_cell * cells.len()) as u128 {
             step = step.saturating_mul(2);
         }
         let buckets = |(cell, keys): (&'a Cell, std::ops::RangeInclusive<i64>)| {
@@ -56,19 +56,8 @@ impl Filter for Cover {
         cover.time.iter().map(|_| "step Int64".to_owned()).chain(cells).collect()
     }
 
-    fn encode(&self, Source { cover, .. }: &Source, summary: &Summary, _: &str, out: &mut Vec<u8>) -> Result<()> {
-        let buckets = summary.cover.as_ref().and_then(|cells| Buckets::of(cover, cells)).unwrap_or_default();
-        if cover.time.is_some() {
-            out.write_i64::<LE>(buckets.step.max(1))?;
-        }
-        for level in cover.levels() {
-            let cells = || buckets.cells.iter().filter(|_| level == buckets.level);
-            out.write_u64::<LE>(cells().count() as u64)?;
-            // Native has each element of the tuples as a column of its own.
-            (0..level).for_each(|column| cells().for_each(|(values, _)| out.extend_from_slice(&values[column])));
-            cells().filter(|_| cover.time.is_some()).try_for_each(|(_, bucket)| out.write_i64::<LE>(*bucket))?;
-        }
-        Ok(())
+    fn encode(&self, source: &Source, summary: &Summary, _: &str, out: &mut Vec<u8>) -> Result<()> {
+        encode(source, summary.cover.as_ref(), 2, out)
     }
 
     fn conditions(&self, source: &Source, row: &Operands) -> Vec<String> {
@@ -85,6 +74,27 @@ impl Filter for Cover {
             format!("(arrayMap(clickwit_one -> 1, [1])[1] OR ignore({}))", row.cover.join(", ")),
         ]
     }
+}
+
+/// Writes the fields for `cells`, each of which becomes up to about `per_cell` buckets.
+pub(super) fn encode(
+    Source { cover, .. }: &Source,
+    cells: Option<&Cells>,
+    per_cell: usize,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let buckets = cells.and_then(|cells| Buckets::of(cover, cells, per_cell)).unwrap_or_default();
+    if cover.time.is_some() {
+        out.write_i64::<LE>(buckets.step.max(1))?;
+    }
+    for level in cover.levels() {
+        let cells = || buckets.cells.iter().filter(|_| level == buckets.level);
+        out.write_u64::<LE>(cells().count() as u64)?;
+        // Native has each element of the tuples as a column of its own.
+        (0..level).for_each(|column| cells().for_each(|(values, _)| out.extend_from_slice(&values[column])));
+        cells().filter(|_| cover.time.is_some()).try_for_each(|(_, bucket)| out.write_i64::<LE>(*bucket))?;
+    }
+    Ok(())
 }
 
 /// The condition that holds for every match of a source with a cover, over the SQL for its `columns` and for the `summary`.

@@ -11,6 +11,7 @@
 mod cover;
 mod list;
 pub(crate) mod lookup;
+pub(crate) mod page;
 mod range;
 mod set;
 
@@ -44,7 +45,7 @@ pub(crate) struct Operands<'a> {
     pub(crate) cover: &'a [String],
 }
 
-fn field(summary: &str, name: &str) -> String {
+pub(crate) fn field(summary: &str, name: &str) -> String {
     format!("tupleElement({summary}, '{name}')")
 }
 
@@ -80,10 +81,14 @@ pub(crate) fn score(source: &Source, row: &Operands) -> String {
     format!("if({}, {}, toFloat32(0))", has_answer(row), lookup::call("score", source, row))
 }
 
-/// SQL that fails if the search did, and is true unless the id is NULL. When a program fails, ClickHouse first quotes its
-/// command, but the message of `throwIf` comes first. In a lambda, it is thrown while the query is planned.
+/// SQL that fails if the search did, and is true unless the id is NULL.
 fn has_answer(row: &Operands) -> String {
-    let error = field(row.summary, "error");
-    let throw = format!("arrayMap(clickwit_failed -> throwIf(clickwit_failed, {error}), [{error} != ''])[1]");
-    format!("({error} = '' OR {throw})\n    AND isNotNull({})", row.id)
+    format!("{}\n    AND isNotNull({})", has_no_error(row.summary), row.id)
+}
+
+/// SQL that fails with the `error` of the tuple `answer`, if it has one. When a program fails, ClickHouse first quotes its
+/// command, but the message of `throwIf` comes first. In a lambda, it is thrown while the query is planned.
+pub(crate) fn has_no_error(answer: &str) -> String {
+    let error = field(answer, "error");
+    format!("({error} = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, {error}), [{error} != ''])[1])")
 }

@@ -23,7 +23,7 @@ impl ColumnType {
         Self::of(&Type::new(&with_equivalents(declared)?).ok()?)
     }
 
-    fn of(data_type: &Type) -> Option<Self> {
+    pub(super) fn of(data_type: &Type) -> Option<Self> {
         let kind = match data_type {
             Type::LowCardinality(inner) | Type::SimpleAggregateFunction(_, inner) => return Self::of(inner),
             Type::Nullable(inner) | Type::Array(inner) => return Some(Self { is_one: false, ..Self::of(inner)? }),

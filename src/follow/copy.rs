@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 
+use super::difference::Difference;
 use super::fields::{Block, Fields};
 use super::meter::Meter;
 use super::metrics::Metrics;
@@ -41,10 +42,11 @@ pub(super) struct Comparison {
     pub(super) stale: Vec<u64>,
 }
 
-/// Cuts the range of all hashes into equal slices, so that of `count` rows at most about [`SLICE`] fall into each.
+/// Cuts the range of all hashes into equal slices, so that of `count` rows at most about [`SLICE`] fall into each. A hash
+/// and its twin share a slice.
 fn slices(count: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
     let slices = count.div_ceil(SLICE).max(1);
-    let width = (ANY.end() + 1).div_ceil(slices);
+    let width = (ANY.end() + 1).div_ceil(slices).next_multiple_of(2);
     (0..slices).map(move |slice| slice * width..=(slice * width + (width - 1)).min(*ANY.end()))
 }
 
@@ -54,7 +56,7 @@ impl Copier<'_> {
         let mut read = BTreeMap::new();
         let count = |row: &Row| {
             *read.entry(row.block).or_default() += 1;
-            true
+            Some(row.hash)
         };
         self.copy(rows, "1", count).map(|_| read)
     }
@@ -68,9 +70,10 @@ impl Copier<'_> {
             let in_slice = format!("{HASH} BETWEEN {} AND {}", slice.start(), slice.end());
             let held = self.held(rows, blocks, slice)?;
             if held.is_empty() {
+                self.writer.break_parity()?;
                 self.copy(rows, &in_slice, |row| {
                     all.read += u64::from(blocks.contains(row.block));
-                    blocks.contains(row.block)
+                    blocks.contains(row.block).then_some(row.hash)
                 })?;
                 continue;
             }
@@ -78,7 +81,7 @@ impl Copier<'_> {
             let pairs = self.numbers(&format!("SELECT {BLOCK}, {HASH} FROM ({every}) WHERE {in_slice}"))?;
             let present =
                 pairs.as_chunks().0.iter().filter(|&&[block, _]| blocks.contains(block)).map(|&[_, hash]| hash);
-            let Some(found) = self.reconcile(rows, held, present.collect(), in_slice)? else { return Ok(None) };
+            let Some(found) = self.reconcile(rows, blocks, held, present.collect(), in_slice)? else { return Ok(None) };
             all.read += found.read;
             all.stale.extend(found.stale);
         }
@@ -93,7 +96,7 @@ impl Copier<'_> {
         present: Vec<u64>,
     ) -> Result<Option<Comparison>> {
         let held = self.held(rows, blocks, ANY)?;
-        self.reconcile(rows, held, present, "1".into())
+        self.reconcile(rows, blocks, held, present, "1".into())
     }
 
     fn held(&mut self, rows: &Rows, blocks: &Numbers, hashes: RangeInclusive<u64>) -> Result<Vec<u64>> {
@@ -105,6 +108,7 @@ impl Copier<'_> {
     fn reconcile(
         &mut self,
         rows: &Rows,
+        blocks: &Numbers,
         mut held: Vec<u64>,
         mut present: Vec<u64>,
         condition: String,
@@ -114,23 +118,40 @@ impl Copier<'_> {
         self.meter.advance(read)?;
         for hashes in [&mut held, &mut present] {
             hashes.sort_unstable();
-            hashes.dedup();
+            // In an engine that cannot remove a document, a row that has several is left as it is.
+            if !self.fields.can_renew {
+                hashes.dedup();
+            }
         }
-        let stale = held.iter().copied().filter(|hash| present.binary_search(hash).is_err()).collect();
-        present.retain(|hash| held.binary_search(hash).is_err());
-        Ok((present.is_empty() || self.copy_missing(rows, &present, condition)?).then_some(Comparison { read, stale }))
+        let Difference { missing, in_the_way, stale } = Difference::between(&held, &present);
+        if !missing.is_empty() {
+            self.writer.break_parity()?;
+        }
+        if !in_the_way.is_empty() {
+            let (partition, blocks, hashes) = (rows.location.partition, blocks.clone(), Numbers::listed(&in_the_way));
+            self.writer.remove(Selection::Partition { partition, blocks, hashes })?;
+        }
+        let is_whole = missing.is_empty() || self.copy_missing(rows, blocks, missing, condition)?;
+        Ok(is_whole.then_some(Comparison { read, stale }))
     }
 
-    /// Adds one row for each of the sorted hashes in `missing`, and says whether a row was found for each.
-    fn copy_missing(&mut self, rows: &Rows, missing: &[u64], mut condition: String) -> Result<bool> {
+    /// Adds the [missing](Difference::missing) documents, and says whether a row was found for each.
+    fn copy_missing(
+        &mut self,
+        rows: &Rows,
+        blocks: &Numbers,
+        mut missing: BTreeMap<u64, (u64, usize)>,
+        mut condition: String,
+    ) -> Result<bool> {
         if missing.len() <= MAX_LISTED {
-            condition = format!("{HASH} IN {missing:?}");
+            condition = format!("{HASH} IN {:?}", Vec::from_iter(missing.keys()));
         }
-        let mut awaited = vec![true; missing.len()];
         self.copy(rows, &condition, |row| {
-            missing.binary_search(&row.hash).is_ok_and(|place| std::mem::take(&mut awaited[place]))
+            let (hash, left) = missing.get_mut(&row.hash).filter(|_| blocks.contains(row.block))?;
+            *left = left.checked_sub(1)?;
+            Some(*hash)
         })?;
-        Ok(!awaited.contains(&true))
+        Ok(missing.values().all(|&(_, left)| left == 0))
     }
 
     /// The answer to a query for columns of the type UInt64, row after row.
@@ -147,15 +168,16 @@ impl Copier<'_> {
         Ok(numbers)
     }
 
-    /// Reads the rows that meet `condition`, adds those that are `wanted`, and says how many it read.
-    fn copy(&mut self, rows: &Rows, condition: &str, mut wanted: impl FnMut(&Row) -> bool) -> Result<u64> {
+    /// Reads the rows that meet `condition`, and says how many it read. It adds those for which `wanted` gives a hash.
+    fn copy(&mut self, rows: &Rows, condition: &str, mut wanted: impl FnMut(&Row) -> Option<u64>) -> Result<u64> {
         let (sent, all) = (self.fields.sent(), self.fields.select(rows.block, &rows.from));
         let (mut decoder, mut read) = (Decoder::new(self.fields), 0);
         self.node.stream(&format!("SELECT {sent} FROM ({all}) WHERE {condition}"), |piece| {
             let before = read;
             decoder.feed(piece, |row| {
                 read += 1;
-                if wanted(row) && row.has_id() {
+                if let Some(hash) = wanted(row).filter(|_| row.has_id()) {
+                    row.hash = hash;
                     self.writer.add(rows.location, row)?;
                     self.metrics.added.inc();
                     self.metrics.shortened.inc_by((!row.flags.is_empty()).into());

@@ -10,7 +10,7 @@ use crate::config::{Follow, Source};
 use crate::engine::Backend;
 use crate::id::IdType;
 use crate::query::Analysis;
-use crate::schema::{BLOCK, Column, HASH, Kind};
+use crate::schema::{BLOCK, Column, HASH, Kind, NANOS};
 
 /// The version of the way in which a row becomes a document. Version 0 respelled some numbers in JSON, kept only the
 /// start of a long keyword, and left zero bytes in keys. Version 1 kept only the start of a long word, and had no flags.
@@ -243,6 +243,23 @@ impl Field {
                 (Shape::Many, format!("arrayMap({v} -> lower(hex(assumeNotNull({v}))), {values})"));
         }
         Ok(field)
+    }
+
+    /// For the `time_field`: the field [`NANOS`], if its column is finer than the engine's times. Quickwit could not sort
+    /// by a third field.
+    pub(super) fn nanos(&self, source: &Source, table: &Table) -> Option<Self> {
+        // A time reaches the index in microseconds, rounded toward 1970. A server then rounds it down.
+        let (kept, rest) = match source.engine.backend {
+            Backend::Tantivy(_) => (6, "modulo"),
+            Backend::Elasticsearch(_) => (3, "positiveModulo"),
+            Backend::Quickwit(_) | Backend::Redisearch(_) => return None,
+        };
+        let DataTypeNode::DateTime64(digits, _) = table.column(&self.column).ok()?.value_type()? else { return None };
+        let digits = Some(digits as u32).filter(|&digits| digits > kept)?;
+        let (cut, unit) = (10_i64.pow(digits - kept), 10_i64.pow(9 - digits));
+        let ticks = format!("reinterpretAsInt64({})", identifier(&self.column));
+        let sql = format!("toInt64(ifNull({rest}({ticks}, {cut}), 0) * {unit})");
+        Some(Self { name: NANOS.into(), kind: Kind::Signed, identifies: false, shape: Shape::One, sql, ..self.clone() })
     }
 
     /// The field for a column of the type `declared`. Its kind follows from that type, unless it is given.

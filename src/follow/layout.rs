@@ -12,7 +12,7 @@ use crate::config::{Follow, Source};
 use crate::engine::Backend;
 use crate::engine::writer::Served;
 use crate::query::Analysis;
-use crate::schema::{Kind, Schema};
+use crate::schema::{Kind, NANOS, Schema};
 
 /// The source's key `follow` and the name of its ClickHouse table, if it can be followed.
 pub(super) fn followed(source: &Source) -> Result<(&Follow, &str)> {
@@ -83,11 +83,17 @@ pub(super) struct Design {
 impl Design {
     /// The index that the source asks for.
     pub(super) fn wanted(source: &Source, table: &Table) -> Result<Self> {
+        Self::new(source, table, true)
+    }
+
+    fn new(source: &Source, table: &Table, may_have_nanos: bool) -> Result<Self> {
         let mut fields = Fields::new(source, followed(source)?.0, table)?;
         fields.stand_in = source.engine.path().and_then(|_| hash_id::stand_in(table, &source.id_column, &fields.all));
         let has_hash_id = hash_id::left_out(table, &source.id_column, &fields.all).is_some_and(|rest| rest.is_empty());
         let time = fields.all.iter().find(|field| Some(&field.name) == source.engine.time_field.as_ref());
         let times = time.filter(|_| source.checks_table()).map(|field| format!("arrayFlatten([{}])", field.sql));
+        let nanos = time.filter(|_| may_have_nanos).and_then(|time| time.nanos(source, table));
+        fields.all.extend(nanos);
         Ok(Self { schema: Schema { columns: fields.columns(), has_hash_id }, fields, times })
     }
 
@@ -97,7 +103,8 @@ impl Design {
         let (mut text, mut filters) = (Vec::new(), Vec::new());
         let is_map = |name: &str| served.columns.iter().any(|column| column.0 == name && column.1 == Kind::Map);
         earlier.engine.analysis.clear();
-        for (name, kind, analysis) in &served.columns {
+        let (nanos, columns): (Vec<_>, Vec<_>) = served.columns.iter().partition(|column| column.0 == NANOS);
+        for (name, kind, analysis) in columns {
             let column = name.strip_suffix("_values").filter(|map| *kind == Kind::Text && is_map(map)).unwrap_or(name);
             if *kind == Kind::Text {
                 earlier.engine.analysis.insert(column.to_owned(), *analysis);
@@ -121,7 +128,7 @@ impl Design {
         earlier.engine.time_field.take_if(|time| !filters.contains(time));
         earlier.follow = Some(Follow { text, filters });
 
-        let design = Self::wanted(&earlier, table).ok()?;
+        let design = Self::new(&earlier, table, !nanos.is_empty()).ok()?;
         // A search server holds a UUID as a keyword.
         let plain = |kind| if kind == Kind::Uuid && source.engine.path().is_none() { Kind::Keyword } else { kind };
         let has = |name: &str, kind| served.columns.iter().any(|column| column.0 == name && column.1 == plain(kind));

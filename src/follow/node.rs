@@ -158,7 +158,7 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn stream(&self, select: &str, take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.server.stream(&self.statement(select), take)
+        self.server.stream(&self.statement(select), "RowBinary", take)
     }
 
     pub(super) fn facts(&self, table: &Local, fields: &Fields) -> Result<Facts> {

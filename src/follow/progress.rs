@@ -43,6 +43,8 @@ pub(super) struct Note {
     version: u32,
     /// Set until the follower ends in good order. After a crash, the index may have documents from rows outside `parts`.
     pub(super) is_open: bool,
+    /// Whether identical rows have had a document each from the start. An earlier release let them share one.
+    pub(super) keeps_copies: bool,
     /// The most shards that the table has had.
     pub(super) shards: u32,
     /// The replica that was read.
@@ -98,7 +100,7 @@ impl Progress {
     /// Takes the shard over, and records that before any document is written. See [`Note::times`].
     pub(super) fn claim(shard: u32, times: Option<String>, writer: &mut dyn Writer) -> Result<Self> {
         let mut note = match writer.claim(shard)? {
-            Saved::Nothing => Note::default(),
+            Saved::Nothing => Note { keeps_copies: true, ..Note::default() },
             Saved::Note(text) => Note::read(&text)?,
             Saved::Unknown => Note { is_open: true, ..Note::default() },
         };

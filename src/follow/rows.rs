@@ -26,7 +26,7 @@ impl<'a> Decoder<'a> {
         Self { fields, unread: Vec::new() }
     }
 
-    pub(super) fn feed(&mut self, piece: &[u8], mut take: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+    pub(super) fn feed(&mut self, piece: &[u8], mut take: impl FnMut(&mut Row) -> Result<()>) -> Result<()> {
         self.unread.extend_from_slice(piece);
         let (mut rest, mut row) = (&self.unread[..], Row::default());
         while let Some(len) = row_len(self.fields, rest) {
@@ -37,7 +37,7 @@ impl<'a> Decoder<'a> {
                 read(&mut row, place, field, &mut bytes).with_context(|| format!("the column `{}`", field.column))?;
             }
             (row.block, row.hash) = (bytes.word().context(CUT)?, bytes.word().context(CUT)?);
-            take(&row)?;
+            take(&mut row)?;
         }
         let used = self.unread.len() - rest.len();
         self.unread.drain(..used);
@@ -232,7 +232,7 @@ mod tests {
         for split in 0..reply.len() {
             let (mut decoder, mut rows) = (Decoder::new(&fields), 0);
             for piece in [&reply[..split], &reply[split..]] {
-                let check = |row: &Row| {
+                let check = |row: &mut Row| {
                     assert_eq!((&row.values[..], row.block, row.hash), (&values[..], 7, 9));
                     rows += 1;
                     Ok(())

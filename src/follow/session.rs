@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 
 use super::copy::Copier;
+use super::fields::Field;
 use super::fingerprint::Outset;
 use super::layout::{Design, Layout};
 use super::meter::Meter;
@@ -16,8 +17,9 @@ use super::progress::Progress;
 use super::replica::Replicas;
 use super::survey::Survey;
 use crate::config::Source;
-use crate::engine::watermark::{Fingerprint, Watermark};
+use crate::engine::watermark::{Fingerprint, Parity, Watermark};
 use crate::engine::writer::{Fatal, Generation, Writer};
+use crate::schema::NANOS;
 
 /// How often in one round a shard's parts may be listed again because one was gone before it was read.
 const MAX_PASSES: usize = 1000;
@@ -68,7 +70,8 @@ impl<'a> Session<'a> {
         }
         let last = self.last.as_ref().filter(|(_, ended)| ended.elapsed() < QUIET);
         if let Some(fingerprint) = outset.zip(last).and_then(|(outset, (last, _))| outset.unchanged_since(last)) {
-            self.save(Some(Watermark { until: began, shards: count, fingerprint: Some(fingerprint) }))?;
+            let (fingerprint, parity) = (Some(fingerprint), self.parity(layout)?);
+            self.save(Some(Watermark { until: began, shards: count, fingerprint, parity }))?;
             return self.purge(false).map(|()| Default::default());
         }
         self.job.meter.reset();
@@ -88,9 +91,24 @@ impl<'a> Session<'a> {
         self.shards.values_mut().for_each(|progress| progress.note.pending = None);
         let fingerprint = outset.map(|outset| outset.fingerprint(&listed, delay.0));
         self.last = fingerprint.clone().zip(Some(Instant::now()));
-        self.save(Some(Watermark { until: began - delay.0, shards: count, fingerprint }))?;
+        self.save(Some(Watermark {
+            until: began - delay.0,
+            shards: count,
+            fingerprint,
+            parity: self.parity(layout)?,
+        }))?;
         self.job.meter.reset();
         self.purge(false).map(|()| delay)
+    }
+
+    /// What a round that ends now can say of the index's parity.
+    fn parity(&self, Layout { table, .. }: &Layout) -> Result<Option<Parity>> {
+        let typed = |field: &Field| Ok((field.name.clone(), table.declared_type(&field.column)?.to_owned()));
+        let types =
+            self.design.fields.all.iter().filter(|field| field.name != NANOS).map(typed).collect::<Result<_>>()?;
+        let since = Some(UNIX_EPOCH.elapsed()?.as_nanos() as u64);
+        let holds = self.design.fields.can_renew && self.shards.values().all(|progress| progress.note.keeps_copies);
+        Ok(holds.then(|| Parity { since, types, zone: table.server_zone().to_owned() }))
     }
 
     /// See [`Writer::purge`].

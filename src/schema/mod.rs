@@ -21,6 +21,9 @@ pub(crate) const BLOCK: &str = "clickwit_block";
 /// A hash of the row's values.
 pub(crate) const HASH: &str = "clickwit_hash";
 
+/// The nanoseconds that the engine cuts off the `time_field`. An index has this column only if there can be any.
+pub(crate) const NANOS: &str = "clickwit_nanos";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Schema {
     /// The id comes first.

@@ -80,12 +80,30 @@ impl Arguments {
 
     /// Fails if the SQL has found a fault in the window.
     pub(crate) fn check_window(&self) -> Result<()> {
-        let fault = self.number(Argument::Fault).checked_sub(1).and_then(|at| WINDOW_FAULTS.get(at as usize));
-        fault.map_or(Ok(()), |fault| bail!(*fault))
+        let fault = self.values(Argument::Fault).first().and_then(|number| number.checked_sub(1));
+        fault.and_then(|at| WINDOW_FAULTS.get(usize::from(at))).map_or(Ok(()), |fault| bail!(*fault))
     }
 
     pub(crate) fn search(&self) -> Result<Search> {
-        let window = Window::new(self.number(Argument::Since), self.number(Argument::Until))?;
+        let window = if self.function.arguments().contains(&Argument::Since) {
+            Window::new(self.number(Argument::Since), self.number(Argument::Until))?
+        } else {
+            Window::new(self.bound(Argument::SinceText, f64::floor)?, self.bound(Argument::UntilText, f64::ceil)?)?
+        };
         Ok(Search::new(self.text(Argument::Query)?, window))
+    }
+
+    /// ClickHouse spells a DateTime for a view in the value's own zone, and does not say which that is.
+    fn bound(&self, argument: Argument, round: fn(f64) -> f64) -> Result<u32> {
+        let text = self.text(argument)?;
+        let with_offset = || Some(text.parse::<jiff::Timestamp>().ok()?.as_duration().as_secs_f64());
+        let seconds = text.parse().ok().or_else(with_offset).map(round).with_context(|| {
+            format!(
+                "a view gets `{text:.40}` without its time zone: give since and until in Unix seconds, as in \
+                 toUnixTimestamp(now() - INTERVAL 1 HOUR)"
+            )
+        })?;
+        ensure!((0.0..=u32::MAX.into()).contains(&seconds), WINDOW_FAULTS[1]);
+        Ok(seconds as u32)
     }
 }

@@ -26,10 +26,10 @@ const WINDOW: &str = "(toDateTime(since), toDateTime(until) + (until > toDateTim
 pub(super) const NO_WINDOW: &str = "(toDateTime(0), toDateTime(0), 0)";
 /// The parameter `span`, which is a window, as the three arguments that the program takes.
 const SPAN: &str = "tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3))";
-/// Tells one query from every other. Clients may use a query's id again, so its time is added.
-const QUERY_ID: &str = "concat(initialQueryID(), '@', toString(now64(9)))";
-/// ClickHouse never interrupts an executable function, so the program is told when to give up.
-const TIME_LIMIT: &str = "toUInt32(ceil(getSetting('max_execution_time')))";
+/// The last two arguments of a search. The first tells one query from every other: clients may use a query's id again, so
+/// its time is added. The second says when to give up, since ClickHouse never interrupts an executable function.
+pub(super) const CALLER: &str =
+    "concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))";
 
 /// The name of an SQL function that only our other functions call.
 pub(super) fn inner(role: &str, source: &str) -> String {
@@ -98,7 +98,7 @@ fn condition(source: &Source, refusal: Option<Refusal>, filter: &str, own_row: &
     format!("{guards}\n    AND {filter}query, span, {summary})\n    AND {in_block}")
 }
 
-fn guarded(source: &Source, refusals: impl IntoIterator<Item = Refusal>) -> String {
+pub(super) fn guarded(source: &Source, refusals: impl IntoIterator<Item = Refusal>) -> String {
     guards::all(source, &edition(source), refusals.into_iter().chain([guards::not_constant("query, span")]))
 }
 
@@ -130,5 +130,5 @@ fn summary(source: &Source, query: &str, window: &str, scored: &str) -> String {
     let (function, key) =
         (Executable::Summary.name(source), inserted::key_unless_inserting(&KeyView::of(source).subquery()));
     // As a subquery it is asked for once, however often a function's body uses it.
-    format!("assumeNotNull((SELECT {function}({key}, {query}, {window}, {scored}, {QUERY_ID}, {TIME_LIMIT})))")
+    format!("assumeNotNull((SELECT {function}({key}, {query}, {window}, {scored}, {CALLER})))")
 }

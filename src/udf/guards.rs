@@ -20,14 +20,14 @@ pub(super) type Refusal = (String, String);
 
 /// The guards that every search must pass, and `more`. The first one leaves the `edition` in each view that holds it.
 pub(super) fn all(source: &Source, edition: &str, more: impl IntoIterator<Item = Refusal>) -> String {
-    let unmerged = source.cover.is_final.then(|| {
-        let setting = "do_not_merge_across_partitions_select_final";
-        (
-            format!("getSetting('{setting}') AND NOT ({INSERTING})"),
-            format!("the index has only the last version of a row, so set {setting} = 0"),
-        )
-    });
-    format!("{NOT_STORED} != '{edition}'\n    AND {}", refuse(more.into_iter().chain(unmerged)))
+    format!("{NOT_STORED} != '{edition}'\n    AND {}", refuse(more.into_iter().chain(unmerged(source))))
+}
+
+/// For a table that is read with FINAL.
+pub(super) fn unmerged(source: &Source) -> Option<Refusal> {
+    let setting = "do_not_merge_across_partitions_select_final";
+    let words = format!("the index has only the last version of a row, so set {setting} = 0");
+    source.cover.is_final.then(|| (format!("getSetting('{setting}') AND NOT ({INSERTING})"), words))
 }
 
 /// A refusal asks for a setting whose name is its words, since that fails at once, even in a query that reads no row.
@@ -43,8 +43,11 @@ pub(super) fn refuse(refusals: impl IntoIterator<Item = Refusal>) -> String {
 pub(super) fn on_insert(what: &str) -> [Refusal; 2] {
     // ClickHouse resolves no table's name before a `COLUMNS` in a projection, not even in a dead branch. It quotes the name.
     let in_projection = format!("NOT {}", fails("`clickwit: a search cannot stand in a projection`.COLUMNS('')"));
-    let in_view = not_in_a_view(what) + ", nor run with parallelize_output_from_storages = 0";
-    [(INSERTING.to_owned(), in_view), (in_projection, "a table has the name of one of clickwit's messages".into())]
+    [in_a_view(what), (in_projection, "a table has the name of one of clickwit's messages".into())]
+}
+
+pub(super) fn in_a_view(what: &str) -> Refusal {
+    (INSERTING.to_owned(), not_in_a_view(what) + ", nor run with parallelize_output_from_storages = 0")
 }
 
 fn not_in_a_view(what: &str) -> String {

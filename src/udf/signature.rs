@@ -1,5 +1,6 @@
 //! The executable functions: what each takes and gives.
 
+use super::tables;
 use crate::config::Source;
 use crate::filter;
 use crate::wire::input::KEY_TYPE;
@@ -22,6 +23,10 @@ pub(crate) enum Executable {
     Score,
     /// Tell whether each row that is being inserted is a match
     Inserted,
+    /// Count the matches of each group
+    Counts,
+    /// Give the ids of the newest or the best matches
+    Page,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,11 +55,34 @@ pub(crate) enum Argument {
     Header,
     /// The values of an inserted row.
     Row,
+    /// The bounds of a window as text, which is how ClickHouse passes the parameters of a view.
+    SinceText,
+    UntilText,
+    /// The names to group by, with commas between them.
+    By,
+    Seconds,
+    /// 1 for the newest matches, and 0 for the best.
+    Newest,
+    /// How many more ids than the page has rows are wanted, since some may have no row.
+    Spare,
+    /// 1 if the page is to say where the next one begins.
+    Paged,
+    /// What the page before this one said.
+    After,
 }
 
 impl Executable {
-    pub(super) const ALL: [Self; 7] =
-        [Self::Ids, Self::Top, Self::Summary, Self::Set, Self::Has, Self::Score, Self::Inserted];
+    pub(super) const ALL: [Self; 9] = [
+        Self::Ids,
+        Self::Top,
+        Self::Summary,
+        Self::Set,
+        Self::Has,
+        Self::Score,
+        Self::Inserted,
+        Self::Counts,
+        Self::Page,
+    ];
 
     pub(super) fn arguments(self) -> &'static [Argument] {
         use Argument::*;
@@ -65,6 +93,8 @@ impl Executable {
             Self::Set => &[Snapshot],
             Self::Has | Self::Score => &[Snapshot, RowShard, Id],
             Self::Inserted => &[Query, Since, Until, Fault, Header, Row],
+            Self::Counts => &[Key, Query, SinceText, UntilText, Fault, By, Seconds, QueryId, TimeLimit],
+            Self::Page => &[Key, Query, SinceText, UntilText, Newest, Top, Spare, Paged, After, QueryId, TimeLimit],
         }
     }
 
@@ -82,6 +112,8 @@ impl Executable {
             Self::Summary => filter::summary_type(source),
             Self::Has | Self::Inserted => "UInt8".into(),
             Self::Score => "Float32".into(),
+            Self::Counts => tables::COUNTS_TYPE.into(),
+            Self::Page => tables::page_type(source),
         }
     }
 
@@ -94,6 +126,11 @@ impl Executable {
     /// These answer for one shard, in RowBinary. The others speak Native.
     pub(crate) fn is_by_shard(self) -> bool {
         matches!(self, Self::Ids | Self::Top)
+    }
+
+    /// These answer a search with one tuple, which ClickHouse gets while it plans the query.
+    pub(crate) fn is_planned(self) -> bool {
+        matches!(self, Self::Summary | Self::Counts | Self::Page)
     }
 
     /// The word that stands for it in its name and in the program's options.
@@ -110,6 +147,7 @@ impl Executable {
             // Scores from different indexes cannot be compared.
             Self::Top => !source.engine.is_per_shard(),
             Self::Inserted => source.follow.is_some(),
+            Self::Page => source.table.is_some(),
             _ => true,
         }
     }
@@ -120,9 +158,10 @@ impl Argument {
     pub(super) fn fixed_type(self) -> Option<&'static str> {
         match self {
             Self::Query | Self::QueryId | Self::Snapshot | Self::Header | Self::Row => Some("String"),
-            Self::Shard | Self::Top | Self::TimeLimit => Some("UInt32"),
+            Self::SinceText | Self::UntilText | Self::By | Self::After => Some("String"),
+            Self::Shard | Self::Top | Self::TimeLimit | Self::Seconds | Self::Spare => Some("UInt32"),
             Self::Since | Self::Until => Some("DateTime"),
-            Self::Fault | Self::Scored | Self::RowShard => Some("UInt8"),
+            Self::Fault | Self::Scored | Self::RowShard | Self::Newest | Self::Paged => Some("UInt8"),
             Self::Key => Some(KEY_TYPE),
             Self::Id => None,
         }

@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 
 use super::forms::{self, NO_WINDOW, inner};
-use super::guards;
 use super::signature::Executable;
+use super::{guards, views};
 use crate::access::KeyView;
-use crate::clickhouse::sql::{on_cluster, plain_identifier};
+use crate::clickhouse::sql::{on_cluster, plain_identifier, table_name};
 use crate::config::{Config, Source};
 use crate::query::plain;
 
@@ -33,22 +33,38 @@ pub(super) fn patience(source: &Source) -> u64 {
 }
 
 /// The names of the SQL functions that users call.
-pub(crate) fn public_names(source: &str) -> [String; 9] {
+pub(crate) fn public_names(source: &str) -> [String; 11] {
     let filters = ["match_*", "match_*_between", "search_*", "search_*_between", "search_*_all"];
-    let others = ["score_*", "score_*_between", "clickwit_ids_*", "clickwit_top_*"];
+    let others = ["score_*", "score_*_between", "count_*", "count_*_between", "clickwit_ids_*", "clickwit_top_*"];
     std::array::from_fn(|at| [&filters[..], &others].concat()[at].replace('*', source))
 }
 
 /// The names of the SQL functions that those call.
-pub(crate) fn inner_names(source: &str) -> [String; 10] {
-    ["key", "window", "storable", "inserted", "finds", "matches", "scores", "match", "search", "score"]
-        .map(|role| inner(role, source))
+pub(crate) fn inner_names(source: &str) -> [String; 12] {
+    [
+        "key", "window", "storable", "inserted", "finds", "matches", "scores", "match", "search", "score", "total",
+        "count",
+    ]
+    .map(|role| inner(role, source))
+}
+
+/// The statements that create a source's SQL functions, and then its views. `zone` is that of the time column, if it is
+/// known to name one.
+pub(crate) fn statements(
+    config: &Config,
+    source: &Source,
+    zone: Option<&str>,
+    cluster: Option<&str>,
+) -> Result<Vec<String>> {
+    let functions = functions(config, source, cluster)?.into_iter().map(|function| function.create);
+    let views = views::all(source, zone, cluster).into_iter().map(|(_, create)| create);
+    Ok(functions.chain([views::check_names(source, cluster)]).chain(views).collect())
 }
 
 /// A source's SQL functions, each after those that it calls.
 pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>) -> Result<Vec<Function>> {
     let name = &source.name;
-    for suffix in ["_between", "_all"] {
+    for suffix in ["_between", "_all", "_page"] {
         let clash = |other: &&str| other.strip_suffix(suffix) == Some(name) || name.strip_suffix(suffix) == Some(other);
         let other = config.source_names().find(clash).unwrap_or_default();
         ensure!(other.is_empty(), "the sources `{name}` and `{other}` would share an SQL function's name: rename one");
@@ -58,10 +74,22 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         create: format!("CREATE OR REPLACE FUNCTION {name}{on_cluster} AS ({parameters}) ->\n    {body}"),
         name: name.to_owned(),
     };
-    let [match_, match_between, search, search_between, search_all, score, score_between, ids, top] =
-        public_names(name);
+    let [
+        match_,
+        match_between,
+        search,
+        search_between,
+        search_all,
+        score,
+        score_between,
+        count,
+        count_between,
+        ids,
+        top,
+    ] = public_names(name);
     let key = KeyView::of(source).name;
-    let [window, matching, searching, scoring] = ["window", "match", "search", "score"].map(|role| inner(role, name));
+    let [window, matching, searching, scoring, counting] =
+        ["window", "match", "search", "score", "count"].map(|role| inner(role, name));
 
     // ClickHouse quotes a function's parameters and its body when a call has too many arguments or too few, so the
     // functions that users call are short.
@@ -78,7 +106,8 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         format!("{function}({key}(), query, toUInt32(shard), toDateTime(since), toDateTime(until){more})")
     };
     let mut functions = vec![function(&key, "", guards::unless_stored(&KeyView::of(source).subquery()))];
-    functions.extend(forms::all(source).map(|(role, parameters, body)| function(&inner(role, name), parameters, body)));
+    let parts = forms::all(source).chain(super::count::all(source));
+    functions.extend(parts.map(|(role, parameters, body)| function(&inner(role, name), parameters, body)));
     functions.extend([
         function(&match_, "query", format!("{matching}(query, {NO_WINDOW})")),
         function(&match_between, "query, since, until", format!("{matching}(query, {window})")),
@@ -87,6 +116,8 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         function(&search_all, &plain, format!("{search}({plain})")),
         function(&score, &plain, format!("{scoring}({id}, query, {NO_WINDOW})")),
         function(&score_between, &between, format!("{scoring}({id}, query, {window})")),
+        function(&count, "query", format!("{counting}(query, {NO_WINDOW})")),
+        function(&count_between, "query, since, until", format!("{counting}(query, {window})")),
         function(&ids, "query, shard, since, until", array(Executable::Ids, "")),
         function(plain::FUNCTION, "text", plain_text()),
     ]);
@@ -114,7 +145,6 @@ pub(crate) fn call(source: &Source, query: &str) -> String {
 
 /// A query that a person can paste, if the source names its table.
 pub(crate) fn example(source: &Source) -> String {
-    let table = source.table.as_deref().unwrap_or(&source.name).splitn(2, '.').map(plain_identifier);
-    let (table, folded) = (table.collect::<Vec<_>>().join("."), if source.cover.is_final { " FINAL" } else { "" });
+    let (table, folded) = (table_name(source.table.as_deref().unwrap_or(&source.name)), source.cover.reading());
     format!("SELECT count() FROM {table}{folded} WHERE {};", call(source, "'error'"))
 }

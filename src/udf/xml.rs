@@ -1,7 +1,10 @@
 //! The XML that declares a source's executable functions to ClickHouse.
 
+use anyhow::{Context, Result};
+
 use super::signature::Executable;
 use super::sql::{PROGRAM, patience};
+use crate::clickhouse::server::{Patience, Server};
 use crate::config::Source;
 
 /// Where ClickHouse's packages look for the file.
@@ -13,8 +16,7 @@ pub(crate) fn file_name(source: &str) -> String {
     format!("{}{source}{}", NAME.0, NAME.1)
 }
 
-/// The file for ClickHouse's `user_defined_executable_functions_config`. `pooled` is for the functions that give
-/// arrays of ids.
+/// The file for ClickHouse's `user_defined_executable_functions_config`. With `pooled`, every function's processes are kept.
 pub(crate) fn xml(source: &Source, pooled: bool) -> String {
     let functions = Executable::ALL.into_iter().filter(|function| function.exists_for(source));
     let functions: String = functions.map(|function| declare(function, source, pooled)).collect();
@@ -29,23 +31,28 @@ pub(crate) fn is_pooled(xml: &str) -> bool {
 
 /// How many processes ClickHouse may keep for `function`, where 0 is no bound. `None` if it starts one for each call.
 ///
-/// A kept process cannot end by itself, since ClickHouse would fail the next query that it gives to it. So only those
-/// functions are kept that gain much by it.
-fn pool_size(function: Executable, pooled: bool) -> Option<u32> {
+/// A kept process ends only if ClickHouse [reloads](reload) its function, so there is no bound only if it can ask for that.
+/// Neither a query nor an INSERT then fails for want of a free process.
+fn pool_size(function: Executable, source: &Source, pooled: bool) -> Option<u32> {
     match function {
-        // It keeps the embedded index mapped. Queries that wait for a slow search must not use the pool up.
-        Executable::Summary => Some(0),
-        // An INSERT must not fail for want of a free process.
-        Executable::Inserted => Some(0),
         // These are called for each block of rows, and wait for nothing but the processor.
         Executable::Has | Executable::Score => Some(16),
-        Executable::Ids | Executable::Top | Executable::Set => pooled.then_some(0),
+        _ => (pooled || source.reaches_clickhouse).then_some(0),
     }
+}
+
+/// Has ClickHouse end the kept processes of `function`. Those that are at work end when their queries do.
+pub(crate) fn reload(function: Executable, source: &Source) -> Result<()> {
+    let statement = format!("SYSTEM RELOAD FUNCTION {}", function.name(source));
+    let servers = Server::all(&source.clickhouse, Patience::Each(source.timeout))?;
+    // A node that is down must not keep the others from it.
+    let outcomes = Vec::from_iter(servers.iter().map(|server| server.execute(&statement)));
+    outcomes.into_iter().collect::<Result<()>>().with_context(|| format!("`{statement}` failed"))
 }
 
 fn declare(function: Executable, source: &Source, pooled: bool) -> String {
     let mut tags = vec![("name", function.name(source))];
-    match pool_size(function, pooled) {
+    match pool_size(function, source, pooled) {
         Some(size) => tags.extend([
             ("type", "executable_pool".into()),
             ("pool_size", size.to_string()),
@@ -70,7 +77,7 @@ fn declare(function: Executable, source: &Source, pooled: bool) -> String {
     }
     // This lets ClickHouse get the summary once, while it plans the query, and skip granules by it.
     // And a subquery over any other kind of function works only in WHERE.
-    tags.extend(matches!(function, Executable::Summary | Executable::Set).then(|| ("deterministic", "true".into())));
+    tags.extend((function.is_planned() || function == Executable::Set).then(|| ("deterministic", "true".into())));
     tags.extend([
         ("command_read_timeout", (patience(source) * 1000).to_string()),
         ("check_exit_code", "true".into()),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 import uuid
 from array import array
 from collections import defaultdict
@@ -189,7 +190,17 @@ class Api:
         sort = tuple((name, how["order"] == "desc") for each in body.get("sort", []) for name, how in each.items())
         size = body.get("size", 10)
         ordered = hits.ordered(tuple(searches), sort) if size else []
-        found = hits.page(ordered, sort, size, body.get("search_after", ()))
+        # A time is in milliseconds, unless its `format` asks for nanoseconds.
+        units = [
+            10**6 if how.get("format") == "epoch_nanos_int" else 1
+            for each in body.get("sort", [])
+            for how in each.values()
+        ]
+        after = hits.scaled(body.get("search_after", ()), units, operator.floordiv)
+        found = [
+            hit._replace(values=hits.scaled(hit.values, units, operator.mul))
+            for hit in hits.page(ordered, sort, size, after)
+        ]
         if "scroll" in parameters:
             part["_scroll_id"] = self.keep_scroll(ordered, size, size)
         wanted = parameters["_source_includes"].split(",") if "_source_includes" in parameters else None

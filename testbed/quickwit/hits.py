@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from testbed.quickwit.index import Refusal, Split, millis
@@ -61,6 +62,11 @@ def ordered(searches: tuple[tuple[Split, Query], ...], sort: Sort) -> list[Hit]:
             values = [known[n] if n in known else next(iter(split.column(n)[number]), None) for n, _ in sort]
             hits.append(Hit(place((*sort, (ADDRESS, True)), [*values, known[ADDRESS]]), values, split, number))
     return sorted(hits, key=lambda hit: hit.place)
+
+
+def scaled(values: Sequence[Any], units: Sequence[int], scale: Callable[[int, int], int]) -> list[Any]:
+    pairs = zip_longest(values, units[: len(values)], fillvalue=1)
+    return [value if unit == 1 or value is None else scale(value, unit) for value, unit in pairs]
 
 
 def page(hits: list[Hit], sort: Sort, size: int, after: Sequence[Any] = ()) -> list[Hit]:

@@ -43,8 +43,8 @@ def page(cluster, box, category="", size=50, number=1):
 def test_pages_are_ranked_after_the_filter_and_add_up_to_the_facets(cluster):
     pages = [[int(row["id"]) for row in page(cluster, "disk -full", "blog", 4, number)] for number in (1, 2, 3, 4)]
     assert pages == [[1, 4, 7, 10], [13, 16, 19, 22], [25, 28], []]
-    facets = run(cluster, "results_facets", box="disk -full")
-    assert [(row["category"], int(row["matches"])) for row in facets] == [("news", 20), ("blog", 10)]
+    facets = "SELECT keys[1], count FROM counts_events(query = clickwit_plain('disk -full'), by = 'category')"
+    assert cluster.query(facets).split() == ["blog", "10", "news", "20"]
 
 
 def test_the_words_are_highlighted_and_the_rest_stays_text(cluster):

@@ -4,11 +4,11 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Source;
-use crate::engine::{Cell, Cover, Settings};
+use crate::engine::{Cell, Cover};
 use crate::request::CoverRequest;
 
 /// The most cells that an engine is asked for. Each costs ClickHouse some microseconds of planning.
-pub(super) const MAX_CELLS: usize = 512;
+const MAX_CELLS: usize = 512;
 
 /// Every match lies in one of the cells.
 #[derive(Serialize, Deserialize)]
@@ -18,16 +18,21 @@ pub(crate) struct Cells {
     pub(crate) cells: Vec<Cell>,
 }
 
-/// Tries each level of the source's cover, finest first. `ask` gets the cover of one searcher. `None` if the matches have
+/// The cover that tells all of the source's columns apart, if it has any.
+pub(in crate::answer) fn finest_cover(Source { cover, .. }: &Source) -> Option<CoverRequest> {
+    (!cover.columns.is_empty()).then(|| cover.request(cover.values.len(), MAX_CELLS))
+}
+
+/// Tries each level of the source's cover, finest first. `ask` gets the cover of each searcher. `None` if the matches have
 /// too many different values at every level.
-pub(super) fn find_cover(
+pub(in crate::answer) fn cover_of(
     source: &Source,
-    mut ask: impl FnMut(&Settings, &CoverRequest) -> Result<Cover>,
+    mut ask: impl FnMut(&CoverRequest) -> Result<Vec<Cover>>,
 ) -> Result<Option<Cells>> {
     'levels: for level in source.cover.levels() {
         let (request, mut cells) = (source.cover.request(level, MAX_CELLS), Vec::new());
-        for settings in source.searchers() {
-            match without_mended_text(ask(&settings, &request)?) {
+        for cover in ask(&request)? {
+            match without_mended_text(cover) {
                 Cover::Cells(more) if cells.len() + more.len() <= 4 * MAX_CELLS => cells.extend(more),
                 Cover::Cells(_) | Cover::TooMany => continue 'levels,
                 // A column that some matches lack may be one that the next level does without.

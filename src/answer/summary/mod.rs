@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cover::Cells;
-use self::cover::find_cover;
+pub(super) use self::cover::{cover_of, finest_cover};
 pub(crate) use self::range::widest_id_range;
 use super::call::Call;
 use super::claims::Claim;
@@ -63,10 +63,8 @@ impl Summary {
 }
 
 /// The first cover that the request's summary will ask for, if it needs one.
-pub(super) fn finest_cover(call: &Call) -> Option<CoverRequest> {
-    let cover = &call.source.cover;
-    let is_needed = call.request.collect == Collect::Summary { scored: false } && !cover.columns.is_empty();
-    is_needed.then(|| cover.request(cover.values.len(), cover::MAX_CELLS))
+pub(super) fn wanted_cover(call: &Call) -> Option<CoverRequest> {
+    finest_cover(&call.source).filter(|_| call.request.collect == Collect::Summary { scored: false })
 }
 
 /// Fills `claim` with the summary of the `answers` to `searches`. `found` is the finest cover, if it is known already.
@@ -89,23 +87,21 @@ pub(super) fn fill(
         keep_snapshot(call, searches, answers, meta, stamp)?;
         summary.id_range = has_only_ids.then(|| range::id_range(id_type, &runs)).flatten();
     }
-    if meta.whole.ids > 0 && finest_cover(call).is_some() {
+    if meta.whole.ids > 0 && wanted_cover(call).is_some() {
         let warn = |error: anyhow::Error| {
             log::warn(&error.context("a search goes without its cover, and reads the whole table"))
         };
         summary.cover = cover(call, found).map_err(warn).unwrap_or_default();
     }
-    let table = serde_json::to_vec(&summary)?;
-    claim.draft().write(0, &table, table.len() as u64)?;
-    claim.publish(call, meta, stamp)
+    join::table(call, answers, &summary, claim)
 }
 
 /// The engine's index is no older than it was for the ids, so each of those that still matches is covered.
 fn cover(call: &Call, mut found: Option<Cover>) -> Result<Option<Cells>> {
     let _permit = call.host.cache.search_permit(call.host.limits.searches.get(), call.deadline)?;
-    find_cover(&call.source, |settings, request| match found.take() {
-        Some(cover) => Ok(cover),
-        None => (call.host.connect)(settings, call.deadline)?.cover(&call.request.search, request),
+    cover_of(&call.source, |request| {
+        let ask = |settings| (call.host.connect)(&settings, call.deadline)?.cover(&call.request.search, request);
+        found.take().map_or_else(|| call.source.searchers().map(ask).collect(), |cover| Ok(vec![cover]))
     })
 }
 

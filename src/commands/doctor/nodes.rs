@@ -7,7 +7,7 @@ use super::report::Report;
 use crate::clickhouse::server::Server;
 use crate::clickhouse::sql::literal;
 use crate::config::{Config, Source};
-use crate::udf::{Executable, sql};
+use crate::udf::{Executable, sql, views, xml};
 
 /// A node that is down must fail a check, whatever the user's profile says.
 pub(super) const STRICT: &str = "SETTINGS skip_unavailable_shards = 0";
@@ -53,6 +53,7 @@ impl Nodes<'_> {
         if !has_program {
             return false;
         }
+        warn_of_idle_processes(report, source);
         let answer = self.program(source, query);
         let mend = match &answer {
             Err(error) if lag::is_to_blame(source, error) => &lag::advice(source),
@@ -102,7 +103,12 @@ impl Nodes<'_> {
                 ensure!(is_same, "{name} on {node} is not what this source needs");
             }
         }
-        Ok(sql::public_names(&source.name).join(", "))
+        let views = Vec::from_iter(views::all(source, None, None).into_iter().map(|(name, _)| name));
+        let found = self.ask("name", &format!("system.tables WHERE database = {}", literal(&source.key_database)))?;
+        for (view, node) in views.iter().flat_map(|view| nodes.iter().map(move |node| (view, node))) {
+            ensure!(found.iter().any(|has| has.0 == *node && has.1 == *view), "the view {view} is missing on {node}");
+        }
+        Ok([&sql::public_names(&source.name)[..], &views].concat().join(", "))
     }
 
     /// Runs the program on each node. It asks for the last shard, which fails on a node whose source has fewer.
@@ -134,5 +140,15 @@ impl Nodes<'_> {
                 report.warn("settings", &format!("with `{name} = {value}`, {loss}"), advice);
             }
         }
+    }
+}
+
+/// Tries what an idle process does to be ended.
+fn warn_of_idle_processes(report: &Report, source: &Source) {
+    if source.reaches_clickhouse
+        && let Err(error) = xml::reload(Executable::Summary, source)
+    {
+        let advice = "grant SYSTEM RELOAD FUNCTION ON *.* to the user in the source's key `clickhouse`";
+        report.warn("processes", &format!("idle ones cannot be ended: {error:#}"), advice);
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn check(report: &Report, nodes: &Nodes, config: &Config, source: &So
 fn sample(source: &Source, size: u32) -> Result<Vec<(String, Option<u32>)>> {
     let search = Search::new(EVERYTHING, Window::default());
     let engine = source.engine.connect(Deadline::after(source.timeout))?;
-    let Collected::Ranked(hits) = engine.run(&search, &Collect::Top(size), &Sink::new(&|_| Ok(())))? else {
+    let Collected::Ranked(hits, _) = engine.run(&search, &Collect::Top(size), &Sink::new(&|_| Ok(())))? else {
         bail!("the engine did not answer with a ranking")
     };
     let placed = hits.into_iter().map(|hit| {

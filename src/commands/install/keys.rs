@@ -11,6 +11,7 @@ use crate::clickhouse::table::Table;
 use crate::commands::owner::Account;
 use crate::config::{Config, Source};
 use crate::query::Rule;
+use crate::udf::views;
 
 /// A source's secret and lists as they are to be. Nothing changes until they are written.
 pub(in crate::commands) struct Keys<'a> {
@@ -71,21 +72,27 @@ impl<'a> Keys<'a> {
     pub(in crate::commands) fn write_views(&self) -> Result<()> {
         for (server, allowed) in &self.lists {
             self.view.write(server, &self.seal, allowed)?;
-            self.grant_view(server, allowed);
+            self.grant_views(server, allowed);
             self.view.leak(server, &self.seal).inspect(|leak| eprintln!("Warning: {leak}"));
         }
         Ok(())
     }
 
-    /// Users whose grants name single tables need one for the view. Those from XML can be given it only there.
-    fn grant_view(&self, server: &Server, allowed: &Allowed) {
-        let (grant, grants) =
-            (format!("GRANT SELECT ON {}", self.view.sql_name()), Grants::on_view(server, &self.view));
-        let Ok(grants) = grants else { return eprintln!("Each user who searches needs: {grant}") };
-        for user in allowed.keys().filter(|user| grants.excess(user, &Rule::default()).is_some()) {
-            let statement = format!("{grant} TO {}", plain_identifier(user));
-            if server.execute(&statement).is_err() {
-                eprintln!("{user} still needs `{statement}` on {}, or in XML <query>{grant}</query>", server.url);
+    /// Users whose grants name single tables need one for each view. Those from XML can be given them only there.
+    fn grant_views(&self, server: &Server, allowed: &Allowed) {
+        let own = views::all(self.source, None, None).into_iter().map(|(name, _)| name);
+        for name in [self.view.name.clone()].into_iter().chain(own) {
+            let view = KeyView { name, database: self.view.database.clone() };
+            let grant = format!("GRANT SELECT ON {}", view.sql_name());
+            let Ok(grants) = Grants::on_view(server, &view) else {
+                eprintln!("Each user who searches needs: {grant}");
+                continue;
+            };
+            for user in allowed.keys().filter(|user| grants.excess(user, &Rule::default()).is_some()) {
+                let statement = format!("{grant} TO {}", plain_identifier(user));
+                if server.execute(&statement).is_err() {
+                    eprintln!("{user} still needs `{statement}` on {}, or in XML <query>{grant}</query>", server.url);
+                }
             }
         }
     }

@@ -7,6 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clickhouse_types::DataTypeNode;
 
 pub(super) use self::files::Files;
 use self::files::XML_MARK;
@@ -16,10 +17,11 @@ use super::views::{self, Change};
 use crate::access::{Allowed, KeyView};
 use crate::clickhouse::server::{ErrorCode, Login, Server};
 use crate::clickhouse::sql::{identifier, literal, on_cluster};
+use crate::clickhouse::table::Table;
 use crate::config::{self, Config, Source};
 use crate::query::Rule;
 use crate::udf::sql::{self, PROGRAM};
-use crate::udf::{Executable, xml};
+use crate::udf::{self, Executable, xml};
 
 /// Set up this ClickHouse host: copy clickwit-udf, define its functions and create the cache's folder
 #[derive(clap::Args)]
@@ -157,9 +159,8 @@ fn install(args: &Args, config: &Config, sources: &[Source], keys: &[Keys], file
     // Whatever can be refused is refused before the first change.
     let mut statements = vec![RELOAD.to_owned()];
     for source in sources {
-        statements.extend(
-            sql::functions(config, source, args.cluster.as_deref())?.into_iter().map(|function| function.create),
-        );
+        let zone = keys.iter().flat_map(|keys| &keys.lists).next().and_then(|(server, _)| time_zone(server, source));
+        statements.extend(sql::statements(config, source, zone.as_deref(), args.cluster.as_deref())?);
     }
     let account = Account::named(&args.user)?;
     let folder = &args.functions_dir;
@@ -190,6 +191,15 @@ fn install(args: &Args, config: &Config, sources: &[Source], keys: &[Keys], file
     Ok(statements)
 }
 
+/// The zone that the source's time column names, in which a histogram's times are then shown too.
+fn time_zone(server: &Server, source: &Source) -> Option<String> {
+    let table = Table::read(server, source.table.as_deref()?).ok()?;
+    match table.column(source.engine.time_field.as_deref()?).ok()?.value_type()? {
+        DataTypeNode::DateTime(zone) | DataTypeNode::DateTime64(_, zone) => zone,
+        _ => None,
+    }
+}
+
 /// Removes the files, and gives the SQL that is left to run. It lists the installed XML files, so it also finds sources
 /// that the configuration no longer has.
 fn undo(args: &Args, config: &Config, files: &Files, servers: &[Server]) -> Result<Vec<String>> {
@@ -212,12 +222,15 @@ fn undo(args: &Args, config: &Config, files: &Files, servers: &[Server]) -> Resu
     views::check(Change::Undo(&known), servers, args.cluster.as_deref())?;
 
     let on_cluster = on_cluster(args.cluster.as_deref());
-    let mut statements = Vec::new();
+    let (mut statements, mut last) = (Vec::new(), Vec::new());
     for name in &known {
         let names = sql::public_names(name).into_iter().chain(sql::inner_names(name)).map(|name| identifier(&name));
         statements.extend(names.map(|name| format!("DROP FUNCTION IF EXISTS {name}{on_cluster}")));
         if let Ok(source) = config.source(name) {
             statements.push(format!("DROP VIEW IF EXISTS {}{on_cluster}", KeyView::of(&source).sql_name()));
+            let (database, views) = (identifier(&source.key_database), udf::views::names(name));
+            last.push(udf::views::check_names(&source, args.cluster.as_deref()));
+            last.extend(views.map(|view| format!("DROP VIEW IF EXISTS {database}.{view}{on_cluster}")));
         }
         if installed.iter().any(|source| source == name) {
             files.remove(&xml_path(args, name))?;
@@ -229,5 +242,5 @@ fn undo(args: &Args, config: &Config, files: &Files, servers: &[Server]) -> Resu
         files.remove_cache(&config.cache.dir)?;
     }
     statements.push(RELOAD.to_owned());
-    Ok(statements)
+    Ok([statements, last].concat())
 }

@@ -3,43 +3,32 @@
 use std::fs::File;
 use std::io::BufReader;
 use std::os::fd::AsFd;
-use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::anyhow;
 
-use super::{Udf, seal};
-use crate::access::{Key, Seal};
-use crate::answer::{Host, Outcome, Stop, Summary};
-use crate::cache::PinNames;
-use crate::config::{Config, Source};
+use super::{Udf, admitted, is_trial, seal};
+use crate::answer::{Host, Outcome};
 use crate::deadline::Deadline;
-use crate::filter;
 use crate::filter::lookup::{Probe, SnapshotName, Snapshots};
 use crate::follow::inserted;
-use crate::request::{Collect, Search};
-use crate::udf::{Argument, Arguments, Executable, IN_MUTATION, NO_SEARCH};
+use crate::request::Collect;
+use crate::udf::{Argument, Arguments, Executable};
 use crate::wire::blocks::Reply;
 use crate::wire::{self, array, input};
 
-/// A process that has had no request for this long closes its snapshots, which may have been evicted since.
-const IDLE: Duration = Duration::from_secs(10);
-
-/// The search that the arguments ask for, under the rule of the user whose key they have.
-fn admitted(seal: &Seal, arguments: &Arguments) -> Result<Search> {
-    let rule = Key::open(seal, arguments.bytes(Argument::Key))?.admit()?;
-    Ok(Search { rule, ..arguments.search()? })
-}
-
-/// ClickHouse passes an empty key while it only works out the types of a view or a new table. The real call follows.
-fn is_trial(arguments: &Arguments) -> bool {
-    arguments.bytes(Argument::Key).is_empty()
+/// Unlike the standard library's own reader, this one tells whether it has read ahead.
+fn open_input() -> std::io::Result<BufReader<File>> {
+    Ok(BufReader::new(File::from(std::io::stdin().as_fd().try_clone_to_owned()?)))
 }
 
 impl Udf {
     pub(super) fn answer_arrays(&mut self, function: Executable) -> Outcome {
-        let (mut stdin, mut arguments) = (std::io::stdin().lock(), Arguments::new(function));
-        while let Some(rows) = input::chunk_header(&mut stdin)? {
+        let (mut stdin, mut arguments) = (open_input()?, Arguments::new(function));
+        loop {
+            if stdin.buffer().is_empty() {
+                self.await_request(function, || {})?;
+            }
+            let Some(rows) = input::chunk_header(&mut stdin)? else { return Ok(()) };
             for _ in 0..rows {
                 arguments.read_row(&mut stdin)?;
                 let top = if self.args.ranked { Some(arguments.number(Argument::Top)) } else { self.args.top };
@@ -58,85 +47,31 @@ impl Udf {
                 self.subject = None;
             }
         }
-        Ok(())
     }
 
     pub(super) fn answer_blocks(&mut self, function: Executable) -> Outcome {
         if matches!(function, Executable::Has | Executable::Score | Executable::Inserted) {
             wire::widen_input();
         }
-        let mut input = BufReader::new(File::from(std::io::stdin().as_fd().try_clone_to_owned()?));
+        let mut input = open_input()?;
         let empty = || (Arguments::new(function), Snapshots::new(), Vec::new());
         let (mut arguments, mut snapshots, mut results) = empty();
         loop {
-            if input.buffer().is_empty() && !wire::await_input(IDLE)? {
-                (arguments, snapshots, results) = empty();
+            if input.buffer().is_empty() {
+                self.await_request(function, || (arguments, snapshots, results) = empty())?;
             }
             if !arguments.read_block(&mut input)? {
                 return Ok(());
             }
             match function {
                 _ if arguments.rows() == 0 => {}
-                Executable::Summary => self.summarize(&arguments)?,
+                _ if function.is_planned() => self.plan(function, &arguments)?,
                 Executable::Set => self.send_set(&arguments)?,
                 Executable::Inserted => self.search_inserted(&arguments)?,
                 _ => self.look_up(function, &arguments, &mut snapshots, &mut results)?,
             }
             self.subject = None;
         }
-    }
-
-    fn summarize(&mut self, arguments: &Arguments) -> Outcome {
-        let (config, source) = self.settings()?;
-        self.args.check_returns(&source, Executable::Summary)?;
-        arguments.check(&source)?;
-        if arguments.rows() > 1 {
-            return Err(anyhow!("the search and its time window must be constants, not columns").into());
-        }
-        let encoded = match self.summary(arguments, &config, &source) {
-            Ok((summary, snapshot)) => filter::encode_summary(&source, &summary, &snapshot, "")?,
-            Err(Stop::ReaderLeft) => return Err(Stop::ReaderLeft),
-            Err(stop) => filter::encode_summary(&source, &Summary::default(), "", &self.report(&stop.into_error()))?,
-        };
-        self.pipe.limit(Deadline::after(source.timeout), source.timeout);
-        Reply::new(&mut self.pipe, &Executable::Summary.return_type(&source)).send(1, &encoded)
-    }
-
-    fn summary(&mut self, arguments: &Arguments, config: &Config, source: &Arc<Source>) -> Outcome<(Summary, String)> {
-        arguments.check_window()?;
-        if arguments.number(Argument::Scored) == NO_SEARCH {
-            return Ok((Summary::admitting_all(), String::new()));
-        }
-        if arguments.text(Argument::QueryId)?.starts_with('@') {
-            return Err(anyhow!(IN_MUTATION).into());
-        }
-        // This summary tells nothing, and fails any query that runs with it.
-        if is_trial(arguments) {
-            return Ok(Default::default());
-        }
-        let collect = Collect::Summary { scored: arguments.number(Argument::Scored) != 0 };
-        let seal = seal(config, source)?;
-        let request = source.request(admitted(&seal, arguments)?, collect, 0, self.args.max_age);
-        let deadline = match Duration::from_secs(arguments.number(Argument::TimeLimit).into()) {
-            limit if !limit.is_zero() && limit < source.timeout => {
-                Deadline::set_by("the query's `max_execution_time`", limit)
-            }
-            _ => Deadline::after(source.timeout),
-        };
-        let call = self.begin(config, source, request, deadline)?;
-        let mut reply = Reply::new(&mut self.pipe, "");
-
-        // A query may ask several times, as when it reads a view. It is held to the first summary that it was given.
-        let (query_id, search) = (arguments.text(Argument::QueryId)?, call.request().search.clone());
-        // An id that a client chose is often used again, but one that ClickHouse made is a UUID.
-        let shared = query_id.split('@').next().filter(|id| id.parse::<uuid::Uuid>().is_ok());
-        let (summary, answer) = match call.respond_pinned(&PinNames { unique: query_id, shared }, &mut reply)? {
-            Some(answer) => (Summary::read(&answer)?, Some((answer.meta.digest, answer.stamp.checked))),
-            // Without a cache to hold it in, the summary must be the same whatever the answer is.
-            None => (Summary::default(), None),
-        };
-        let snapshot = SnapshotName { search, answer, query_id: answer.is_none().then(|| query_id.to_owned()) };
-        Ok((summary, snapshot.sealed(&seal)?))
     }
 
     fn send_set(&mut self, arguments: &Arguments) -> Outcome {

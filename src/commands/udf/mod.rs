@@ -3,6 +3,8 @@
 //! Whoever writes the SQL picks the arguments, so none of them names a path or an address, or lifts the need for a key.
 
 mod functions;
+mod idle;
+mod planned;
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,7 +22,7 @@ use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::log::{self, Level, Record};
 use crate::request::{Collect, MAX_QUERY, Request, Search};
-use crate::udf::{Executable, xml};
+use crate::udf::{Argument, Arguments, Executable, xml};
 use crate::wire::input::{self, MAX_INPUT, Row};
 use crate::wire::{Pipe, native, row_binary, signals};
 
@@ -92,6 +94,17 @@ pub fn main() -> ExitCode {
 fn seal(config: &Config, source: &Source) -> Result<Seal> {
     config.bridges.check_closed(&source.name)?;
     SecretFile::of(config, &source.name).read()
+}
+
+/// The search that the arguments ask for, under the rule of the user whose key they have.
+fn admitted(seal: &Seal, arguments: &Arguments) -> Result<Search> {
+    let rule = Key::open(seal, arguments.bytes(Argument::Key))?.admit()?;
+    Ok(Search { rule, ..arguments.search()? })
+}
+
+/// ClickHouse passes an empty key while it only works out the types of a view or a new table. The real call follows.
+fn is_trial(arguments: &Arguments) -> bool {
+    arguments.bytes(Argument::Key).is_empty()
 }
 
 /// A host that was given a source's XML but not its secret must refuse too, so the XML's usual places count.

@@ -5,9 +5,8 @@ use serde_json::{Value as Json, json};
 
 use super::gaps::may_exceed;
 use super::mapping::{Column, Form};
-use super::reply::{self, ENVELOPE, Hit, Reply};
+use super::reply::{ENVELOPE, Hit, Reply};
 use super::{Elasticsearch, FIRST_PAGE, query};
-use crate::engine::Search;
 use crate::engine::cover::{Aggregation, Clock, Cover, CoverBuilder, CoverRequest};
 use crate::engine::document::Role;
 use crate::id::IdType;
@@ -75,27 +74,26 @@ impl Elasticsearch<'_> {
         self.cover_fields(request)?.map(drop)
     }
 
-    pub(super) fn find_cover(&self, search: &Search, request: &CoverRequest) -> Result<Cover> {
+    pub(super) fn find_cover(&self, query: &Json, request: &CoverRequest) -> Result<Cover> {
         let fields = match self.cover_fields(request)? {
             Ok(fields) => fields,
             Err(cause) => return Ok(Cover::Unproved(format!("{cause:#}"))),
         };
-        let (query, mut cover) =
-            (query::within(self.timeless(search)?, self.settings, search.window)?, CoverBuilder::new(request));
+        let mut cover = CoverBuilder::new(request);
         let flaws = fields.columns.iter().map(|column| query::lacks(column.name));
         let flaws: Vec<_> = flaws.chain([json!({"terms": {"_ignored": fields.targets}})]).collect();
-        let flawed = query::narrow(&query, json!({"bool": {"should": flaws}}));
+        let flawed = query::narrow(query, json!({"bool": {"should": flaws}}));
         // A small answer takes about as long as its round trips, so the two requests run side by side.
         let (flawed, is_small) = std::thread::scope(|scope| {
             let flawed = scope.spawn(|| self.count(&flawed));
-            let is_small = self.add_hits(&query, &fields, &mut cover);
+            let is_small = self.add_hits(query, &fields, &mut cover);
             (flawed.join().expect("a request does not panic"), is_small)
         });
         if flawed? > 0 {
             cover.fail_for_missing_values();
         }
         if !is_small? && !cover.has_failed() {
-            let ask = |aggs| self.aggregate_cover(&query, aggs);
+            let ask = |aggs| self.buckets(query, aggs);
             Aggregation { clock: fields.clock, has_arrays: true, ask: &ask }.add_to(&mut cover)?;
         }
         Ok(cover.finish())
@@ -129,17 +127,5 @@ impl Elasticsearch<'_> {
             cover.add(&values, (second, second));
         }
         Ok(true)
-    }
-
-    fn aggregate_cover(&self, query: &Json, aggs: Json) -> Result<Option<(u64, Json)>> {
-        let request = json!({"query": query, "size": 0, "track_total_hits": true, "aggs": aggs});
-        // OpenSearch refuses too many buckets with a 503, which would otherwise be tried again.
-        let ask = || match self.client.bytes(self.search_request(&request)) {
-            Err(error) if reply::has_exception(&error, "too_many_buckets_exception") => Ok(None),
-            body => body.map(Some),
-        };
-        let Some(body) = self.client.retry(ask).map_err(reply::explain)? else { return Ok(None) };
-        let reply = Reply::<Json>::whole(&body)?;
-        Ok(Some((reply.total()?, reply.aggregations.unwrap_or_default())))
     }
 }

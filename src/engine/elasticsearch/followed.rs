@@ -80,8 +80,14 @@ impl Elasticsearch<'_> {
                     }
                     // An index that is being removed still has its id.
                     error if error["type"] == "index_not_found_exception" && error["index_uuid"] == "_na_" => Ok(None),
-                    error => Err(Refusal { status: StatusCode::NOT_FOUND, body: error.to_string(), retry_after: None })
-                        .context("cannot read how current the index is"),
+                    error => {
+                        // The reply gives no status. Only an index or a shard that is being replaced is worth another try.
+                        let kinds = ["index_not_found", "shard_not_found", "no_shard_available_action", "index_closed"];
+                        let is_gone = kinds.iter().any(|kind| error["type"] == format!("{kind}_exception"));
+                        let status = if is_gone { StatusCode::NOT_FOUND } else { StatusCode::INTERNAL_SERVER_ERROR };
+                        Err(Refusal { status, body: error.to_string(), retry_after: None })
+                            .context("cannot read how current the index is")
+                    }
                 };
                 reply::parse::<Reply>(&self.fetch(request)?)?.docs.into_iter().map(read).collect()
             })

@@ -40,7 +40,7 @@ pub(super) fn parents(name: &str) -> impl Iterator<Item = &str> {
 #[derive(Deserialize)]
 pub(super) struct Capability {
     pub(super) searchable: bool,
-    aggregatable: bool,
+    pub(super) aggregatable: bool,
     #[serde(default)]
     pub(super) meta: BTreeMap<String, Vec<String>>,
     /// Absent if all indexes agree.
@@ -146,6 +146,10 @@ impl<'a> Column<'a> {
 
     pub(super) fn is_doc_value(&self) -> bool {
         self.form != Form::DocumentId
+    }
+
+    pub(super) fn is_integer(&self) -> bool {
+        matches!(self.form, Form::Signed | Form::Unsigned)
     }
 
     /// The clause that sorts by this field, if the server can.

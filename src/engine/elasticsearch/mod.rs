@@ -1,6 +1,7 @@
 //! Elasticsearch and OpenSearch: the choice between one page, scripted packing and a scroll, and ranking.
 
 mod context;
+mod counts;
 mod cover;
 mod definition;
 mod expansion;
@@ -10,6 +11,7 @@ mod mapping;
 mod packing;
 mod portable;
 mod query;
+mod rank;
 mod reply;
 mod scroll;
 mod writer;
@@ -27,7 +29,7 @@ use self::mapping::{Capabilities, Mapping};
 use self::reply::Reply;
 pub(super) use self::writer::{ElasticsearchWriter, served};
 use super::{
-    Batch, Collect, Collected, Description, ElasticsearchSettings, Engine, Ranking, Search, Settings, Sink, unsupported,
+    Batch, Collect, Collected, Description, ElasticsearchSettings, Engine, Search, Settings, Sink, unsupported,
 };
 use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
@@ -115,6 +117,19 @@ impl<'a> Elasticsearch<'a> {
         Reply::<()>::whole(&self.fetch(|| self.search_request(&request))?)?.total()
     }
 
+    /// The number of matches and the results of `aggs` over them. `None` if the server refuses that many buckets.
+    fn buckets(&self, query: &Json, aggs: Json) -> Result<Option<(u64, Json)>> {
+        let request = json!({"query": query, "size": 0, "track_total_hits": true, "aggs": aggs});
+        // OpenSearch refuses too many buckets with a 503, which would otherwise be tried again.
+        let ask = || match self.client.bytes(self.search_request(&request)) {
+            Err(error) if reply::has_exception(&error, "too_many_buckets_exception") => Ok(None),
+            body => body.map(Some),
+        };
+        let Some(body) = self.client.retry(ask).map_err(reply::explain)? else { return Ok(None) };
+        let reply = Reply::<Json>::whole(&body)?;
+        Ok(Some((reply.total()?, reply.aggregations.unwrap_or_default())))
+    }
+
     /// `with_unmapped` also asks which indexes lack each field.
     fn capabilities<'n>(&self, names: impl Iterator<Item = &'n str>, with_unmapped: bool) -> Result<Capabilities> {
         let names = names.collect::<Vec<_>>().join(",");
@@ -149,8 +164,10 @@ impl<'a> Elasticsearch<'a> {
         gaps?.check(&mapping, depth).map(|()| mapping)
     }
 
-    fn prepare(&self, search: &Search, reads_time: bool) -> Result<Prepared<'a>> {
-        let (timeless, time) = (self.timeless(search)?, self.settings.time_field_for(search.window)?);
+    /// With `uses_time`, the time field is checked even if the window has no bound.
+    fn prepare(&self, search: &Search, reads_time: bool, uses_time: bool) -> Result<Prepared<'a>> {
+        let time = (uses_time || !search.window.is_unbounded()).then(|| self.settings.time_field()).transpose()?;
+        let timeless = self.timeless(search)?;
         let query = query::within(timeless.clone(), self.settings, search.window)?;
         let mapping = self.checked_mapping(search, &timeless, time, reads_time, Depth::EveryMatch)?;
         let ids = mapping.ids().filter(|column| column.is_doc_value());
@@ -159,9 +176,9 @@ impl<'a> Elasticsearch<'a> {
     }
 
     fn send_ids(&self, search: &Search, sink: &Sink) -> Result<()> {
-        let prepared = self.prepare(search, sink.step.is_some())?;
+        let prepared = self.prepare(search, sink.step.is_some(), false)?;
         let request = prepared.hits_request(FIRST_PAGE, json!(["_doc"]));
-        let body = self.fetch(|| self.search_request(&request).query(&prepared.hits_filter(false)))?;
+        let body = self.fetch(|| self.search_request(&request).query(&prepared.hits_filter(None)))?;
         let first = Reply::<()>::whole(&body)?;
         let counts = Counts { matches: first.total()?, shards: first.shards() };
         if first.hits().len() as u64 == counts.matches {
@@ -169,58 +186,19 @@ impl<'a> Elasticsearch<'a> {
         }
         if self.pack(&prepared, counts, sink)? { Ok(()) } else { self.scroll_slices(&prepared, counts, sink) }
     }
-
-    fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
-        let prepared = self.prepare(search, false)?;
-        let by_id: Option<Vec<Json>> = prepared.mapping.ids().map(|column| column.sort()).collect();
-        // Where the server cannot sort by the id, `ranking` is given all hits that tie with the last, and chooses.
-        let breaks_ties = by_id.is_some();
-        let size = (ranking.wanted() + usize::from(!breaks_ties)).min(PAGE);
-        let fits_a_page = ranking.wanted() <= size;
-        let mut request =
-            prepared.hits_request(size, [json!("_score")].into_iter().chain(by_id.into_iter().flatten()).collect());
-        let search_type = if self.own.global_scores { "dfs_query_then_fetch" } else { "query_then_fetch" };
-        // Replicas score differently while they hold different deleted documents, so the same ones are asked.
-        let options = [("search_type", search_type), ("preference", "clickwit")];
-
-        let mut cut = None;
-        let mut take = |hits: &[reply::Hit]| -> Result<bool> {
-            let mut document = super::document::Document::default();
-            for hit in hits {
-                let score = hit.score.context("a hit came without a score")?;
-                if cut.is_some_and(|cut| score < cut) {
-                    return Ok(false);
-                }
-                hit.read(&prepared.mapping, &mut document)?;
-                document.rank_in(ranking, score)?;
-                cut = cut.or((ranking.wanted() == 0).then_some(score));
-            }
-            Ok(cut.is_none() || !breaks_ties)
-        };
-        if fits_a_page {
-            // With no total to count, the server can skip what cannot reach the top.
-            request["track_total_hits"] = json!(false);
-            let body =
-                self.fetch(|| self.search_request(&request).query(&options).query(&prepared.hits_filter(true)))?;
-            let page = Reply::<()>::whole(&body)?;
-            if !take(page.hits())? || page.hits().len() < size {
-                return Ok(());
-            }
-            (request["track_total_hits"], request["size"]) = (json!(true), json!(PAGE));
-        }
-        self.scroll(&request, &options, &prepared.hits_filter(true), take)
-    }
 }
 
 impl Engine for Elasticsearch<'_> {
     fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
         let collected = || match collect {
             Collect::Ids => self.send_ids(search, sink).map(|()| Collected::Ids(None)),
-            Collect::Scores | Collect::Top(_) => {
-                Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
+            Collect::Scores | Collect::Top(_) | Collect::Page(..) => self.rank(search, collect, sink.cover),
+            Collect::Counts(grouping) => self.count_groups(search, grouping).map(Collected::Counts),
+            Collect::Cover(request) => {
+                let query = query::within(self.timeless(search)?, self.settings, search.window)?;
+                Collected::table(&self.find_cover(&query, request)?)
             }
-            Collect::Cover(request) => Collected::table(&self.find_cover(search, request)?),
-            _ => Err(unsupported(collect)),
+            Collect::Summary { .. } => Err(unsupported(collect)),
         };
         self.across_a_switch(|| collected().and_then(|collected| self.check_doubts(search).map(|()| collected)))
     }

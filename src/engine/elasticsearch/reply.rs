@@ -62,6 +62,9 @@ pub(super) struct Hit<'a> {
     pub(super) score: Option<f32>,
     #[serde(rename = "_source", borrow)]
     pub(super) source: Option<&'a RawValue>,
+    /// The values that it was sorted by.
+    #[serde(borrow, default)]
+    pub(super) sort: Vec<&'a RawValue>,
     #[serde(borrow, default)]
     fields: Fields<'a>,
 }

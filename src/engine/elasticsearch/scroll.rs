@@ -43,10 +43,11 @@ impl Prepared<'_> {
         request
     }
 
-    pub(super) fn hits_filter(&self, with_score: bool) -> Filter {
+    /// `also` is one more part of each hit that is read.
+    pub(super) fn hits_filter(&self, also: Option<&str>) -> Filter {
         let id = if self.reads_document_id() { ",hits.hits._id" } else { "" };
-        let score = if with_score { ",hits.hits._score" } else { "" };
-        [("filter_path", format!("{ENVELOPE},hits.hits.fields{id}{score}"))]
+        let also = also.map(|part| format!(",hits.hits.{part}")).unwrap_or_default();
+        [("filter_path", format!("{ENVELOPE},hits.hits.fields{id}{also}"))]
     }
 
     pub(super) fn deliver(&self, hits: &[Hit], batch: &mut Batch, sink: &Sink) -> Result<()> {
@@ -71,7 +72,7 @@ impl Elasticsearch<'_> {
             }
             let mut batch = Batch::new(self.settings);
             let take = |hits: &[Hit]| prepared.deliver(hits, &mut batch, sink).map(|()| true);
-            self.scroll(&request, &[], &prepared.hits_filter(false), take)
+            self.scroll(&request, &[], &prepared.hits_filter(None), take)
         };
         parallel::map(slices as usize, 0..slices, read).map(drop)
     }

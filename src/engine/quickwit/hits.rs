@@ -1,23 +1,25 @@
-//! Ids from matching documents: the best by score, or all by a scroll where nothing faster is exact.
+//! Ids from matching documents: the best or the newest, or all by a scroll where nothing faster is exact.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value as Json, json};
 
 use super::Quickwit;
 use super::mapping::{Column, FieldType};
 use super::reply::{Hit, Reply, parse};
 use super::scope::{Scope, exists};
 use crate::engine::document::{Document, Role, Scalar};
-use crate::engine::{Batch, Ranking, Sink};
+use crate::engine::{Batch, Merit, Ranking, Sink};
+use crate::request::Order;
 
 /// The most hits in a reply.
 const PAGE: usize = 10_000;
 /// How long Quickwit keeps a scroll between pages. It has no way to close one.
 const KEEP: &str = "2m";
+const LAST_NANOSECOND: jiff::SignedDuration = jiff::SignedDuration::from_nanos(999_999);
 
 /// The values that a hit's document stores in `column`.
 fn stored<'a>(hit: &Hit<'a>, column: Option<&Column>) -> Result<Vec<Scalar<'a>>> {
@@ -99,17 +101,41 @@ impl Quickwit<'_> {
         }
     }
 
-    pub(super) fn best_hits(&self, scope: &Scope, ranking: &mut Ranking) -> Result<()> {
+    /// Gives `ranking` its hits, by score or else by `time`.
+    pub(super) fn first_hits(&self, scope: &Scope, time: Option<&Column>, ranking: &mut Ranking) -> Result<()> {
+        let Some((time, Order::Newest(latest))) = time.zip(Some(ranking.order)) else {
+            return self.sorted_hits(scope, scope.query(), Sorting::Score, ranking);
+        };
+        if latest != i64::MIN {
+            let earlier = match jiff::Timestamp::from_millisecond(latest).ok().filter(|_| latest != i64::MAX) {
+                // A bound is cut to the field's precision, so this is the millisecond's last nanosecond.
+                Some(start) => json!({ "range": { &time.name: { "lte": format!("{:.9}", start + LAST_NANOSECOND) } } }),
+                None => exists(time),
+            };
+            let query = json!({ "bool": { "must": [scope.query()], "filter": [earlier] } });
+            self.sorted_hits(scope, query, Sorting::Time(time), ranking)?;
+        }
+        // Every document has the index's own timestamp.
+        if scope.index.timestamp_field.as_ref() == Some(&time.name) {
+            return Ok(());
+        }
+        self.sorted_hits(scope, scope.lacking(time).query(), Sorting::Nothing, ranking)
+    }
+
+    fn sorted_hits(&self, scope: &Scope, mut query: Json, sorting: Sorting, ranking: &mut Ranking) -> Result<()> {
         // Quickwit cannot sort by text, and sorts by the first of several values only.
         let sorts_by_id = scope.id.is_integer() && !scope.id.is_array && self.settings.id.columns().count() == 1;
         let columns = self.stored_columns(scope, !sorts_by_id)?;
-        let (query, tie_break) = if sorts_by_id {
-            let query = json!({ "bool": { "must": [scope.query()], "filter": [exists(scope.id)] } });
-            (query, json!({ &scope.id.name: { "order": "asc" } }))
-        } else {
-            (scope.query(), json!({ "_shard_doc": { "order": "desc" } }))
+        let mut tie_break = json!({ "_shard_doc": { "order": "desc" } });
+        if sorts_by_id {
+            query = json!({ "bool": { "must": [query], "filter": [exists(scope.id)] } });
+            tie_break = json!({ &scope.id.name: { "order": "asc" } });
+        }
+        let sort = match sorting {
+            Sorting::Score => json!([{ "_score": { "order": "desc" } }, tie_break]),
+            Sorting::Time(time) => json!([{ &time.name: { "order": "desc", "format": "epoch_nanos_int" } }, tie_break]),
+            Sorting::Nothing => json!([tie_break]),
         };
-        let sort = json!([{ "_score": { "order": "desc" } }, tie_break]);
         let (mut search_after, mut size) = (Vec::new(), ranking.wanted().min(PAGE));
         while ranking.wanted() > 0 {
             let request = Ranked { query: &query, sort: &sort, size, search_after: &search_after };
@@ -119,24 +145,22 @@ impl Quickwit<'_> {
                 &request,
             )?;
             let hits = Reply::<()>::read(&body)?.hits.hits;
-            let mut sort_values = Vec::with_capacity(hits.len());
             for hit in &hits {
-                let [score, tie] = hit.sort[..] else { anyhow::bail!("Quickwit sent a hit without its score") };
-                let score: f32 = score.get().parse().context("Quickwit sent a score that is no number")?;
+                let (merit, tie) =
+                    sorting.read(hit).context("Quickwit sent a hit without the values that it sorted by")?;
                 let mut document = document(hit, &columns)?;
                 if sorts_by_id {
                     document.add(Role::Id(0), parse(tie.get().as_bytes())?)?;
                 }
-                document.rank_in(ranking, score)?;
-                sort_values.push((score, tie));
+                document.rank_in(ranking, merit)?;
             }
             if hits.len() < size || ranking.wanted() == 0 {
                 break;
             }
-            // The next page starts after the last hit whose score can be sent back exactly. Later hits come again.
-            match sort_values.iter().rev().find_map(|&(score, tie)| Some([spelling(score)?, tie.to_owned()])) {
-                Some(last) => search_after = last.into(),
-                None => ensure!(size < PAGE, "Quickwit cannot page past {PAGE} hits of the score {}", sort_values[0].0),
+            // The next page starts after the last hit whose values can be sent back exactly. Later hits come again.
+            match hits.iter().rev().find_map(|hit| sorting.after(hit)) {
+                Some(last) => search_after = last,
+                None => ensure!(size < PAGE, "Quickwit cannot page past {PAGE} hits of the score {}", hits[0].sort[0]),
             }
             size = PAGE;
         }
@@ -144,10 +168,39 @@ impl Quickwit<'_> {
     }
 }
 
+/// What hits are sorted by, before their ties are broken.
+#[derive(Clone, Copy)]
+enum Sorting<'a> {
+    Score,
+    Time(&'a Column),
+    Nothing,
+}
+
+impl Sorting<'_> {
+    /// The hit's merit, and the value that breaks its ties.
+    fn read<'h>(self, hit: &Hit<'h>) -> Option<(Merit, &'h RawValue)> {
+        Some(match (self, &hit.sort[..]) {
+            (Self::Score, &[score, tie]) => (Merit::of_score(score.get().parse().ok()?), tie),
+            (Self::Time(_), &[time, tie]) => (Merit::of_nanos(time.get().parse().ok()?), tie),
+            (Self::Nothing, &[tie]) => (Merit::TIMELESS, tie),
+            _ => return None,
+        })
+    }
+
+    /// The `search_after` for the hits that follow `hit`.
+    fn after(self, hit: &Hit) -> Option<Vec<Box<RawValue>>> {
+        let mut values = Vec::from_iter(hit.sort.iter().map(|&value| value.to_owned()));
+        if let Self::Score = self {
+            values[0] = spelling(self.read(hit)?.0.score())?;
+        }
+        Some(values)
+    }
+}
+
 #[derive(serde::Serialize)]
 struct Ranked<'a> {
-    query: &'a serde_json::Value,
-    sort: &'a serde_json::Value,
+    query: &'a Json,
+    sort: &'a Json,
     size: usize,
     search_after: &'a [Box<RawValue>],
 }

@@ -48,7 +48,7 @@ pub(super) struct Column {
     pub(super) has_nanoseconds: bool,
     pub(super) is_stored_as_rfc3339: bool,
     fast: bool,
-    is_lowercased: bool,
+    pub(super) is_lowercased: bool,
 }
 
 #[derive(Deserialize)]
@@ -100,7 +100,7 @@ impl Index {
     }
 
     /// The fast field `name`, which the source's key `setting` names.
-    fn column(&self, name: &str, setting: &str) -> Result<&Column> {
+    pub(super) fn column(&self, name: &str, setting: &str) -> Result<&Column> {
         let found = self.columns.iter().find(|column| column.name == name);
         let index = &self.name;
         let column = found.with_context(|| format!("the index `{index}` maps no field `{name}` (`{setting}`)"))?;

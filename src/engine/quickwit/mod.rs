@@ -2,6 +2,7 @@
 //!
 //! From fastest to slowest, the ways are 0.8's [`stream`], [`terms`] aggregations, and a scroll over [`hits`].
 
+mod counts;
 mod cover;
 mod cuts;
 mod explanation;
@@ -35,6 +36,7 @@ use crate::http::{Client, Refusal};
 use crate::id::IdType;
 use crate::parallel;
 use crate::query::{self, Explanation, doubt};
+use crate::request::Order;
 use crate::window::Window;
 
 /// How many indexes are searched at once, and how many requests each has in flight.
@@ -181,7 +183,11 @@ impl<'a> Quickwit<'a> {
             scopes.iter().all(is_alike),
             "to be ranked together, indexes must map the id and the time alike, and the fields of the query too"
         );
-        self.best_hits(&scopes[0], ranking)?;
+        let time = matches!(ranking.order, Order::Newest(_)).then_some(self.settings.time_field.as_deref());
+        let times = indexes.iter().map(|index| time.map(|time| index.times(time)).transpose());
+        let times = times.collect::<Result<Vec<_>>>()?;
+        ensure!(times.iter().all(|time| *time == times[0]), "to be sorted together, indexes must map the time alike");
+        self.first_hits(&scopes[0], times[0], ranking)?;
         indexes.iter().try_for_each(|index| self.check_doubts(index, search))
     }
 }
@@ -190,11 +196,13 @@ impl Engine for Quickwit<'_> {
     fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
         match collect {
             Collect::Ids => self.send_ids(search, sink).map(|()| Collected::Ids(None)),
-            Collect::Scores | Collect::Top(_) => {
-                Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
+            Collect::Scores | Collect::Top(_) | Collect::Page(..) => {
+                let hits = Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))?;
+                Ok(Collected::Ranked(hits, None))
             }
+            Collect::Counts(grouping) => self.count_groups(search, grouping).map(Collected::Counts),
             Collect::Cover(request) => Collected::table(&self.find_cover(search, request)?),
-            _ => Err(unsupported(collect)),
+            Collect::Summary { .. } => Err(unsupported(collect)),
         }
     }
 

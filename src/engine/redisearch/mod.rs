@@ -18,9 +18,11 @@ use super::{
     Batch, Collect, Collected, Description, Engine, Ranking, RedisearchSettings, Search, Settings, Sink, unsupported,
 };
 use crate::deadline::Deadline;
+use crate::engine::Merit;
 use crate::http;
 use crate::id::IdType;
 use crate::query::Explanation;
+use crate::request::Order;
 use crate::window::Window;
 
 const SECOND: &str = "clickwit_second";
@@ -94,7 +96,8 @@ impl<'a> Redisearch<'a> {
         self.attempt(search, false, |mut attempt| {
             attempt.sorted(ranking.wanted(), |columns, rows| {
                 each(columns, rows, search.window, |document, row| {
-                    document.rank_in(ranking, row.score.context("a match came without a score")? as f32)
+                    document
+                        .rank_in(ranking, Merit::of_score(row.score.context("a match came without a score")? as f32))
                 })?;
                 Ok(ranking.wanted())
             })
@@ -106,8 +109,9 @@ impl Engine for Redisearch<'_> {
     fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
         match collect {
             Collect::Ids => self.send_ids(search, sink).map(|()| Collected::Ids(None)),
-            Collect::Scores | Collect::Top(_) => {
-                Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
+            Collect::Scores | Collect::Top(_) | Collect::Page(Order::Best, _) => {
+                let hits = Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))?;
+                Ok(Collected::Ranked(hits, None))
             }
             _ => Err(unsupported(collect)),
         }

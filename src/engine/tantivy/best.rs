@@ -1,4 +1,4 @@
-//! The best matches of one segment: by score, and the least ids where scores tie.
+//! The first matches of one segment: by merit, and the least ids where merits tie.
 
 use std::cmp::Ordering;
 
@@ -6,47 +6,55 @@ use rustc_hash::FxHashSet;
 use tantivy::DocId;
 
 use super::segment::{Match, Segment};
+use crate::engine::Merit;
 
 pub(super) struct Best {
+    segment: Segment,
     /// How many distinct ids are kept.
     wanted: usize,
-    matches: Vec<Match<f32>>,
-    /// The number of matches at which those that are not among the best are dropped.
+    matches: Vec<Match<(Merit, DocId)>>,
+    /// The number of matches at which those that are not among the first are dropped.
     room: usize,
-    /// The score and id of the last of the best, once there are as many as are wanted.
-    floor: Option<(f32, u64)>,
+    /// The merit and id of the last of the first, once there are as many as are wanted.
+    last: Option<(Merit, u64)>,
 }
 
 impl Best {
-    pub(super) fn new(wanted: usize) -> Self {
-        Self { wanted, matches: Vec::new(), room: 2 * wanted, floor: None }
+    pub(super) fn new(segment: Segment, wanted: usize) -> Self {
+        Self { segment, wanted, matches: Vec::new(), room: 2 * wanted, last: None }
     }
 
-    pub(super) fn offer(&mut self, segment: &Segment, document: DocId, score: f32) {
-        // With a sharding field, a document with a low score still counts if its id is among the best, since its
-        // sharding value may send that id to one more shard.
-        let floor = self.floor.filter(|_| !segment.has_keys());
-        if floor.is_some_and(|(least, _)| score < least) {
+    /// The merit below which no match counts any more.
+    ///
+    /// With a sharding field there is none. A document with a low score still counts if its id is among the best, since
+    /// its sharding value may send that id to one more shard.
+    pub(super) fn floor(&self) -> Option<Merit> {
+        self.last.filter(|_| !self.segment.has_keys()).map(|(merit, _)| merit)
+    }
+
+    pub(super) fn offer(&mut self, document: DocId, merit: Merit) {
+        if Some(merit) < self.floor() {
             return;
         }
-        segment.gather(document, score, &mut self.matches);
-        self.matches.pop_if(|last| floor.is_some_and(|floor| order((last.extra, last.id), floor).is_gt()));
+        let (segment, last) = (&self.segment, self.floor().and(self.last));
+        segment.gather(document, (merit, document), &mut self.matches);
+        self.matches.pop_if(|new| last.is_some_and(|last| order(segment, (merit, new.id), last).is_gt()));
         if self.matches.len() >= self.room {
             self.trim();
         }
     }
 
-    pub(super) fn finish(mut self) -> Vec<Match<f32>> {
-        self.trim();
-        self.matches
+    pub(super) fn finish(self) -> (Segment, Vec<Match<(Merit, DocId)>>) {
+        (self.segment, self.matches)
     }
 
-    fn trim(&mut self) {
-        self.matches.sort_by(|a, b| order((a.extra, a.id), (b.extra, b.id)));
+    /// Drops all matches but the first.
+    pub(super) fn trim(&mut self) {
+        self.matches.sort_by(|a, b| order(&self.segment, (a.extra.0, a.id), (b.extra.0, b.id)));
         let mut kept = FxHashSet::default();
         self.matches.retain(|found| {
             if kept.len() < self.wanted && kept.insert(found.id) && kept.len() == self.wanted {
-                self.floor = Some((found.extra, found.id));
+                self.last = Some((found.extra.0, found.id));
             }
             kept.contains(&found.id)
         });
@@ -54,7 +62,7 @@ impl Best {
     }
 }
 
-/// The better of two scores with their ids comes first.
-fn order(a: (f32, u64), b: (f32, u64)) -> Ordering {
-    b.0.total_cmp(&a.0).then(a.1.cmp(&b.1))
+/// The first of two merits with their ids is the lesser.
+fn order(segment: &Segment, a: (Merit, u64), b: (Merit, u64)) -> Ordering {
+    b.0.cmp(&a.0).then_with(|| segment.compare(a.1, b.1))
 }

@@ -13,7 +13,7 @@ use super::analysis::Analyzer;
 use crate::query::Analysis;
 use crate::query::loss::FLAGS;
 use crate::query::words::MAX_WORD;
-use crate::schema::{Kind, has_long_word};
+use crate::schema::{Kind, NANOS, has_long_word};
 
 pub(super) const MICROS: i64 = 1_000_000;
 
@@ -107,8 +107,13 @@ impl Columns {
             Some(Column { name, kind: Kind::Keyword, key: Some(key), ..map })
         };
         self.iter().filter(|column| column.kind == Kind::Map).filter_map(under_key).last().with_context(|| {
-            let known =
-                self.kinds.keys().map(String::as_str).filter(|&name| name != FLAGS).collect::<Vec<_>>().join(", ");
+            let known = self
+                .kinds
+                .keys()
+                .map(String::as_str)
+                .filter(|name| ![FLAGS, NANOS].contains(name))
+                .collect::<Vec<_>>()
+                .join(", ");
             format!("the index has no field `{name:.80}`; it has {known:.400}")
         })
     }

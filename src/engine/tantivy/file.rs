@@ -20,7 +20,7 @@ use tantivy::directory::{
 };
 
 use super::column::Columns;
-use crate::engine::watermark::{Fingerprint, Watermark};
+use crate::engine::watermark::{Fingerprint, Parity, Watermark};
 
 pub(super) const NAME: &str = "clickwit.index";
 const MAGIC: &str = "clickwit index ";
@@ -30,8 +30,9 @@ const FORMAT: u32 = 2;
 /// follower's own fields. tantivy refuses to write to files of another schema, so any change to it raises this number,
 /// and `clickwit follow` then builds a new index beside the old one. Searches must still read every earlier version.
 ///
-/// Version 1 had postings for numbers, and held each row's hash as it is.
-pub(super) const SCHEMA: u32 = 2;
+/// Version 1 had postings for numbers, and held each row's hash as it is. Up to version 2, identical rows could share a
+/// document.
+pub(super) const SCHEMA: u32 = 3;
 pub(super) const REBUILD: &str = "remove it, and build it again with `clickwit index` or `clickwit follow`";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,11 +56,14 @@ pub(super) struct Live {
     pub(super) complete_until: SystemTime,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) fingerprint: Option<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) parity: Option<Parity>,
 }
 
 impl Live {
     pub(super) fn watermark(&self) -> Watermark {
-        Watermark { until: self.complete_until, shards: 1, fingerprint: self.fingerprint.clone() }
+        let (fingerprint, parity) = (self.fingerprint.clone(), self.parity.clone());
+        Watermark { until: self.complete_until, shards: 1, fingerprint, parity }
     }
 }
 

@@ -139,7 +139,7 @@ impl LiveIndex {
         // An earlier release did not record its removals.
         let has_removals = index.searchable_segment_metas()?.iter().any(|segment| segment.has_deletes());
         let removed_since = committed.removed_since.or(has_removals.then(SystemTime::now));
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let threads = crate::parallel::cores().min(MAX_THREADS);
         let writer = index.writer_with_num_threads(threads, WRITER_MEMORY)?;
         writer.set_merge_policy(Box::new(merge_policy()));
         // This frees the space that a writer took before it failed.
@@ -236,12 +236,23 @@ impl LiveIndex {
             (self.committed, self.has_changes) = (payload, false);
         }
         let is_first = self.watermark.is_none();
-        self.watermark = watermark.or(self.watermark.take()).filter(|_| self.which != Generation::Next);
-        let Some(Watermark { until, fingerprint, .. }) = self.watermark.clone() else { return Ok(()) };
-        let live = Live { segments: self.segments.clone(), schema: self.version, complete_until: until, fingerprint };
-        let contents = Contents { build, columns: self.columns.clone(), files: Default::default(), live: Some(live) };
-        directory::replace(&self.folder.join(file::NAME), &file::without_files(&contents)?)?;
-        if is_first { self.remove_older_segments() } else { Ok(()) }
+        self.watermark = Watermark::next(self.watermark.take(), watermark).filter(|_| self.which != Generation::Next);
+        self.publish()?;
+        if is_first && self.watermark.is_some() { self.remove_older_segments() } else { Ok(()) }
+    }
+
+    /// See [`Writer::break_parity`](crate::engine::writer::Writer::break_parity).
+    pub(super) fn break_parity(&mut self) -> Result<()> {
+        if self.watermark.as_mut().is_some_and(Watermark::break_parity) { self.publish() } else { Ok(()) }
+    }
+
+    /// Replaces the index file, once there is a watermark to put into it.
+    fn publish(&self) -> Result<()> {
+        let Some(Watermark { until, fingerprint, parity, .. }) = self.watermark.clone() else { return Ok(()) };
+        let (segments, build, columns) = (self.segments.clone(), self.committed.build, self.columns.clone());
+        let live = Live { segments, schema: self.version, complete_until: until, fingerprint, parity };
+        let contents = Contents { build, columns, files: Default::default(), live: Some(live) };
+        Ok(directory::replace(&self.folder.join(file::NAME), &file::without_files(&contents)?)?)
     }
 
     fn remove_older_segments(&self) -> Result<()> {

@@ -4,14 +4,17 @@ mod analysis;
 mod best;
 mod build;
 mod column;
+mod counts;
 mod cover;
 mod directory;
 mod expansion;
 mod file;
+mod groups;
 mod kept;
 mod listed;
 mod live;
 mod lock;
+mod matches;
 mod memory;
 mod numbers;
 mod operators;
@@ -21,6 +24,7 @@ mod positions;
 mod purge;
 mod query;
 mod queue;
+mod rank;
 mod segment;
 mod steady;
 #[cfg(test)]
@@ -28,42 +32,43 @@ mod tests;
 mod writer;
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
+use tantivy::Searcher;
 use tantivy::columnar::MonotonicallyMappableToU64;
-use tantivy::query::{BooleanQuery, EnableScoring, Query, Scorer};
-use tantivy::{COLLECT_BLOCK_BUFFER_LEN, Searcher, SegmentReader, TERMINATED};
 use twox_hash::XxHash3_64;
 
-use self::best::Best;
 pub(crate) use self::build::Builder;
 use self::column::{Column, MICROS};
 use self::cover::Covering;
 use self::file::{Packed, REBUILD};
 pub(crate) use self::lock::try_lock;
+use self::matches::Share;
 pub(crate) use self::memory::MemoryIndex;
 use self::segment::{Segment, Words};
 pub(super) use self::writer::{TantivyWriter, served};
 use super::{
-    Batch, Collect, Collected, Cover, CoverRequest, Description, Engine, Field, Followed, Notes, Ranking, Search,
-    Settings, Sink, unsupported,
+    Batch, Collect, Collected, Cover, CoverRequest, Description, Engine, Field, Followed, Notes, Search, Settings,
+    Sink, unsupported,
 };
 use crate::deadline::Deadline;
 use crate::id::IdType;
-use crate::parallel;
 use crate::query::Explanation;
 use crate::schema::Kind;
 use crate::window::Window;
 
-/// Matches that are read between two looks at the deadline.
+/// Ids are sent in batches of this many.
 const CHUNK: usize = 1 << 15;
 /// This goes into an index's version. Raise it when a release answers a query differently from the one before, so that
 /// cached answers of that release are fetched again once they expire, and not renewed.
 const QUERY_REVISION: u64 = 2;
 
 pub(super) struct Tantivy<'a> {
-    pub(super) settings: &'a Settings,
-    pub(super) deadline: Deadline,
+    settings: &'a Settings,
+    deadline: Deadline,
+    /// Set once the engine has been told to [hold](Engine::hold) the index.
+    held: Mutex<Option<OpenIndex<'a>>>,
 }
 
 fn folder(settings: &Settings) -> Result<&Path> {
@@ -79,6 +84,7 @@ pub(crate) fn has_index(folder: &Path) -> bool {
 }
 
 /// The index as it is now. A build or a commit that ends later does not change it.
+#[derive(Clone)]
 struct OpenIndex<'a> {
     settings: &'a Settings,
     packed: Packed,
@@ -112,56 +118,45 @@ impl<'a> OpenIndex<'a> {
         field.columns().map(find).collect()
     }
 
-    fn query(&self, search: &Search) -> Result<BooleanQuery> {
-        query::whole(self.settings, search, &self.packed.contents.columns)
-    }
-
-    /// Runs `job` on the matches of each segment that has any, side by side. They include removed documents.
-    fn each_segment<R: Send>(
-        &self,
-        search: &Search,
-        scoring: EnableScoring,
-        job: impl Fn(&SegmentReader, Segment, Box<dyn Scorer>) -> Result<R> + Sync,
-    ) -> Result<Vec<R>> {
-        let id = self.identifying(&self.settings.id)?;
-        let key = self.settings.sharding_field.as_ref().map(|field| self.identifying(field)).transpose()?;
-        // An index without documents knows no text field, so a query would be refused as naming none.
-        if self.searcher.num_docs() == 0 {
-            return Ok(Vec::new());
-        }
-        let weight = self.query(search)?.weight(scoring)?;
-        query::check_doubts(self.settings, search, &self.packed.contents.columns, &self.searcher)?;
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let results = parallel::map(threads, self.searcher.segment_readers(), |reader| {
-            let documents = Some(weight.scorer(reader, 1.0)?).filter(|documents| documents.doc() != TERMINATED);
-            documents.map(|documents| job(reader, Segment::open(reader, &id, key.as_deref())?, documents)).transpose()
-        })?;
-        Ok(results.into_iter().flatten().collect())
+    fn sharding_field(&self) -> Result<Option<Vec<Column<'_>>>> {
+        self.settings.sharding_field.as_ref().map(|field| self.identifying(field)).transpose()
     }
 }
 
-impl Tantivy<'_> {
+impl<'a> Tantivy<'a> {
+    pub(super) fn new(settings: &'a Settings, deadline: Deadline) -> Self {
+        Self { settings, deadline, held: Mutex::default() }
+    }
+
+    fn index(&self) -> Result<OpenIndex<'a>> {
+        self.held.lock().unwrap().clone().map_or_else(|| OpenIndex::open(self.settings), Ok)
+    }
+
     /// Goes through the matches once. It gives their ids to `sink` and finds the cover of `request`, as far as each is
     /// asked for.
     fn scan(&self, search: &Search, sink: Option<&Sink>, request: Option<&CoverRequest>) -> Result<Option<Cover>> {
-        let index = OpenIndex::open(self.settings)?;
+        let index = self.index()?;
         let time = query::time(self.settings, search.window, &index.packed.contents.columns)?;
         let time = time.filter(|_| sink.is_some_and(|sink| sink.step.is_some()));
         let covering = request.map(|request| Covering::new(&index, request));
-        let scoring = EnableScoring::disabled_from_searcher(&index.searcher);
-        let segments = index.each_segment(search, scoring, |reader, segment, mut documents| {
-            let times = time.map(|column| Words::open(reader, column)).transpose()?;
-            let mut buckets = covering.as_ref().map(|covering| covering.buckets(reader)).transpose()?.flatten();
-            let (mut batch, mut matches) = (Batch::new(self.settings), Vec::new());
-            let mut block = [0; COLLECT_BLOCK_BUFFER_LEN];
-            loop {
-                let count = documents.fill_buffer(&mut block);
-                let is_covering = buckets.as_mut().is_some_and(|buckets| buckets.extend(&block[..count]));
-                let Some(sink) = sink else {
-                    self.deadline.remaining()?;
-                    if is_covering && count > 0 { continue } else { return Ok(buckets) }
-                };
-                for &document in block[..count].iter().filter(|&&document| !reader.is_deleted(document)) {
+        let (id, key) = (index.identifying(&self.settings.id)?, index.sharding_field()?);
+        let scan_segment = |share: &Share| {
+            // Most segments have no match of a rare word, and their columns are not opened.
+            let open = || {
+                let times = time.map(|column| Words::open(share.reader, column)).transpose()?;
+                let buckets = covering.as_ref().map(|covering| covering.buckets(share.reader)).transpose()?.flatten();
+                anyhow::Ok((Segment::open(share.reader, &id, key.as_deref())?, times, buckets))
+            };
+            let (mut opened, mut batch, mut matches) = (None, Batch::new(self.settings), Vec::new());
+            let mut send = |segment: &Segment, matches: &mut Vec<_>| {
+                segment.drain(matches, |id, key, time| batch.push(id, key, time))?;
+                sink.map_or(Ok(()), |sink| batch.flush(sink))
+            };
+            share.for_each_block(|documents| {
+                let (segment, times, buckets) =
+                    if let Some(opened) = &mut opened { opened } else { opened.insert(open()?) };
+                let is_covering = buckets.as_mut().is_some_and(|buckets| buckets.extend(documents));
+                for &document in documents.iter().filter(|_| sink.is_some()) {
                     let Some(times) = &times else {
                         segment.gather(document, None, &mut matches);
                         continue;
@@ -171,41 +166,18 @@ impl Tantivy<'_> {
                         segment.gather(document, Some(second), &mut matches);
                     }
                 }
-                if matches.len() >= CHUNK || count == 0 {
-                    self.deadline.remaining()?;
-                    segment.drain(&mut matches, |id, key, time| batch.push(id, key, time))?;
-                    batch.flush(sink)?;
+                if matches.len() >= CHUNK {
+                    send(segment, &mut matches)?;
                 }
-                if count == 0 {
-                    return Ok(buckets);
-                }
-            }
-        })?;
-        covering.map(|covering| covering.finish(segments.iter().flatten())).transpose()
-    }
-
-    fn rank(&self, search: &Search, ranking: &mut Ranking) -> Result<()> {
-        let (index, wanted) = (OpenIndex::open(self.settings)?, ranking.wanted());
-        let scoring = EnableScoring::enabled_from_searcher(&index.searcher);
-        let best = index.each_segment(search, scoring, |reader, segment, mut documents| {
-            let mut best = Best::new(wanted);
-            while documents.doc() != TERMINATED {
-                for _ in 0..CHUNK {
-                    if !reader.is_deleted(documents.doc()) {
-                        best.offer(&segment, documents.doc(), documents.score());
-                    }
-                    if documents.advance() == TERMINATED {
-                        break;
-                    }
-                }
-                self.deadline.remaining()?;
-            }
-            Ok((segment, best.finish()))
-        })?;
-        // The best of the whole index are among the best of their segments.
-        best.into_iter().try_for_each(|(segment, mut matches)| {
-            segment.drain(&mut matches, |id, key, score| ranking.push(id, key, score))
-        })
+                Ok(is_covering || sink.is_some())
+            })?;
+            let Some((segment, _, buckets)) = opened else { return Ok(None) };
+            send(&segment, &mut matches).map(|()| buckets)
+        };
+        let matches = index.matches(search, false, self.deadline)?;
+        let segments =
+            matches.map(|matches| matches.each(index.searcher.segment_readers(), scan_segment)).transpose()?;
+        covering.as_ref().map(|covering| covering.finish(segments.iter().flatten().flatten())).transpose()
     }
 }
 
@@ -213,14 +185,22 @@ impl Engine for Tantivy<'_> {
     fn run(&self, search: &Search, collect: &Collect, sink: &Sink) -> Result<Collected> {
         match collect {
             Collect::Ids => self.scan(search, Some(sink), sink.cover).map(Collected::Ids),
-            Collect::Scores | Collect::Top(_) => {
-                Ranking::collect(self.settings, collect, |ranking| self.rank(search, ranking))
+            Collect::Scores | Collect::Top(_) | Collect::Page(..) => {
+                self.index()?.rank(search, collect, sink.cover, self.deadline)
+            }
+            Collect::Counts(grouping) => {
+                self.index()?.count(search, grouping, sink, self.deadline).map(Collected::Counts)
             }
             Collect::Cover(request) => {
                 Collected::table(&self.scan(search, None, Some(request))?.expect("a cover was asked for"))
             }
-            _ => Err(unsupported(collect)),
+            Collect::Summary { .. } => Err(unsupported(collect)),
         }
+    }
+
+    fn hold(&self) -> Result<bool> {
+        *self.held.lock().unwrap() = Some(OpenIndex::open(self.settings)?);
+        Ok(true)
     }
 
     fn versions(&self, windows: &[Window]) -> Result<Option<Vec<u64>>> {
@@ -235,7 +215,7 @@ impl Engine for Tantivy<'_> {
 
     fn followed(&self) -> Result<Option<Followed>> {
         let folder = folder(self.settings)?;
-        if !fs_err::exists(folder.join(file::NAME))? {
+        if !has_index(folder) {
             return Ok(None);
         }
         let contents = Packed::open(folder)?.contents;
@@ -250,7 +230,8 @@ impl Engine for Tantivy<'_> {
 
     fn explain(&self, search: &Search) -> Result<Explanation> {
         let index = OpenIndex::open(self.settings)?;
-        query::explain(self.settings.syntax, search, &index.packed.contents.columns, &index.query(search)?)
+        let columns = &index.packed.contents.columns;
+        query::explain(self.settings.syntax, search, columns, &*query::whole(self.settings, search, columns)?)
     }
 
     fn describe(&self) -> Result<Description> {

@@ -16,20 +16,26 @@ use super::operators::{respell, unmask};
 use super::steady::steady;
 use crate::engine::{Search, Settings};
 use crate::query::loss::FLAGS;
-use crate::query::{self, Explanation, Leaf, Syntax, Translation, Translator, Tree, doubt};
+use crate::query::{self, Explanation, Leaf, Rule, Syntax, Translation, Translator, Tree, doubt};
 use crate::schema::Kind;
 use crate::window::Window;
 
-/// The user's query, the filter and the window. Each is parsed alone, so none can change another's meaning.
-pub(super) fn whole(settings: &Settings, search: &Search, columns: &Columns) -> Result<BooleanQuery> {
-    let mut limits: Vec<Box<dyn Query>> = Vec::new();
-    if let Some(text) = &settings.filter {
-        limits.push(filter(settings.syntax, text, columns)?);
-    }
-    limits.extend(window(settings, search.window, columns)?);
-    let asked = asked(settings.syntax, search, columns)?;
-    let limits = limits.into_iter().map(|limit| Box::new(ConstScoreQuery::new(limit, 0.0)) as Box<dyn Query>);
-    Ok(BooleanQuery::intersection([asked].into_iter().chain(limits).map(steady).collect()))
+/// The user's query and the filter. Each is parsed alone, so neither can change the other's meaning.
+pub(super) fn timeless(settings: &Settings, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
+    let filter = settings.filter.as_ref().map(|text| filter(settings.syntax, text, columns)).transpose()?;
+    Ok(narrowed(asked(settings.syntax, search, columns)?, filter))
+}
+
+/// The same with the window.
+pub(super) fn whole(settings: &Settings, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
+    let window = window(settings, search.window, columns)?;
+    Ok(narrowed(timeless(settings, search, columns)?, window))
+}
+
+/// The matches of `query` that also match `limit`, with the same scores.
+fn narrowed(query: Box<dyn Query>, limit: Option<Box<dyn Query>>) -> Box<dyn Query> {
+    let Some(limit) = limit else { return query };
+    Box::new(BooleanQuery::intersection([query, Box::new(ConstScoreQuery::new(limit, 0.0))].map(steady).into()))
 }
 
 /// Fails if the answer depends on a part of a row that the index does not hold.
@@ -60,10 +66,14 @@ fn window(settings: &Settings, window: Window, columns: &Columns) -> Result<Opti
 
 /// The column that `window` tests, if it has a bound.
 pub(super) fn time<'a>(settings: &'a Settings, window: Window, columns: &'a Columns) -> Result<Option<Column<'a>>> {
-    let Some(name) = settings.time_field_for(window)? else { return Ok(None) };
+    (!window.is_unbounded()).then(|| time_field(settings, columns)).transpose()
+}
+
+pub(super) fn time_field<'a>(settings: &'a Settings, columns: &'a Columns) -> Result<Column<'a>> {
+    let name = settings.time_field()?;
     let column = columns.get(name)?;
     ensure!(column.kind == Kind::Time, "the index holds `{name}` as {}, and not as time: {REBUILD}", column.kind);
-    Ok(Some(column))
+    Ok(column)
 }
 
 /// The user's query. Terms without a field search the fields of `search`, or every text column if it has none.
@@ -71,11 +81,8 @@ fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Result<Box<dyn Q
     let text = &search.query;
     let query = || match search.tree(syntax)? {
         Some(tree) => {
-            // The usual error lists the index's fields.
-            for field in
-                tree.terms().into_iter().filter_map(|(field, _)| field.filter(|_| search.rule.columns.is_some()))
-            {
-                ensure!(columns.get(field).is_ok(), "the index has no field `{field:.80}` that a term can search");
+            for field in tree.terms().into_iter().filter_map(|(field, _)| field) {
+                named(columns, field, &search.rule)?;
             }
             columns.translate(&tree, &search.fields, &search.rule)
         }
@@ -85,6 +92,14 @@ fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Result<Box<dyn Q
         },
     };
     query().map(boxed).context("bad query")
+}
+
+/// The column that a user has named. The usual error lists the index's fields, which not every user may see.
+pub(super) fn named<'a>(columns: &'a Columns, name: &'a str, rule: &Rule) -> Result<Column<'a>> {
+    columns.get(name).map_err(|error| match rule.columns {
+        Some(_) => anyhow!("the index has no field `{name:.80}` that a term can search"),
+        None => error,
+    })
 }
 
 fn filter(syntax: Syntax, text: &str, columns: &Columns) -> Result<Box<dyn Query>> {

@@ -4,10 +4,12 @@
 //! segment's dictionary. Text is then looked up for many words at once, since a single look-up decodes a whole block.
 
 use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, ensure};
-use tantivy::columnar::{self, MonotonicallyMappableToU64, StrColumn};
+use tantivy::columnar::{self, Cardinality, MonotonicallyMappableToU64, StrColumn};
 use tantivy::{DocId, SegmentReader};
 
 use super::column::{Column, MICROS};
@@ -25,11 +27,28 @@ impl Words {
     pub(super) fn open(segment: &SegmentReader, column: Column) -> Result<Self> {
         let (columns, name) = (segment.fast_fields(), column.stored_name());
         let (words, _) = columns.u64_lenient(&name)?.with_context(|| format!("a segment lacks `{}`", column.name))?;
-        Ok(Self { kind: column.kind, words, dictionary: columns.str(&name)? })
+        let is_text = matches!(column.kind, Kind::Keyword | Kind::Uuid);
+        Ok(Self { kind: column.kind, words, dictionary: if is_text { columns.str(&name)? } else { None } })
     }
 
     pub(super) fn of(&self, document: DocId) -> impl Iterator<Item = u64> {
         self.words.values_for_doc(document)
+    }
+
+    /// Bounds within which all words lie.
+    pub(super) fn extent(&self) -> RangeInclusive<u64> {
+        self.words.min_value()..=self.words.max_value()
+    }
+
+    /// Whether each document has exactly one word.
+    pub(super) fn is_full(&self) -> bool {
+        self.words.get_cardinality() == Cardinality::Full
+    }
+
+    /// Replaces `words` by the word of each of `documents`. The column must [be full](Self::is_full).
+    pub(super) fn read(&self, documents: &[DocId], words: &mut Vec<u64>) {
+        words.resize(documents.len(), 0);
+        self.words.values.get_vals(documents, words);
     }
 
     /// What `words` stand for.
@@ -83,6 +102,8 @@ pub(super) fn for_each_combination(
 struct Identifying {
     columns: Vec<Words>,
     numbers: RefCell<HashMap<Vec<u64>, u64>>,
+    /// The combination that each number stands for.
+    numbered: RefCell<Vec<Vec<u64>>>,
 }
 
 /// The spellings of each column and, if there are several, their words by the number of the combination.
@@ -91,7 +112,7 @@ struct Values(Vec<Spelling>, Vec<Vec<u64>>);
 impl Identifying {
     fn open(segment: &SegmentReader, columns: &[Column]) -> Result<Self> {
         let columns = columns.iter().map(|&column| Words::open(segment, column)).collect::<Result<_>>()?;
-        Ok(Self { columns, numbers: RefCell::default() })
+        Ok(Self { columns, numbers: RefCell::default(), numbered: RefCell::default() })
     }
 
     #[inline]
@@ -99,10 +120,12 @@ impl Identifying {
         if let [only] = &self.columns[..] {
             return only.of(document).for_each(take);
         }
-        let mut numbers = self.numbers.borrow_mut();
+        let (mut numbers, mut numbered) = (self.numbers.borrow_mut(), self.numbered.borrow_mut());
         for_each_combination(&self.columns, document, &mut Vec::new(), &mut |words| {
-            let next = numbers.len() as u64;
-            take(*numbers.entry(words.to_vec()).or_insert(next));
+            take(*numbers.entry(words.to_vec()).or_insert_with(|| {
+                numbered.push(words.to_vec());
+                numbered.len() as u64 - 1
+            }));
         });
     }
 
@@ -111,11 +134,10 @@ impl Identifying {
         if let [only] = &self.columns[..] {
             return Ok(Values(vec![only.spell(words)?], Vec::new()));
         }
-        let mut numbered = Vec::from_iter(self.numbers.take());
-        numbered.sort_unstable_by_key(|&(_, number)| number);
-        let spell = |(place, column): (usize, &Words)| column.spell(numbered.iter().map(|(words, _)| words[place]));
-        let spellings = self.columns.iter().enumerate().map(spell).collect::<Result<_>>()?;
-        Ok(Values(spellings, numbered.into_iter().map(|(words, _)| words).collect()))
+        self.numbers.take();
+        let numbered = self.numbered.take();
+        let spell = |(place, column): (usize, &Words)| column.spell(numbered.iter().map(|words| words[place]));
+        Ok(Values(self.columns.iter().enumerate().map(spell).collect::<Result<_>>()?, numbered))
     }
 }
 
@@ -151,6 +173,15 @@ impl Segment {
             ids: Identifying::open(segment, id)?,
             keys: key.map(|key| Identifying::open(segment, key)).transpose()?,
         })
+    }
+
+    /// The order of the ids that two words stand for.
+    pub(super) fn compare(&self, a: u64, b: u64) -> Ordering {
+        if self.ids.columns.len() == 1 {
+            return a.cmp(&b);
+        }
+        let numbered = self.ids.numbered.borrow();
+        numbered[a as usize].cmp(&numbered[b as usize])
     }
 
     pub(super) fn has_keys(&self) -> bool {

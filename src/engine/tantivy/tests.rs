@@ -74,7 +74,7 @@ impl Fixture {
 
     fn top(&self, query: &str, count: u32) -> Vec<String> {
         let collected = self.engine().run(&search(query), &Collect::Top(count), &Sink::new(&|_| Ok(())));
-        let Collected::Ranked(hits) = collected.unwrap() else { panic!("a top is ranked") };
+        let Collected::Ranked(hits, _) = collected.unwrap() else { panic!("a top is ranked") };
         hits.iter().map(|hit| self.settings.id.id_type.decode(&hit.id).to_string()).collect()
     }
 }
@@ -194,7 +194,8 @@ fn a_search_keeps_its_index_while_another_takes_its_place() {
     let (old, before) = (OpenIndex::open(&index.settings).unwrap(), version());
     assert_eq!(version(), before);
     index.build("{\"id\":9,\"ts\":0,\"text\":\"disk\"}");
-    assert_eq!(old.searcher.search(&old.query(&search("disk")).unwrap(), &tantivy::collector::Count).unwrap(), 3);
+    let query = query::whole(&index.settings, &search("disk"), &old.packed.contents.columns).unwrap();
+    assert_eq!(old.searcher.search(&query, &tantivy::collector::Count).unwrap(), 3);
     assert_eq!(index.find(search("disk")).unwrap(), "9");
     assert_ne!(version(), before);
 }

@@ -150,6 +150,10 @@ impl Writer for TantivyWriter {
         self.index.commit(&self.notes, watermark)
     }
 
+    fn break_parity(&mut self) -> Result<()> {
+        self.index.break_parity()
+    }
+
     fn purge(&mut self, age: Duration, to_the_end: bool) -> Result<()> {
         self.index.purge(age, to_the_end)
     }

@@ -27,7 +27,7 @@ pub(crate) trait Writer {
 
     fn add(&mut self, location: Location, row: &Row) -> Result<()>;
 
-    /// The hashes of the selected documents, as of the last save. They come in any order, and may repeat.
+    /// The hashes of the selected documents, as of the last save. They come in any order, one for each document.
     fn hashes(&mut self, selection: &Selection) -> Result<Vec<u64>>;
 
     /// Removes the selected documents, and says how many are known to be gone.
@@ -39,6 +39,12 @@ pub(crate) trait Writer {
 
     /// Saves the notes before a round changes any document. A writer that saves both in one step need not.
     fn announce(&mut self, _notes: &BTreeMap<u32, String>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Tells searches, before the first document is added that may stand beside an outdated one, that the index has no
+    /// [parity](super::watermark::Parity) until the round ends.
+    fn break_parity(&mut self) -> Result<()> {
         Ok(())
     }
 

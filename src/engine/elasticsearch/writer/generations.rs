@@ -18,9 +18,13 @@ use crate::query::Analysis;
 use crate::query::loss::FLAGS;
 use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
+/// The version of the way in which rows become documents. An index of another is built anew. The first version has no
+/// number in the index, and let identical rows share a document.
+pub(super) const FORMAT: u32 = 2;
+
 /// The name of the index that is built to replace the one called `name`.
 pub(super) fn next_name(name: &str, schema: &Schema) -> String {
-    format!("{name}-{}", definition(schema))
+    format!("{name}-v{FORMAT}-{}", definition(schema))
 }
 
 /// The name and the mappings of the one index that `api` names, if `clickwit follow` created it.
@@ -38,7 +42,8 @@ pub(crate) fn served(endpoint: &Endpoint, wanted: &Schema, timeout: Duration) ->
     let mut columns = Vec::new();
     list_columns("", &mappings, &mut columns);
     columns.retain(|(name, ..)| ![SHARD, PARTITION, BLOCK, HASH, RECORD, FLAGS].contains(&&name[..]));
-    Ok(Some(Served { columns, is_outdated: mappings["_meta"]["clickwit"] != definition(wanted) }))
+    let made = &mappings["_meta"];
+    Ok(Some(Served { columns, is_outdated: made["clickwit"] != definition(wanted) || made["format"] != FORMAT }))
 }
 
 /// The server turns a name with dots into objects, which this undoes.

@@ -5,6 +5,7 @@ use reqwest::Method;
 use serde_json::{Map, Value as Json, json};
 
 use super::Api;
+use super::generations::FORMAT;
 use crate::engine::elasticsearch::followed::RECORD;
 use crate::engine::elasticsearch::reply::has_exception;
 use crate::engine::writer::Fatal;
@@ -85,7 +86,7 @@ fn body(schema: &Schema, map_type: &str) -> Json {
             "refresh_interval": "1m",
         },
         "mappings": {
-            "_meta": {"clickwit": definition(schema)},
+            "_meta": {"clickwit": definition(schema), "format": FORMAT},
             // ClickHouse has the rows, so the index need not store them.
             "_source": {"includes": [RECORD]},
             "dynamic": "strict",

@@ -1,7 +1,7 @@
 //! The writer for an index of OpenSearch or Elasticsearch.
 //!
-//! A document's `_id` follows from its location and its hash, so a request may be repeated. A shard's record is written
-//! only if it is still the one that was last read or written here, which stops a follower that has been replaced.
+//! Each document gets its `_id` here, so a request may be repeated. A shard's record is written only if it is still the
+//! one that was last read or written here, which stops a follower that has been replaced.
 
 mod generations;
 mod index;
@@ -15,7 +15,6 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
-use twox_hash::XxHash3_128;
 
 pub(crate) use self::generations::served;
 use super::followed::{RECORD, Record, record_id};
@@ -31,6 +30,8 @@ use crate::schema::{BLOCK, HASH, PARTITION, Row, SHARD, Schema};
 /// One query stays below the servers' usual limits of 1,024 clauses and 65,536 terms.
 const MAX_RANGES: usize = 500;
 const MAX_TERMS: usize = 50_000;
+/// How long a server is taken to need for the documents that it has already been sent.
+const LONGEST_REQUEST: Duration = Duration::from_secs(10);
 
 pub(crate) struct ElasticsearchWriter {
     /// They name the index that is written.
@@ -44,6 +45,8 @@ pub(crate) struct ElasticsearchWriter {
     batch: Vec<u8>,
     requests: Requests,
     needs_refresh: bool,
+    /// The `_id` of the last document. It starts at random, and counts up.
+    last_id: u128,
 }
 
 /// The parameters that make the write of a record depend on its being unchanged.
@@ -87,7 +90,10 @@ impl ElasticsearchWriter {
             own.endpoint.index.clone_from(&api.index);
         }
         index::prepare(&api, schema)?;
+        let mut start = [0; 16];
+        aws_lc_rs::rand::fill(&mut start).ok().context("the system gives no random numbers")?;
         Ok(Self {
+            last_id: u128::from_le_bytes(start),
             settings,
             api,
             succeeds,
@@ -125,6 +131,17 @@ impl ElasticsearchWriter {
     fn write_all(&mut self, lease: Option<Lease>) -> Result<()> {
         self.renewed = Instant::now();
         Vec::from_iter(self.records.keys().copied()).into_iter().try_for_each(|shard| self.write(shard, lease.clone()))
+    }
+
+    /// A follower that did not end in good order may have left requests under way. Their documents must be there before
+    /// the index is compared with the table, or those rows would get a second one.
+    fn await_earlier_requests(&self) {
+        let client = self.api.client.until(Deadline::after(self.api.timeout));
+        let options = [("actions", "indices:data/write/bulk"), ("wait_for_completion", "true")];
+        // Only a user with the privilege `monitor` may ask.
+        if client.bytes(client.request(Method::GET, &["_tasks"]).query(&options)).is_err() {
+            std::thread::sleep(LONGEST_REQUEST);
+        }
     }
 
     fn renew_if_due(&mut self) -> Result<()> {
@@ -196,14 +213,17 @@ impl Writer for ElasticsearchWriter {
             Ok(found) => (Record::deserialize(&found["_source"][RECORD])?, unchanged(&found)),
         };
         record.lease.iter().try_for_each(|lease| lease.check(shard))?;
+        if record.lease.is_some() && self.records.is_empty() {
+            self.await_earlier_requests();
+        }
         let saved = record.note.clone().map_or(Saved::Nothing, Saved::Note);
         self.records.insert(shard, (record, condition));
         Ok(saved)
     }
 
     fn add(&mut self, location: Location, row: &Row) -> Result<()> {
-        let id = XxHash3_128::oneshot(bytemuck::bytes_of(&[location.partition, row.block, row.hash].map(u64::to_le)));
-        writeln!(self.batch, r#"{{"index":{{"_id":"{id:032x}"}}}}"#)?;
+        self.last_id = self.last_id.wrapping_add(1);
+        writeln!(self.batch, r#"{{"index":{{"_id":"{:032x}"}}}}"#, self.last_id)?;
         let own =
             [(SHARD, location.shard.into()), (PARTITION, location.partition), (BLOCK, row.block), (HASH, row.hash)];
         remote::write_document(&self.schema, row, &own, &mut self.batch)?;
@@ -245,7 +265,8 @@ impl Writer for ElasticsearchWriter {
         }
         for (&shard, note) in notes {
             let (record, _) = self.records.get_mut(&shard).expect("the shard is claimed");
-            (record.note, record.watermark) = (Some(note.clone()), watermark.clone().or(record.watermark.take()));
+            record.note = Some(note.clone());
+            record.watermark = Watermark::next(record.watermark.take(), watermark.clone());
             self.write(shard, Some(Lease::own()))?;
         }
         if notes.len() == self.records.len() {
@@ -266,6 +287,12 @@ impl Writer for ElasticsearchWriter {
             self.write(shard, Some(Lease::own()))?;
         }
         Ok(())
+    }
+
+    fn break_parity(&mut self) -> Result<()> {
+        let watermarks = self.records.values_mut().filter_map(|(record, _)| record.watermark.as_mut());
+        let had_parity = watermarks.map(Watermark::break_parity).filter(|&had| had).count() > 0;
+        if had_parity { self.write_all(Some(Lease::own())) } else { Ok(()) }
     }
 
     fn close(&mut self) -> Result<()> {
