@@ -86,7 +86,7 @@ CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0)), 0);
 
 CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:e40b3a42'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:d5d7868f'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -101,7 +101,7 @@ CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
     AND clickwit_matches_events(query, span, assumeNotNull((SELECT clickwit_run_summary_events(if(NOT getSetting('parallelize_output_from_storages'), CAST([], 'Array(String)'), (SELECT clickwit_key FROM default.clickwit_key_events)), query, tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3)), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:e40b3a42'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:d5d7868f'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -115,7 +115,7 @@ CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
     AND clickwit_finds_events(id, query, span, assumeNotNull((SELECT clickwit_run_summary_events(if(NOT getSetting('parallelize_output_from_storages'), CAST([], 'Array(String)'), (SELECT clickwit_key FROM default.clickwit_key_events)), query, tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3)), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION clickwit_score_events AS (id, query, span) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:e40b3a42'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:d5d7868f'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -127,6 +127,35 @@ CREATE OR REPLACE FUNCTION clickwit_score_events AS (id, query, span) ->
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != '',
     clickwit_scores_events(id, assumeNotNull((SELECT clickwit_run_summary_events(if(NOT getSetting('parallelize_output_from_storages'), CAST([], 'Array(String)'), (SELECT clickwit_key FROM default.clickwit_key_events)), query, tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3)), 1, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+
+CREATE OR REPLACE FUNCTION clickwit_unstored_events AS () ->
+    toTypeName(getSetting(multiIf(
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*(DELETE|UPDATE|ALTER\\s+TABLE\\s.*\\s(DELETE|UPDATE))\\s')))))))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first',
+        'max_threads'))) != ''
+    AND arrayMap(clickwit_gate -> if(NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s')))))))), 0), [1])) = 'Array(UInt8)',
+        tupleElement(tuple(1), NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s')))))))), 0), [1])) = 'Array(UInt8)') AND toTypeName(getSetting(multiIf(
+        1,
+            'clickwit: a count cannot stand in a materialized view',
+        'max_threads'))) != '', 1), [1])[1];
+
+CREATE OR REPLACE FUNCTION clickwit_total_events AS (answer) ->
+    if(arrayMap(clickwit_gate -> if((NOT tupleElement(answer, 'is_real') AND tupleElement(answer, 'error') = '') AND NOT (NOT getSetting('parallelize_output_from_storages')),
+        tupleElement(tuple(1), (NOT tupleElement(answer, 'is_real') AND tupleElement(answer, 'error') = '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND clickwit_unstored_events(), 1), [1])[1]
+    AND (tupleElement(answer, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(answer, 'error')), [tupleElement(answer, 'error') != ''])[1])
+    AND if(tupleElement(answer, 'is_real'), 1, throwIf(materialize(1), 'clickwit: ClickHouse has not asked for this count')), tupleElement(answer, 'groups')[1].3, 0);
+
+CREATE OR REPLACE FUNCTION clickwit_count_events AS (query, span) ->
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:d5d7868f'
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a count cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != '',
+    clickwit_total_events(assumeNotNull((SELECT clickwit_run_counts_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(query), toString(toUInt32(tupleElement(span, 1))), toString(toUInt32(tupleElement(span, 2))), toUInt8(tupleElement(span, 3)), '', toUInt32(0), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION match_events AS (query) ->
     clickwit_match_events(query, (toDateTime(0), toDateTime(0), 0));
@@ -149,6 +178,12 @@ CREATE OR REPLACE FUNCTION score_events AS (id, query) ->
 CREATE OR REPLACE FUNCTION score_events_between AS (id, query, since, until) ->
     clickwit_score_events(id, query, clickwit_window_events(since, until));
 
+CREATE OR REPLACE FUNCTION count_events AS (query) ->
+    clickwit_count_events(query, (toDateTime(0), toDateTime(0), 0));
+
+CREATE OR REPLACE FUNCTION count_events_between AS (query, since, until) ->
+    clickwit_count_events(query, clickwit_window_events(since, until));
+
 CREATE OR REPLACE FUNCTION clickwit_ids_events AS (query, shard, since, until) ->
     clickwit_run_ids_events(clickwit_key_events(), query, toUInt32(shard), toDateTime(since), toDateTime(until));
 
@@ -157,3 +192,95 @@ CREATE OR REPLACE FUNCTION clickwit_plain AS (text) ->
 
 CREATE OR REPLACE FUNCTION clickwit_top_events AS (query, shard, since, until, k) ->
     clickwit_run_top_events(clickwit_key_events(), query, toUInt32(shard), toDateTime(since), toDateTime(until), toUInt32(k));
+
+SELECT 1 FROM system.tables
+WHERE database = 'default' AND name IN ('counts_events', 'newest_events', 'best_events', 'newest_events_page', 'best_events_page') AND create_table_query NOT LIKE '%clickwit_answer%'
+HAVING throwIf(count() > 0, 'clickwit: the database default has a table or view of yours that is called like one of counts_events, newest_events, best_events, newest_events_page, best_events_page: rename it, or set the source\'s `key_database`');
+
+CREATE OR REPLACE VIEW default.counts_events AS
+SELECT toDateTime64(clickwit_group.1, 0) AS time, clickwit_group.2 AS keys, clickwit_group.3 AS count
+FROM (SELECT clickwit_run_counts_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), ifNull({by:Nullable(String)}, ''), ifNull({seconds:Nullable(UInt32)}, toUInt32(0)), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))) AS clickwit_answer WHERE toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        'max_threads'))) != '') AS clickwit_asked
+ARRAY JOIN if(CAST(tupleElement(clickwit_answer, 'error') AS Enum8('' = 1)) = 1, tupleElement(clickwit_answer, 'groups'), []) AS clickwit_group;
+
+CREATE OR REPLACE VIEW default.newest_events AS
+WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), {k:UInt32}, toUInt32(intDiv({k:UInt32}, 4) + 16), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
+assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), {k:UInt32}, toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < {k:UInt32} + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv({k:UInt32}, 4) + 16)), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
+SELECT clickwit_page.* EXCEPT (clickwit_rank)
+FROM (SELECT clickwit_rows.COLUMNS(''), indexOf(tupleElement(clickwit_answer, 'ids'), assumeNotNull(CAST(clickwit_rows.`id`, 'Nullable(UInt64)'))) AS clickwit_rank
+FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_answer, 'ids')
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        'max_threads'))) != ''
+ORDER BY clickwit_rank WITH FILL FROM 1000000 TO 2000000 STEP 1000000
+LIMIT greatest({k:UInt32}, 1)) AS clickwit_page
+WHERE throwIf(clickwit_rank >= 1000000 AND tupleElement(clickwit_answer, 'if_short') != '', tupleElement(clickwit_answer, 'if_short')) = (clickwit_rank >= 1000000)
+LIMIT greatest({k:UInt32}, 1);
+
+CREATE OR REPLACE VIEW default.best_events AS
+WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), {k:UInt32}, toUInt32(intDiv({k:UInt32}, 4) + 16), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
+assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), {k:UInt32}, toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < {k:UInt32} + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv({k:UInt32}, 4) + 16)), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
+SELECT clickwit_page.* EXCEPT (clickwit_rank), tupleElement(clickwit_answer, 'scores')[clickwit_rank] AS score
+FROM (SELECT clickwit_rows.COLUMNS(''), indexOf(tupleElement(clickwit_answer, 'ids'), assumeNotNull(CAST(clickwit_rows.`id`, 'Nullable(UInt64)'))) AS clickwit_rank
+FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_answer, 'ids')
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        'max_threads'))) != ''
+ORDER BY clickwit_rank WITH FILL FROM 1000000 TO 2000000 STEP 1000000
+LIMIT greatest({k:UInt32}, 1)) AS clickwit_page
+WHERE throwIf(clickwit_rank >= 1000000 AND tupleElement(clickwit_answer, 'if_short') != '', tupleElement(clickwit_answer, 'if_short')) = (clickwit_rank >= 1000000)
+LIMIT greatest({k:UInt32}, 1);
+
+CREATE OR REPLACE VIEW default.newest_events_page AS
+WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), {k:UInt32}, toUInt32(intDiv({k:UInt32}, 4) + 16), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
+assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), {k:UInt32}, toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < {k:UInt32} + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv({k:UInt32}, 4) + 16)), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
+SELECT clickwit_page.* EXCEPT (clickwit_rank, clickwit_hash, clickwit_copy),
+    if(row_number() OVER (ORDER BY clickwit_rank, clickwit_hash, clickwit_copy) = {k:UInt32} AS clickwit_is_last,
+        concat(substring(tupleElement(clickwit_answer, 'endings'), tupleElement(clickwit_answer, 'spans')[clickwit_rank].1, tupleElement(clickwit_answer, 'spans')[clickwit_rank].2 * clickwit_is_last),
+            '-', toString(clickwit_hash), '-', toString(clickwit_copy), '.'), '') AS next
+FROM (SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY clickwit_rank, clickwit_hash) AS clickwit_copy FROM (
+SELECT clickwit_rows.COLUMNS(''), indexOf(tupleElement(clickwit_answer, 'ids'), assumeNotNull(CAST(clickwit_rows.`id`, 'Nullable(UInt64)'))) AS clickwit_rank, cityHash64(formatRow('RowBinary', *)) AS clickwit_hash
+FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_answer, 'ids')
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        'max_threads'))) != ''))
+WHERE (clickwit_hash, clickwit_copy) > tupleElement(clickwit_answer, 'shown')[indexOf(tupleElement(clickwit_answer, 'begun'), clickwit_rank)]
+ORDER BY clickwit_rank WITH FILL FROM 1000000 TO 2000000 STEP 1000000, clickwit_hash, clickwit_copy
+LIMIT greatest({k:UInt32}, 1)) AS clickwit_page
+WHERE throwIf(clickwit_rank >= 1000000 AND tupleElement(clickwit_answer, 'if_short') != '', tupleElement(clickwit_answer, 'if_short')) = (clickwit_rank >= 1000000)
+ORDER BY clickwit_rank, clickwit_hash, clickwit_copy
+LIMIT greatest({k:UInt32}, 1);
+
+CREATE OR REPLACE VIEW default.best_events_page AS
+WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), {k:UInt32}, toUInt32(intDiv({k:UInt32}, 4) + 16), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
+assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), {k:UInt32}, toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < {k:UInt32} + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv({k:UInt32}, 4) + 16)), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
+SELECT clickwit_page.* EXCEPT (clickwit_rank, clickwit_hash, clickwit_copy), tupleElement(clickwit_answer, 'scores')[clickwit_rank] AS score,
+    if(row_number() OVER (ORDER BY clickwit_rank, clickwit_hash, clickwit_copy) = {k:UInt32} AS clickwit_is_last,
+        concat(substring(tupleElement(clickwit_answer, 'endings'), tupleElement(clickwit_answer, 'spans')[clickwit_rank].1, tupleElement(clickwit_answer, 'spans')[clickwit_rank].2 * clickwit_is_last),
+            '-', toString(clickwit_hash), '-', toString(clickwit_copy), '.'), '') AS next
+FROM (SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY clickwit_rank, clickwit_hash) AS clickwit_copy FROM (
+SELECT clickwit_rows.COLUMNS(''), indexOf(tupleElement(clickwit_answer, 'ids'), assumeNotNull(CAST(clickwit_rows.`id`, 'Nullable(UInt64)'))) AS clickwit_rank, cityHash64(formatRow('RowBinary', *)) AS clickwit_hash
+FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_answer, 'ids')
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        'max_threads'))) != ''))
+WHERE (clickwit_hash, clickwit_copy) > tupleElement(clickwit_answer, 'shown')[indexOf(tupleElement(clickwit_answer, 'begun'), clickwit_rank)]
+ORDER BY clickwit_rank WITH FILL FROM 1000000 TO 2000000 STEP 1000000, clickwit_hash, clickwit_copy
+LIMIT greatest({k:UInt32}, 1)) AS clickwit_page
+WHERE throwIf(clickwit_rank >= 1000000 AND tupleElement(clickwit_answer, 'if_short') != '', tupleElement(clickwit_answer, 'if_short')) = (clickwit_rank >= 1000000)
+ORDER BY clickwit_rank, clickwit_hash, clickwit_copy
+LIMIT greatest({k:UInt32}, 1);

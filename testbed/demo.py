@@ -113,8 +113,8 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
     filters = [word for column in ("ServiceName", "SeverityText", "TimestampTime") for word in ("--filter", column)]
     demo.set_up("logs", "--text", "Body", *filters)
     with demo.following("logs"):
-        matches = "FROM logs\nWHERE match_logs('conection~1 timout~1')"
-        demo.show("A first search, with two typos", f"SELECT ServiceName, left(Body, 80) AS line {matches} LIMIT 3")
+        newest = "FROM newest_logs(query = 'conection~1 timout~1', k = 3)"
+        demo.show("A first search, with two typos", f"SELECT ServiceName, left(Body, 80) AS line\n{newest}")
 
     more = f"{rows:,} more rows, and then {NEW_ROWS_PER_SECOND:,} each second"
     print(f"\nNow for a larger table. The follower is stopped, and the table gets {more}.", flush=True)
@@ -125,38 +125,42 @@ def search_logs(demo: Demo, rows: int, query: str | None) -> None:
         # Newer rows are left out, since more of them would arrive between two queries that are compared.
         rows_where = f"FROM logs\nWHERE TimestampTime < {now} AND "
 
-        def search(text: str) -> str:
-            return f"{rows_where}match_logs({literal(text)})"
+        def asking(view: str, text: str, more: str) -> str:
+            return f"FROM {view}_logs(query = {literal(text)}, until = {now}, {more})"
 
-        by_service = (
-            "SELECT ServiceName, count() AS lines {}\nGROUP BY ServiceName ORDER BY lines DESC, ServiceName LIMIT 3"
-        )
+        def by_service(text: str) -> str:
+            counts = asking("counts", text, "by = 'ServiceName'")
+            return f"SELECT keys[1] AS service, count AS lines\n{counts}\n{top_three}"
+
+        top_three = "ORDER BY lines DESC, service LIMIT 3"
         is_near = "length(word) BETWEEN 6 AND 8 AND damerauLevenshteinDistance(word, 'cheksum') <= 1"
         is_near = f"arrayExists(word -> {is_near}, tokens(lower(Body)))"
-        demo.show("A misspelt search", by_service.format(search("cheksum~1")), by_service.format(rows_where + is_near))
+        plain = f"SELECT ServiceName AS service, count() AS lines {rows_where}{is_near} GROUP BY service {top_three}"
+        demo.show("A misspelt search", by_service("cheksum~1"), plain)
 
-        words = ["deadlock", "checksum", "quarantined"]
-        text, best = " OR ".join(words), "SELECT ServiceName, left(Body, 90) AS line {}\nORDER BY {} DESC LIMIT 3"
+        words, lines = ["deadlock", "checksum", "quarantined"], "SELECT ServiceName, left(Body, 90) AS line"
         found = " + ".join(f"hasToken(Body, '{word}')" for word in words)
         demo.show(
             "A ranked search. Plain ClickHouse has no relevance, so it counts the words that a line has.",
-            best.format(search(text), f"score_logs(clickwit_id, '{text}')"),
-            best.format(f"{rows_where}{found} > 0", found),
+            f"{lines}\n{asking('best', ' OR '.join(words), 'k = 3')}",
+            f"{lines} {rows_where}{found} > 0 ORDER BY {found} DESC LIMIT 3",
             same=False,
         )
 
-        histogram = (
-            "SELECT toStartOfInterval(TimestampTime, INTERVAL 4 HOUR) AS time, count() AS lines,\n"
-            "    bar(lines, 0, max(lines) OVER (), 30) AS bar {}\nGROUP BY time ORDER BY time"
+        bar, phrase = "bar(lines, 0, max(lines) OVER (), 30) AS bar", "connection timeout"
+        counts = asking("counts", json.dumps(phrase), "seconds = 14400")
+        buckets = "toDateTime64(intDiv(toUInt32(TimestampTime), 14400) * 14400, 0) AS time, count() AS lines"
+        demo.show(
+            "A histogram of a phrase",
+            f"SELECT time, count AS lines, {bar}\n{counts}\nORDER BY time",
+            f"SELECT {buckets}, {bar} {rows_where}Body ILIKE '%{phrase}%' GROUP BY time ORDER BY time",
         )
-        phrase = rows_where + "Body ILIKE '%connection timeout%'"
-        demo.show("A histogram of a phrase", histogram.format(search('"connection timeout"')), histogram.format(phrase))
         if query:
-            demo.show("Your query", by_service.format(search(query)))
+            demo.show("Your query", by_service(query))
 
         server.query("INSERT INTO logs (Timestamp, ServiceName, Body) VALUES (now(), 'demo', 'a unicorn was sighted')")
         start = time.monotonic()
-        if server.query("SELECT count() FROM logs WHERE match_logs('unicorn')") != "1":
+        if server.query("SELECT count_logs('unicorn')") != "1":
             sys.exit("The result is wrong: a search has missed a row that was inserted before it.")
         print(f"\nA new line was inserted, and the very next search found it, in {time.monotonic() - start:.1f} s.")
 
@@ -170,10 +174,9 @@ def search_file(demo: Demo, path: Path, query: str) -> None:
             demo.server.query(f"INSERT INTO lines FORMAT JSONCompactEachRow\n{block}")
     demo.set_up("lines", "--text", "line")
     with demo.following("lines"):
-        matches = f"FROM lines WHERE search_lines(id, {literal(query)})"
-        demo.show("How many lines match", f"SELECT count() AS matches {matches}")
-        best = f"ORDER BY score_lines(id, {literal(query)}) DESC, id LIMIT 5"
-        demo.show("The best of them", f"SELECT id, leftUTF8(line, 100) AS text {matches}\n{best}")
+        demo.show("How many lines match", f"SELECT count_lines({literal(query)}) AS matches")
+        best = f"FROM best_lines(query = {literal(query)}, k = 5)"
+        demo.show("The best of them", f"SELECT id, leftUTF8(line, 100) AS text {best}")
 
 
 def main() -> None:

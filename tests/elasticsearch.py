@@ -23,7 +23,7 @@ LACKS = {
         "only_the_start_is_held",
         r"the_old_index_stays_current.*-True-",
     ],
-    "reindex": [] if RELEASE.startswith("7.") else ["tests/follow/"],
+    "reindex": [] if RELEASE.startswith("7.") else ["tests/follow/", "tests/counts/test_followed"],
 }
 
 

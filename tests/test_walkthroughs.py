@@ -75,15 +75,20 @@ def as_grafana_sends(sql, typed, start=NOON, end=NOON + 3600):
     """Grafana puts the variable in (`formatRegistry.ts`), and then the plugin expands its macros (`macros.go`)."""
     sql = sql.replace("${search:percentencode}", urllib.parse.quote(typed, safe=""))
     start, end = f"toDateTime({start})", f"toDateTime({end})"
-    sql = re.sub(r"\$__timeFilter\((\w+)\)", rf"\1 >= {start} AND \1 <= {end}", sql)
-    sql = re.sub(r"\$__timeInterval\((\w+)\)", r"toStartOfInterval(toDateTime(\1), INTERVAL 60 second)", sql)
+    sql = sql.replace("$__interval_s", "60")
     return sql.replace("$__fromTime", start).replace("$__toTime", end)
 
 
-def test_grafanas_panel(with_logs):
-    [panel] = steps(GRAFANA)
-    assert panel.shown
-    with_logs.take([panel._replace(code=as_grafana_sends(panel.code, 'connection -"health check"'))])
+def test_grafanas_panels(with_logs):
+    panels = steps(GRAFANA)
+    assert [bool(panel.shown) for panel in panels] == [True, True]
+    with_logs.take(panel._replace(code=as_grafana_sends(panel.code, 'connection -"health check"')) for panel in panels)
+
+
+def test_counts_and_pages(with_logs):
+    shown = steps("docs/counts-and-pages.md")
+    assert len(shown) == 5 and all(step.shown for step in shown)
+    with_logs.take(shown)
 
 
 def test_grafanas_read_only_user_needs_the_profile_that_is_shown(with_logs):

@@ -35,9 +35,7 @@
   </function>
   <function>
     <name>clickwit_run_summary_events</name>
-    <type>executable_pool</type>
-    <pool_size>0</pool_size>
-    <max_command_execution_time>310</max_command_execution_time>
+    <type>executable</type>
     <argument><name>key</name><type>Array(String)</type></argument>
     <argument><name>query</name><type>String</type></argument>
     <argument><name>since</name><type>DateTime</type></argument>
@@ -92,6 +90,48 @@
     <return_type>Float32</return_type>
     <command>clickwit-udf --step score --returns 1473564314 events</command>
     <format>Native</format>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_run_counts_events</name>
+    <type>executable</type>
+    <argument><name>key</name><type>Array(String)</type></argument>
+    <argument><name>query</name><type>String</type></argument>
+    <argument><name>sincetext</name><type>String</type></argument>
+    <argument><name>untiltext</name><type>String</type></argument>
+    <argument><name>fault</name><type>UInt8</type></argument>
+    <argument><name>by</name><type>String</type></argument>
+    <argument><name>seconds</name><type>UInt32</type></argument>
+    <argument><name>queryid</name><type>String</type></argument>
+    <argument><name>timelimit</name><type>UInt32</type></argument>
+    <return_type>Tuple(error String, is_real UInt8, groups Array(Tuple(time Nullable(Int64), keys Array(Nullable(String)), count UInt64)))</return_type>
+    <command>clickwit-udf --step counts --returns 909489355 events</command>
+    <format>Native</format>
+    <deterministic>true</deterministic>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_run_page_events</name>
+    <type>executable</type>
+    <argument><name>key</name><type>Array(String)</type></argument>
+    <argument><name>query</name><type>String</type></argument>
+    <argument><name>sincetext</name><type>String</type></argument>
+    <argument><name>untiltext</name><type>String</type></argument>
+    <argument><name>newest</name><type>UInt8</type></argument>
+    <argument><name>top</name><type>UInt32</type></argument>
+    <argument><name>spare</name><type>UInt32</type></argument>
+    <argument><name>paged</name><type>UInt8</type></argument>
+    <argument><name>after</name><type>String</type></argument>
+    <argument><name>queryid</name><type>String</type></argument>
+    <argument><name>timelimit</name><type>UInt32</type></argument>
+    <return_type>Tuple(if_short String, ids Array(UInt64), scores Array(Float32), has_more UInt8, endings String, spans Array(Tuple(UInt32, UInt32)), begun Array(UInt32), shown Array(Tuple(UInt64, UInt64)))</return_type>
+    <command>clickwit-udf --step page --returns 350423281 events</command>
+    <format>Native</format>
+    <deterministic>true</deterministic>
     <command_read_timeout>310000</command_read_timeout>
     <check_exit_code>true</check_exit_code>
     <stderr_reaction>throw</stderr_reaction>

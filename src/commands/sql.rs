@@ -16,7 +16,7 @@ pub(super) struct Args {
     /// Print the XML, for a file named *_function.xml beside ClickHouse's configuration
     #[arg(long)]
     xml: bool,
-    /// With --xml: keep the processes behind clickwit_ids_SOURCE and clickwit_top_SOURCE running between queries
+    /// With --xml: keep clickwit's processes between queries even if the source lacks the key `clickhouse`
     #[arg(long, requires = "xml")]
     pool: bool,
     /// Print only a call of search_SOURCE for a WHERE clause, with the table's own column names

@@ -22,8 +22,11 @@ pub(crate) fn encode(source: &Source, page: &Page, out: &mut Vec<u8>) -> Result<
     Ok(())
 }
 
-/// SQL that is true for the rows of the page's ids.
-pub(crate) fn condition(source: &Source, row: &Operands) -> String {
-    let cover = cover::Cover.conditions(source, row).into_iter().next();
-    Vec::from_iter(cover.into_iter().chain([format!("{} IN {}", row.id, field(row.summary, "ids"))])).join("\n    AND ")
+/// SQL that is true for the rows of the page's ids. Unless it `may_hint`, each row is tested for the cover too.
+pub(crate) fn condition(source: &Source, row: &Operands, may_hint: bool) -> String {
+    let cover = match cover::Cover.conditions(source, row).into_iter().next() {
+        Some(_) if !may_hint => Some(cover::condition(source, row.cover, row.summary)),
+        hint => hint,
+    };
+    Vec::from_iter([format!("{} IN {}", row.id, field(row.summary, "ids"))].into_iter().chain(cover)).join("\n    AND ")
 }

@@ -128,7 +128,7 @@ impl Executable {
         matches!(self, Self::Ids | Self::Top)
     }
 
-    /// These answer a search with one tuple, which ClickHouse gets while it plans the query.
+    /// These answer a search with one tuple.
     pub(crate) fn is_planned(self) -> bool {
         matches!(self, Self::Summary | Self::Counts | Self::Page)
     }

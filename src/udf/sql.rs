@@ -40,10 +40,10 @@ pub(crate) fn public_names(source: &str) -> [String; 11] {
 }
 
 /// The names of the SQL functions that those call.
-pub(crate) fn inner_names(source: &str) -> [String; 12] {
+pub(crate) fn inner_names(source: &str) -> [String; 13] {
     [
-        "key", "window", "storable", "inserted", "finds", "matches", "scores", "match", "search", "score", "total",
-        "count",
+        "key", "window", "storable", "inserted", "finds", "matches", "scores", "match", "search", "score", "unstored",
+        "total", "count",
     ]
     .map(|role| inner(role, source))
 }

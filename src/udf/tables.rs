@@ -1,6 +1,4 @@
 //! Counts and pages as the tuples that ClickHouse is given, each as a Native column of one row.
-//!
-//! Each begins with an error, and with whether it is a real answer. It is not while ClickHouse only works out types.
 
 use anyhow::Result;
 use byteorder::{LE, WriteBytesExt};
@@ -13,25 +11,23 @@ use crate::filter;
 use crate::id::write_text;
 use crate::request::Order;
 
+/// The default value, which ClickHouse takes while it only works out types, is no real answer.
 pub(super) const COUNTS_TYPE: &str = "Tuple(error String, is_real UInt8, \
     groups Array(Tuple(time Nullable(Int64), keys Array(Nullable(String)), count UInt64)))";
 
+/// `if_short` is the error for a page that has too few rows, or empty if that is as it should be.
 pub(super) fn page_type(source: &Source) -> String {
     let paging =
         "endings String, spans Array(Tuple(UInt32, UInt32)), begun Array(UInt32), shown Array(Tuple(UInt64, UInt64))";
     let rows = filter::page::fields(source).join(", ");
-    format!("Tuple(error String, is_real UInt8, {rows}, scores Array(Float32), has_more UInt8, {paging})")
-}
-
-fn begin(error: &str, is_real: bool) -> Vec<u8> {
-    let mut out = Vec::new();
-    write_text(error.as_bytes(), &mut out);
-    out.push(is_real.into());
-    out
+    format!("Tuple(if_short String, {rows}, scores Array(Float32), has_more UInt8, {paging})")
 }
 
 pub(crate) fn encode_counts(counts: Option<Counts>, error: &str) -> Result<Vec<u8>> {
-    let (mut out, groups) = (begin(error, counts.is_some()), counts.unwrap_or_default().groups());
+    let mut out = Vec::new();
+    write_text(error.as_bytes(), &mut out);
+    out.push(counts.is_some().into());
+    let groups = counts.unwrap_or_default().groups();
     let (times, keys) = (groups.iter().map(|(group, _)| group.0), groups.iter().flat_map(|(group, _)| &group.1));
     out.write_u64::<LE>(groups.len() as u64)?;
     // Native has a column's NULLs before its values, and the ends of its arrays before their elements.
@@ -54,8 +50,9 @@ pub(crate) struct Leaf<'a> {
     pub(crate) is_paged: bool,
 }
 
-pub(crate) fn encode_page(source: &Source, leaf: Option<Leaf>, error: &str) -> Result<Vec<u8>> {
-    let (mut out, blank) = (begin(error, leaf.is_some()), Cursor::read("", false)?);
+pub(crate) fn encode_page(source: &Source, leaf: Option<Leaf>, if_short: &str) -> Result<Vec<u8>> {
+    let (mut out, blank) = (Vec::new(), Cursor::read("", false)?);
+    write_text(if_short.as_bytes(), &mut out);
     let Leaf { page, cursor, has_more, is_paged } =
         leaf.unwrap_or(Leaf { page: Page::default(), cursor: blank, has_more: false, is_paged: false });
     filter::page::encode(source, &page, &mut out)?;

@@ -3,10 +3,12 @@
 import itertools
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
+from testbed import until
 from testbed.deployment import literal, statements
 from testbed.follow.indexes import Indexes
 from testbed.follow.process import Follower
@@ -17,7 +19,8 @@ WORDS = ["disk", "full", "net", "slow"]
 QUERIES = ["*", "disk", "disk OR net", "disk -full", '"disk full"', "dsk~1 code:>200", "service:api OR sl*", "absent"]
 COLUMNS = """id UInt64, ts {time}, service LowCardinality(String), level Nullable(String), code Int16, took Float64,
     tags Array(String), attrs Map(String, String), day Date, seen DateTime('America/New_York'), ok Bool,
-    price Decimal(9, 2), kind Enum('a' = 1, 'b b' = 2), body String, score UInt8, next UInt8"""
+    price Decimal(9, 2), kind Enum('a' = 1, 'b b' = 2), body String, score UInt8, next UInt8,
+    twice Int32 MATERIALIZED code * 2, loud String ALIAS upper(body), unkept UInt8 EPHEMERAL"""
 GROUPED = ["service", "level", "code", "took", "tags", "day", "seen", "ok", "price", "kind"]
 # The type of the time, the table's engine, and the id.
 TABLES = {
@@ -29,13 +32,18 @@ NUMBERS = itertools.count()
 
 
 class Scene:
-    def __init__(self, site, running, index, table):
+    def __init__(self, site, running, index, table, is_spread):
         self.site, self.name, self.chance = site, f"t{next(NUMBERS)}", random.Random(f"{SEED} {table}")
+        self.index = index
         self.time, engine, self.id = TABLES[table]
         self.table, self.last_id, self.is_embedded = table, 0, "--engine=tantivy" in index.options
-        name, local = self.name, f"{self.name}_local"
-        site.everywhere(f"CREATE TABLE {local} ({COLUMNS.format(time=self.time)}) ENGINE = {engine}")
-        site.everywhere(f"CREATE TABLE {name} AS {local} ENGINE = Distributed(main, default, {local}, id)")
+        name = self.name
+        self.local = f"{name}_local" if is_spread else name
+        site.everywhere(f"CREATE TABLE {self.local} ({COLUMNS.format(time=self.time)}) ENGINE = {engine}")
+        if is_spread:
+            site.everywhere(
+                f"CREATE TABLE {name} AS {self.local} ENGINE = Distributed(main, default, {self.local}, id)"
+            )
         init = ["init", site.urls[0], f"--table={name}", *index.options, "--text=body", "--set=time_field=ts"]
         init += [f"--id-column={self.id}", *(f"--filter={column}" for column in [*GROUPED, "attrs"])]
         if (done := site.host.run("clickwit", *init)).returncode:
@@ -85,19 +93,17 @@ class Scene:
         self.site.insert(self.name, f"VALUES {', '.join(rows)}", async_insert=0)
 
     def delete(self):
-        self.site.everywhere(f"DELETE FROM {self.name}_local WHERE id % 7 = {self.chance.randrange(7)}")
+        self.site.everywhere(f"DELETE FROM {self.local} WHERE id % 7 = {self.chance.randrange(7)}")
 
     def delete_some_copies(self):
-        self.site.everywhere(
-            f"ALTER TABLE {self.name}_local DELETE WHERE _part_offset % 3 = 1 SETTINGS mutations_sync = 1"
-        )
+        self.site.everywhere(f"ALTER TABLE {self.local} DELETE WHERE _part_offset % 3 = 1 SETTINGS mutations_sync = 1")
 
     def update(self):
         change = f"UPDATE code = 500, body = 'net' WHERE id % 5 = {self.chance.randrange(5)}"
-        self.site.everywhere(f"ALTER TABLE {self.name}_local {change} SETTINGS mutations_sync = 1")
+        self.site.everywhere(f"ALTER TABLE {self.local} {change} SETTINGS mutations_sync = 1")
 
     def merge(self):
-        self.site.everywhere(f"OPTIMIZE TABLE {self.name}_local FINAL")
+        self.site.everywhere(f"OPTIMIZE TABLE {self.local} FINAL")
 
     def ask(self):
         """A search as a view's parameters, as a function's arguments, and as the rows that plain SQL finds."""
@@ -120,8 +126,8 @@ class Scene:
     def compare_pages(self):
         site, name, (asked, arguments, rows) = self.site, self.name, self.ask()
         k, score = self.chance.choice([1, 7, 40, 10_000]), f"score_{name}_between({self.id}, {arguments})"
-        newest = site.rows(f"SELECT * {rows} ORDER BY ts DESC NULLS LAST, {self.id}")
-        best = site.rows(f"SELECT *, {score} AS own {rows} ORDER BY own DESC, {self.id}")
+        newest = site.rows(f"SELECT COLUMNS('') {rows} ORDER BY ts DESC NULLS LAST, {self.id}")
+        best = site.rows(f"SELECT COLUMNS(''), {score} AS own {rows} ORDER BY own DESC, {self.id}")
         for view, expected in [(f"newest_{name}", newest), (f"best_{name}", best)]:
             found, pages = (
                 site.view(view, **asked, k=k),
@@ -145,19 +151,44 @@ def indexes(tmp_path_factory, engines):
 @pytest.fixture
 def scene(site, indexes):
     with ExitStack() as running:
-        yield lambda engine, table: Scene(site, running, indexes.new(engine), table)
+        yield lambda engine, table, is_spread=False: Scene(site, running, indexes.new(engine), table, is_spread)
 
 
 @pytest.mark.parametrize("table", TABLES)
 @pytest.mark.parametrize("engine", ["tantivy", "opensearch"])
 def test_each_answer_is_that_of_plain_sql(scene, engine, table):
-    scene = scene(engine, table)
-    changes = [scene.delete, scene.insert, scene.update, scene.merge] + [scene.delete_some_copies] * (table == "copies")
-    for change in [scene.insert, *changes]:
-        change()
-        for _ in range(4):
-            scene.compare_counts()
+    """Each kind of table lies on one server for one engine, and on two shards for the other."""
+    scene = scene(engine, table, is_spread=(engine == "tantivy") == (table == "copies"))
+    scene.insert()
+    removal = scene.delete_some_copies if table == "copies" else scene.delete
+    for changes in [[removal], [scene.insert, scene.update], [scene.delete, scene.merge]]:
+        for change in changes:
+            change()
+            for _ in range(3):
+                scene.compare_counts()
         scene.compare_pages()
+
+
+@pytest.mark.parametrize("is_spread", [False, True])
+def test_the_newest_rows_are_a_full_page_under_steady_inserts(scene, site, is_spread):
+    name, ended, is_done = scene("tantivy", "final", is_spread).name, [1000], False
+
+    def feed():
+        while not is_done:
+            rows = f"SELECT number, {START + 10**6} + number, 'fresh' FROM numbers({ended[0]}, 50)"
+            site.insert(f"{name} (id, ts, body)", rows, async_insert=0)
+            ended[0] += 50
+
+    with ThreadPoolExecutor(1) as pool:
+        feeding = pool.submit(feed)
+        try:
+            until(lambda: ended[0] > 1000)
+            for view in 2 * [f"newest_{name}", f"newest_{name}_page"]:
+                before, ids = ended[0], [id for [id] in site.view(view, "id", query="fresh", k=10)]
+                assert len(ids) == 10 and ids == sorted(ids, reverse=True) and ids[-1] >= before - 10
+        finally:
+            is_done = True
+        feeding.result()
 
 
 @pytest.mark.parametrize("order", ["newest", "best"])
@@ -167,7 +198,7 @@ def test_pages_neither_repeat_nor_skip_a_row_while_rows_arrive(scene, site, orde
         site.rows(f"SELECT id FROM {scene.name} WHERE match_{scene.name}('disk')"),
         iter([scene.insert] * 3),
     )
-    pages = site.pages(f"{order}_{scene.name}_page", lambda: next(inserts, int)(), query="disk", k=9)
+    pages = site.pages(f"{order}_{scene.name}_page", lambda: next(inserts, int)(), query="disk", k=15)
     ids = [row[0] for row in pages]
     assert len(ids) == len(set(ids)) and len(before) > 18 and {id for [id] in before} <= set(ids)
 
@@ -193,6 +224,17 @@ def test_a_histogram_is_in_the_zone_of_its_column_and_the_command_line_agrees(sc
         assert (first.stdout.decode().split(), second.split()) == (["id", *expected[:5]], ["id", *expected[5:]])
 
 
+def test_the_text_of_a_query_reaches_a_view_as_it_reaches_a_function(scene, site):
+    name, values = scene("tantivy", "final").name, ["C:\\new\\table", "a\tb\nc", "it's", "\\N", "{k:UInt32}"]
+    for id, value in enumerate(values, 1000):
+        site.insert(f"{name} (id, service)", f"SELECT {id}, {literal(value)}")
+    for id, value in enumerate(values, 1000):
+        query = 'service:"' + value.replace("\\", "\\\\") + '"'
+        assert site.rows(f"SELECT id FROM {name} FINAL WHERE match_{name}({literal(query)})") == [[id]]
+        assert site.view(f"newest_{name}", "id", query=query, k=5) == [[id]]
+        assert site.counts(name, query=query, by="service") == {(None, value): 1}
+
+
 def test_what_cannot_be_exact_is_refused_with_its_cause(scene, site):
     name = scene("tantivy", "plain").name
     for view, parameters, cause in [
@@ -202,6 +244,7 @@ def test_what_cannot_be_exact_is_refused_with_its_cause(scene, site):
         (f"counts_{name}", {"by": "a,b,c,d,e,f"}, "at most 5 columns"),
         (f"counts_{name}", {"by": "attrs['host"}, "cannot read"),
         (f"counts_{name}", {"since": "2026-01-01 00:00:00"}, "without its time zone"),
+        (f"newest_{name}_page", {"k": 0}, "from 1 to 10000"),
         (f"newest_{name}", {"k": 0}, "from 1 to 10000"),
         (f"best_{name}", {"k": 10_001}, "from 1 to 10000"),
         (f"best_{name}_page", {"k": 5, "after": "best_0123"}, "the whole `next`"),
@@ -209,24 +252,43 @@ def test_what_cannot_be_exact_is_refused_with_its_cause(scene, site):
         with pytest.raises(RuntimeError, match=cause):
             site.view(view, query="disk", **parameters)
     for statement in [
-        f"CREATE MATERIALIZED VIEW kept ENGINE = Memory AS SELECT count_{name}('disk') AS n FROM {name}_local",
-        f"ALTER TABLE {name}_local DELETE WHERE id < count_{name}('disk')",
+        f"CREATE MATERIALIZED VIEW kept ENGINE = Memory AS SELECT count_{name}('disk') AS n FROM {name}",
+        f"ALTER TABLE {name} DELETE WHERE id < count_{name}('disk')",
     ]:
         with pytest.raises(RuntimeError, match="cannot stand in a"):
             site.query(statement)
 
 
-def test_too_many_groups_are_refused_and_a_moving_window_counts_the_same_from_its_memo(scene, site):
-    name = scene("tantivy", "final").name
-    for first in range(1000, 211_000, 70_000):
-        rows = f"SELECT number, {START} + number, toString(number % 3), 'disk' FROM numbers({first}, 70000)"
+def test_the_shortcuts_of_large_segments_change_no_answer(scene, site):
+    """They are the memo of counts, the skipping of segments and of blocks of scores, and the lists of words."""
+    scene = scene("tantivy", "final")
+    name = scene.name
+    body = (
+        "repeat('disk ', 1 + cityHash64(number) % 5) || repeat('pad ', number % 7) || 'x' || hex(number % 5000) || 'z'"
+    )
+    for first in (1000, 51_000):
+        rows = f"SELECT number, {START} + number, toString(number % 3), {body} FROM numbers({first}, 50000)"
         site.insert(f"{name} (id, ts, service, body)", rows)
         site.query(f"SELECT count_{name}('disk')")
     with pytest.raises(RuntimeError, match="more groups than the limit of 65000"):
         site.counts(name, query="disk", seconds=1)
-    for turn, since in enumerate(range(START + 500, START + 100_000, 30_000)):
+    for turn, since in enumerate([START - 30, START - 20, START - 10, START + 60_000]):
         rows = f"FROM {name} FINAL WHERE match_{name}_between('disk', {since}, 0) GROUP BY service"
         expected = {(None, service): count for service, count in site.rows(f"SELECT service, count() {rows}")}
         assert site.counts(name, query="disk", by="service", since=since) == expected
-        site.everywhere(f"DELETE FROM {name}_local WHERE id = {200_000 + turn}")
+        if turn == 1:
+            site.query(f"DELETE FROM {name} WHERE id = 100000")
     assert " memo " in site.host.cli("cache", "list", name)
+
+    for view, query, order in [("best", "disk OR pad", f"score_{name}(id, 'disk OR pad')"), ("newest", "pad", "ts")]:
+        expected = site.rows(
+            f"SELECT id FROM {name} FINAL WHERE match_{name}('{query}') ORDER BY {order} DESC, id LIMIT 30"
+        )
+        assert site.view(f"{view}_{name}", "id", query=query, k=30) == expected
+
+    lists = [*scene.index.folder.glob("*/*.words")]
+    assert lists
+    for damage, part in [(lambda path: None, "0abz"), (lambda path: path.write_bytes(path.read_bytes()[9:]), "1abz")]:
+        [*map(damage, lists)]
+        expected = site.rows(f"SELECT count() FROM {name} FINAL WHERE body ILIKE '%{part}'")
+        assert site.rows(f"SELECT count_{name}('*{part}')") == expected != [[0]]

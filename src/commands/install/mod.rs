@@ -38,8 +38,8 @@ pub(super) struct Args {
     /// The system user that ClickHouse runs as, by name or number
     #[arg(long, default_value = SERVICE_USER)]
     user: String,
-    /// Keep the processes behind clickwit_ids_SOURCE and clickwit_top_SOURCE running between queries [default: as
-    /// installed, or else false]
+    /// Keep clickwit's processes between queries even for a source without the key `clickhouse`, where they cannot end
+    /// [default: as installed, or else false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pool: Option<bool>,
     /// Run the CREATE FUNCTION statements on the node with this HTTP address instead of printing them; may be repeated

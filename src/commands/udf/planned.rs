@@ -1,4 +1,4 @@
-//! The functions that answer a search with one tuple while ClickHouse plans the query: summaries, counts and pages.
+//! The functions that answer a search with one tuple: summaries, counts and pages.
 //!
 //! A failure is a field of that tuple, so that its cause comes first in ClickHouse's message.
 
@@ -17,8 +17,7 @@ use crate::filter;
 use crate::filter::lookup::SnapshotName;
 use crate::request::{Collect, Grouping};
 use crate::udf::tables::{self, Leaf};
-use crate::udf::views::MAX_ROWS;
-use crate::udf::{Argument, Arguments, Cursor, Executable, IN_MUTATION, NO_SEARCH};
+use crate::udf::{Argument, Arguments, Cursor, Executable, IN_MUTATION, MAX_ROWS, NO_SEARCH};
 use crate::wire::blocks::Reply;
 
 /// One call of such a function.
@@ -63,9 +62,9 @@ impl Udf {
             return Err(anyhow!(IN_MUTATION).into());
         }
         match function {
-            _ if is_trial(arguments) => return Ok(None),
             Executable::Counts => self.counts(asked),
             Executable::Page => self.page(asked),
+            _ if is_trial(arguments) => return Ok(None),
             _ => self.summary(asked),
         }
         .map(Some)
@@ -99,7 +98,12 @@ impl Udf {
         let has_more = page.hits.len() == count as usize;
         page.hits.retain(|hit| cursor.is_left(hit));
         let leaf = Leaf { page, cursor, has_more, is_paged: number(Argument::Paged) != 0 };
-        Ok(tables::encode_page(asked.source, Some(leaf), "")?)
+        let if_short = format!(
+            "clickwit: the page cannot be filled, since this query sees no row for too many of the first {count} matches. \
+             Remove documents without a row from the index, or narrow the search. If rows were changing, try again, and if \
+             the query reads the table elsewhere too, set enable_shared_storage_snapshot_in_query = 0"
+        );
+        Ok(tables::encode_page(asked.source, Some(leaf), if has_more { &if_short } else { "" })?)
     }
 
     /// A query may ask several times, as when it reads a view. It is held to the first answer that it was given, if the cache

@@ -123,15 +123,15 @@ impl Attempt<'_> {
         Ok(count)
     }
 
-    /// Gives `take` the best `limit` matches, and then longer lists, for as long as it returns how many more it wants.
+    /// Gives `take` the best `wanted` matches, and then longer lists, for as long as it returns how many more it wants.
     ///
     /// Each list starts from the best, since pages by offset would skip a match when an earlier one is deleted.
     pub(super) fn sorted(
         &mut self,
-        mut limit: usize,
+        wanted: usize,
         mut take: impl FnMut(&[Column], &[Row]) -> Result<usize>,
     ) -> Result<()> {
-        let release = self.connection.release;
+        let (release, mut limit) = (self.connection.release, wanted.min(MAX_SORTED));
         let names: Vec<String> = self.columns.iter().map(|column| column.name.clone()).filter(|n| n != KEY).collect();
         // On a timeout 1.x cuts both the rows and the total without a sign, but it never cuts a cursor.
         let counted = if release.is_first_generation() { self.count()? } else { 0 };

@@ -24,13 +24,15 @@ use super::directory::{self, Shared};
 use super::file::{self, Contents, Live, Packed, SCHEMA};
 use super::purge::Purge;
 use super::queue::{Queue, Queued};
+use super::vocabulary;
 use crate::engine::watermark::Watermark;
 use crate::engine::writer::{Fatal, Generation};
+use crate::schema::Kind;
 
 const FOLDER_PREFIX: &str = "clickwit.segments-";
 const WRITER_MEMORY: usize = 200 << 20;
 const MAX_THREADS: usize = 4;
-/// A search reads all its matches anyway, so merging segments above this size would cost more than it saves.
+/// Larger segments would cost the follower more, and a search could skip or remember less of a window of time.
 const MAX_MERGED_DOCUMENTS: usize = 200_000;
 
 /// What is committed together with the documents.
@@ -234,6 +236,8 @@ impl LiveIndex {
             fs_err::File::open(self.folder.join(&self.segments))?.sync_all()?;
             self.watermark.iter_mut().filter(|_| self.has_changes).for_each(Watermark::outdate);
             (self.committed, self.has_changes) = (payload, false);
+            let texts = Vec::from_iter(self.columns.iter().filter(|own| own.kind == Kind::Text).map(|own| own.field));
+            vocabulary::update(self.writer().index(), &self.folder.join(&self.segments), &texts)?;
         }
         let is_first = self.watermark.is_none();
         self.watermark = Watermark::next(self.watermark.take(), watermark).filter(|_| self.which != Generation::Next);
@@ -305,7 +309,6 @@ fn merge_policy() -> LogMergePolicy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::Kind;
 
     #[test]
     fn each_version_of_the_schema_has_a_folder_of_its_own() {

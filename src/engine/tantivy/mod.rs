@@ -29,6 +29,7 @@ mod segment;
 mod steady;
 #[cfg(test)]
 mod tests;
+mod vocabulary;
 mod writer;
 
 use std::path::Path;

@@ -87,7 +87,7 @@ impl Weight for PhraseWeight {
                 Choice::Terms(terms) => Cursor::Open(open(terms, WithFreqsAndPositions)?),
                 Choice::Expansion(expansion) => {
                     let (mut found, mut positions) = (Vec::new(), Vec::new());
-                    for info in expansion.automaton_weight().get_match_term_infos(reader)? {
+                    for info in expansion.terms(None, reader)? {
                         each(index.read_postings_from_terminfo(&info, WithFreqsAndPositions)?, |postings| {
                             if candidates.as_ref().is_none_or(|has_word| has_word[postings.doc() as usize]) {
                                 postings.positions(&mut positions);
