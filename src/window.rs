@@ -3,6 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+/// A smaller number that a person gives is more likely an age or a date, as 24 or 20260131, than a Unix time.
+pub(crate) const LEAST_PLAUSIBLE: u32 = 100_000_000;
+
 /// A window that would have more slices than this is cut into slices of twice, four times... the length.
 const MAX_SLICES: u32 = 1024;
 

@@ -50,14 +50,13 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
     let request = source.request(search, Collect::Counts(grouping.clone()), 0, None);
     let deadline = Deadline::after(source.timeout);
     let answer = Call::new(Host::new(&config), source.into(), request, deadline)?.respond(&mut Unsent);
-    let mut groups = Counts::read(&answer.map_err(Stop::into_error)?)?.groups();
-    groups.sort_by_key(|&(Group(time, _), count)| (time, std::cmp::Reverse(count)));
+    let groups = Counts::read(&answer.map_err(Stop::into_error)?)?.groups();
     let text = match () {
         _ if grouping == Grouping::default() => format!("{}\n", groups.first().map_or(0, |&(_, count)| count)),
         _ if args.tsv => {
             groups.iter().map(|(group, count)| cells(group, *count, &grouping).join("\t") + "\n").collect()
         }
-        _ => chart(&groups, &grouping),
+        _ => chart(groups, &grouping),
     };
     Ok(std::io::stdout().write_all(text.as_bytes())?)
 }
@@ -87,13 +86,14 @@ fn cells(Group(time, keys): &Group, count: u64, grouping: &Grouping) -> Vec<Stri
     shown.chain([count.to_string()]).collect()
 }
 
-fn chart(groups: &[(Group, u64)], grouping: &Grouping) -> String {
+fn chart(mut groups: Vec<(Group, u64)>, grouping: &Grouping) -> String {
+    groups.sort_by_key(|&(Group(time, _), count)| (time, std::cmp::Reverse(count)));
     let (most, step) = (groups.iter().map(|&(_, count)| count).max().unwrap_or(1), i64::from(grouping.seconds));
     let time = (step > 0).then(|| "time (UTC)".to_owned());
     let header = Vec::from_iter(time.into_iter().chain(grouping.by.clone()).chain(["count".to_owned()]));
     let (mut table, mut last) = (Table::new(), None);
     table.load_style(presets::NOTHING).set_header(&header);
-    for (group, count) in groups {
+    for (group, count) in &groups {
         if let Some((before, start)) = std::mem::replace(&mut last, group.0).zip(group.0) {
             let empty = |number| Group(Some(before + number * step), vec![Some(String::new()); grouping.by.len()]);
             match (start - before) / step - 1 {

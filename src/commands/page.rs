@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
 
 use super::search::QueryArgs;
 use crate::clickhouse::server::{Login, Server, URL_VARIABLE};
@@ -43,15 +44,17 @@ pub(super) fn run(args: Args, is_newest: bool, config: &Path) -> Result<()> {
         literal(&args.asked.text()),
         args.k,
         literal(args.after.as_deref().unwrap_or_default()),
-        window.since,
-        window.until,
+        Timestamp::from_second(window.since.into())?,
+        Timestamp::from_second(window.until.into())?,
     );
     let connection = args.login.or(args.clickhouse.into_iter().collect(), &source.clickhouse);
     let mut table = Vec::new();
-    Server::all(&connection, args.login.patience())?[0].stream(&select, "TabSeparatedWithNames", |piece| {
-        table.extend_from_slice(piece);
-        Ok(())
-    })?;
+    Server::all(&connection, args.login.patience())?[0]
+        .stream(&select, "TabSeparatedWithNames", |piece| {
+            table.extend_from_slice(piece);
+            Ok(())
+        })
+        .map_err(own_words)?;
     let (mut out, mut next) = (std::io::stdout().lock(), &[][..]);
     for line in table.split_inclusive(|&byte| byte == b'\n') {
         let tab = line.iter().rposition(|&byte| byte == b'\t').context("ClickHouse's answer is not the view's")?;
@@ -63,4 +66,11 @@ pub(super) fn run(args: Args, is_newest: bool, config: &Path) -> Result<()> {
         eprintln!("For the next page, add: --after {}", String::from_utf8_lossy(next));
     }
     Ok(())
+}
+
+/// ClickHouse quotes an error of ours several times, between its own words.
+fn own_words(error: anyhow::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let own = text.split_once("clickwit: ").and_then(|(_, rest)| rest.split_once(": while executing"));
+    own.map_or(error, |(words, _)| anyhow!(words.to_owned()))
 }

@@ -5,7 +5,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::window::Window;
+use crate::window::{LEAST_PLAUSIBLE, Window};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct WindowArgs {
@@ -31,9 +31,8 @@ impl WindowArgs {
 fn seconds(text: &str, now: Timestamp, round_up: bool) -> Result<u32> {
     let age = text.trim_start_matches("now").trim_start().trim_start_matches('-').trim_end_matches("ago").trim();
     let time = if let Ok(seconds) = text.parse() {
-        // 20260131, 2026, and 24 without its h.
         ensure!(
-            seconds == 0 || seconds >= 100_000_000,
+            seconds == 0 || seconds >= i64::from(LEAST_PLAUSIBLE),
             "as Unix seconds it is in 1973 or earlier: write 24h or 2026-01-31"
         );
         Timestamp::from_second(seconds)?

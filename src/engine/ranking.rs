@@ -54,9 +54,11 @@ pub(crate) struct Hit {
 impl Hit {
     /// Puts `hits` in order, and keeps the first `count`.
     pub(crate) fn keep_first(hits: &mut Vec<Self>, count: usize, id_type: IdType) {
-        hits.sort_unstable_by(|a, b| {
-            b.merit.cmp(&a.merit).then_with(|| id_type.decode(&a.id).cmp(&id_type.decode(&b.id)))
-        });
+        let by_id = |a: &Self, b: &Self| {
+            let values = |id| id_type.split_columns(id).zip(id_type.columns()).map(|(own, column)| column.decode(own));
+            values(&a.id).cmp(values(&b.id))
+        };
+        hits.sort_unstable_by(|a, b| b.merit.cmp(&a.merit).then_with(|| by_id(a, b)));
         hits.truncate(count);
     }
 }

@@ -156,6 +156,6 @@ impl Settings {
     pub(crate) fn time_field(&self) -> Result<&str> {
         self.time_field
             .as_deref()
-            .context("`since`, `until`, `seconds` and the newest rows need the source's `time_field`")
+            .context("`since`, `until`, `seconds` and the newest rows need the source's `time_field`: name the time's column there, and then run `clickwit install` and restart any follower")
     }
 }

@@ -10,7 +10,7 @@ use super::signature::{Argument, Executable};
 use crate::config::Source;
 use crate::id::{IdType, text_of};
 use crate::request::Search;
-use crate::window::Window;
+use crate::window::{LEAST_PLAUSIBLE, Window};
 use crate::wire::blocks::Block;
 
 pub(crate) struct Arguments {
@@ -93,14 +93,16 @@ impl Arguments {
         Ok(Search::new(self.text(Argument::Query)?, window))
     }
 
-    /// ClickHouse spells a DateTime for a view in the value's own zone, and does not say which that is.
+    /// ClickHouse spells a DateTime for a view in the value's own zone, and does not say which that is. It spells an
+    /// INTERVAL as its bare number, so a small one is not taken for a time.
     fn bound(&self, argument: Argument, round: fn(f64) -> f64) -> Result<u32> {
         let text = self.text(argument)?;
         let with_offset = || Some(text.parse::<jiff::Timestamp>().ok()?.as_duration().as_secs_f64());
-        let seconds = text.parse().ok().or_else(with_offset).map(round).with_context(|| {
+        let number = text.parse().ok().filter(|&number| number == 0.0 || number >= f64::from(LEAST_PLAUSIBLE));
+        let seconds = number.or_else(with_offset).map(round).with_context(|| {
             format!(
-                "a view gets `{text:.40}` without its time zone: give since and until in Unix seconds, as in \
-                 toUnixTimestamp(now() - INTERVAL 1 HOUR)"
+                "the view was given `{text:.40}`, which is no Unix time after 1973, and no time with its zone: give since \
+                 and until as in toUnixTimestamp(now() - INTERVAL 1 HOUR)"
             )
         })?;
         ensure!((0.0..=u32::MAX.into()).contains(&seconds), WINDOW_FAULTS[1]);

@@ -20,7 +20,8 @@ pub(super) fn all(source: &Source) -> [(&'static str, &'static str, String); 3] 
         filter::has_no_error("answer")
     );
     let count = by_rows(source).unwrap_or_else(|| {
-        let [since, until] = [1, 2].map(|place| format!("toString(toUInt32(tupleElement(span, {place})))"));
+        let [since, until] =
+            [1, 2].map(|place| format!("formatDateTime(tupleElement(span, {place}), '%FT%TZ', 'UTC')"));
         let others = format!("{since}, {until}, toUInt8(tupleElement(span, 3)), '', toUInt32(0)");
         format!(
             "{}({})",
@@ -31,7 +32,14 @@ pub(super) fn all(source: &Source) -> [(&'static str, &'static str, String); 3] 
     [
         ("unstored", "", guards::statement(&guards::no_view("a count"))),
         ("total", "answer", total),
-        ("count", "query, span", format!("if({},\n    {count}, 0)", guarded(source, guards::on_insert("a count")))),
+        (
+            "count",
+            "query, span",
+            format!(
+                "if({},\n    {count}, 0)",
+                guarded(source, guards::on_insert("a count").into_iter().chain(guards::filtered(source)))
+            ),
+        ),
     ]
 }
 

@@ -30,6 +30,17 @@ pub(super) fn unmerged(source: &Source) -> Option<Refusal> {
     source.cover.is_final.then(|| (format!("getSetting('{setting}') AND NOT ({INSERTING})"), words))
 }
 
+/// For the engine's own answers, which know nothing of a filter that ClickHouse puts on the table.
+pub(super) fn filtered(source: &Source) -> Option<Refusal> {
+    let tables = source.table.iter().chain(&source.local_table);
+    let names = Vec::from_iter(tables.filter_map(|table| table.splitn(2, '.').last()).map(regex_syntax::escape));
+    let pattern = literal(&format!("['.]({})'", names.join("|")));
+    let words =
+        "a count or a page cannot apply additional_table_filters: put the condition into the query or the user's key";
+    (!names.is_empty())
+        .then(|| (format!("match(toString(getSetting('additional_table_filters')), {pattern})"), words.into()))
+}
+
 /// A refusal asks for a setting whose name is its words, since that fails at once, even in a query that reads no row.
 pub(super) fn refuse(refusals: impl IntoIterator<Item = Refusal>) -> String {
     let branch = |(holds, words): Refusal| {

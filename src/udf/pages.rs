@@ -16,9 +16,10 @@ pub(crate) const MAX_ROWS: u32 = 10_000;
 const FAR: u32 = 20_000;
 /// The filler's rank is at least this, which no id's is.
 const FILLER: u32 = 1_000_000;
-const K: &str = "{k:UInt32}";
+/// As a UInt32, a larger parameter would wrap around.
+const K: &str = "accurateCast({k:Int64}, 'UInt32')";
 /// A `k` of 0 is an error, which a `LIMIT 0` would hide.
-const LIMIT: &str = "LIMIT greatest({k:UInt32}, 1)";
+const LIMIT: &str = "LIMIT toUInt64(greatest({k:Int64}, 1))";
 const ANSWER: &str = "clickwit_answer";
 
 pub(super) struct Pages<'a> {
@@ -38,7 +39,9 @@ impl<'a> Pages<'a> {
     /// The first page, which has only the table's columns and the score.
     pub(super) fn first(&self) -> String {
         let (answer, score) = (self.answer("toUInt8(0), ''"), self.score());
-        let page = cut(&self.rows(""), "clickwit_rank");
+        // Inside a shard's subquery, ClickHouse fails to sort a Distributed table by an expression of the answer.
+        let rows = if self.is_exact { self.rows("") } else { format!("SELECT * FROM ({})", self.rows("")) };
+        let page = cut(&rows, "clickwit_rank");
         format!("WITH {answer}\nSELECT clickwit_page.* EXCEPT (clickwit_rank){score}\n{page}\n{LIMIT}")
     }
 

@@ -6,7 +6,7 @@ use super::signature::Executable;
 use crate::access::KeyView;
 use crate::config::Source;
 
-pub(super) const QUERY: &str = "{query:String}";
+pub(super) const QUERY: &str = "assumeNotNull({query:Nullable(String)})";
 pub(super) const WINDOW: &str = "ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0')";
 
 /// SQL that calls `function`. With a constant `query`, ClickHouse would call it at each step of its analysis.
@@ -22,5 +22,8 @@ pub(super) fn constant(source: &Source, function: Executable, query: &str, other
 
 /// The condition that each of the views must pass.
 pub(super) fn guards(source: &Source) -> String {
-    guards::refuse([guards::in_a_view("a count or a page")].into_iter().chain(guards::unmerged(source)))
+    // As a String, a NULL would become the empty query, which every row matches.
+    let is_null = ("isNull({query:Nullable(String)})".into(), "the parameter `query` is missing or NULL".into());
+    let always = [guards::in_a_view("a count or a page"), is_null];
+    guards::refuse(always.into_iter().chain(guards::unmerged(source)).chain(guards::filtered(source)))
 }

@@ -25,18 +25,18 @@ pub(crate) fn check_names(source: &Source, cluster: Option<&str>) -> String {
     let names = names(&source.name);
     let tables =
         cluster.map_or("system.tables".into(), |name| format!("clusterAllReplicas({}, system.tables)", literal(name)));
-    let words = format!(
-        "clickwit: the database {} has a table or view of yours that is called like one of {}: rename it, or set the \
-         source's `key_database`",
-        source.key_database,
-        names.join(", ")
-    );
+    let check = |name: &String| {
+        let words = format!(
+            "clickwit: {}.{name} is a table or view of yours: rename it, or set the source's `key_database`",
+            source.key_database
+        );
+        format!("throwIf(countIf(name = {}) > 0, {})", literal(name), literal(&words))
+    };
     format!(
-        "SELECT 1 FROM {tables}\nWHERE database = {} AND name IN ({}) AND create_table_query NOT LIKE '%clickwit_answer%'\n\
-         HAVING throwIf(count() > 0, {})",
+        "SELECT 1 FROM {tables}\nWHERE database = {} AND name IN ({}) AND create_table_query NOT LIKE '%clickwit_answer%'\nHAVING {}",
         literal(&source.key_database),
         names.each_ref().map(|name| literal(name)).join(", "),
-        literal(&words),
+        names.each_ref().map(check).join("\n    OR "),
     )
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn all(source: &Source, zone: Option<&str>, cluster: Option<&str>) ->
 /// The groups are no constant, since ClickHouse would spend microseconds on each while it plans. So neither is the error,
 /// and of all ways to fail, only a cast to an Enum quotes a whole text from a column.
 fn counts(source: &Source, zone: Option<&str>) -> String {
-    let grouping = "ifNull({by:Nullable(String)}, ''), ifNull({seconds:Nullable(UInt32)}, toUInt32(0))";
+    let grouping = "ifNull({by:Nullable(String)}, ''), accurateCast(ifNull({seconds:Nullable(Int64)}, 0), 'UInt32')";
     let call = parameters::call(source, Executable::Counts, QUERY, &format!("{WINDOW}, toUInt8(0), {grouping}"));
     let zone = zone.map(|zone| format!(", {}", literal(zone))).unwrap_or_default();
     format!(

@@ -12,6 +12,7 @@ from testbed import until
 from testbed.deployment import literal, statements
 from testbed.follow.indexes import Indexes
 from testbed.follow.process import Follower
+from testbed.product import Failure
 
 SEED = int(os.environ.get("CLICKWIT_SEED", "1"))
 START = 1767225600
@@ -243,7 +244,9 @@ def test_what_cannot_be_exact_is_refused_with_its_cause(scene, site):
         (f"counts_{name}", {"by": "ts"}, "finer than a millisecond"),
         (f"counts_{name}", {"by": "a,b,c,d,e,f"}, "at most 5 columns"),
         (f"counts_{name}", {"by": "attrs['host"}, "cannot read"),
-        (f"counts_{name}", {"since": "2026-01-01 00:00:00"}, "without its time zone"),
+        (f"counts_{name}", {"since": "2026-01-01 00:00:00"}, "no time with its zone"),
+        (f"counts_{name}", {"since": 1}, "no Unix time after 1973"),
+        (f"newest_{name}", {"k": 2**32 + 2}, "cannot be safely converted"),
         (f"newest_{name}_page", {"k": 0}, "from 1 to 10000"),
         (f"newest_{name}", {"k": 0}, "from 1 to 10000"),
         (f"best_{name}", {"k": 10_001}, "from 1 to 10000"),
@@ -251,6 +254,14 @@ def test_what_cannot_be_exact_is_refused_with_its_cause(scene, site):
     ]:
         with pytest.raises(RuntimeError, match=cause):
             site.view(view, query="disk", **parameters)
+    filters = {"additional_table_filters": f"{{'default.{name}': 'id = 1'}}"}
+    for sql in [f"* FROM counts_{name}(query = Q)", f"* FROM newest_{name}(query = Q, k = 5)", f"count_{name}(Q)"]:
+        with pytest.raises(RuntimeError, match="NULL"):
+            site.query(f"SELECT {sql.replace('Q', 'NULL')}")
+        with pytest.raises(RuntimeError, match="cannot apply additional_table_filters"):
+            site.query(f"SELECT {sql.replace('Q', literal('disk'))}", **filters)
+    with pytest.raises(Failure, match=r"^clickwit: `k` must be from 1 to 10000, not 0\n$"):
+        site.host.cli("newest", name, "disk", "-k0")
     for statement in [
         f"CREATE MATERIALIZED VIEW kept ENGINE = Memory AS SELECT count_{name}('disk') AS n FROM {name}",
         f"ALTER TABLE {name} DELETE WHERE id < count_{name}('disk')",

@@ -1,6 +1,7 @@
 """On an index that others fill, counts are of documents, and a page is full although some documents have no row."""
 
 import itertools
+import json
 import random
 from collections import Counter
 
@@ -119,3 +120,26 @@ def test_install_leaves_a_table_of_the_users_alone(site, engines):
     with pytest.raises(RuntimeError, match="a table or view of yours"):
         site.install(name)
     assert site.query(f"SELECT kept FROM best_{name}") == "7"
+
+
+def test_a_page_stands_in_a_subquery_on_each_shard(site, engines):
+    name = source(site, engines, "tantivy", list(documents(100)))
+    for view in (f"newest_{name}", f"best_{name}", f"best_{name}_page"):
+        for operator in ("IN", "GLOBAL IN"):
+            page = f"SELECT id FROM {view}(query = 'disk', k = 5)"
+            assert site.rows(f"SELECT id FROM {name} WHERE id {operator} ({page}) ORDER BY id") == sorted(
+                site.rows(page)
+            )
+
+
+def test_ties_go_by_each_column_of_an_id_in_turn(site):
+    rows = [{"part": part, "key": key, "body": "disk"} for part in (400, 0, 200) for key in ("5", "10", "7")]
+    ids = {"id_field": "part,key", "id_type": "Tuple(UInt16, String)"}
+    site.host.source("pairs", engine="tantivy", path="pairs", table="default.pairs", **ids)
+    site.host.cli("index", "pairs", stdin="\n".join(map(json.dumps, rows)).encode())
+    site.table("pairs", "part UInt16, key String", "rand()", "part")
+    site.insert("pairs", "FORMAT JSONEachRow " + "\n".join(map(json.dumps, rows)))
+    site.install("pairs")
+    assert (
+        site.view("best_pairs", "part, key", query="disk", k=7) == sorted([row["part"], row["key"]] for row in rows)[:7]
+    )

@@ -53,7 +53,7 @@ impl Nodes<'_> {
         if !has_program {
             return false;
         }
-        warn_of_idle_processes(report, source);
+        warn_of_idle_processes(report, source, &names);
         let answer = self.program(source, query);
         let mend = match &answer {
             Err(error) if lag::is_to_blame(source, error) => &lag::advice(source),
@@ -144,11 +144,16 @@ impl Nodes<'_> {
 }
 
 /// Tries what an idle process does to be ended.
-fn warn_of_idle_processes(report: &Report, source: &Source) {
-    if source.reaches_clickhouse
-        && let Err(error) = xml::reload(Executable::Summary, source)
-    {
+fn warn_of_idle_processes(report: &Report, source: &Source, nodes: &[String]) {
+    if !source.reaches_clickhouse {
+        return;
+    }
+    let is_own = |url: &String| ["://localhost", "://127.", "://[::1]"].iter().any(|start| url.contains(start));
+    if let Err(error) = xml::reload(Executable::Summary, source) {
         let advice = "grant SYSTEM RELOAD FUNCTION ON *.* to the user in the source's key `clickhouse`";
         report.warn("processes", &format!("idle ones cannot be ended: {error:#}"), advice);
+    } else if source.clickhouse.urls.len() < nodes.len() && !source.clickhouse.urls.iter().any(is_own) {
+        let finding = "idle ones are ended only on the nodes that the source's key `clickhouse` leads to";
+        report.warn("processes", finding, "give it localhost, each host's own address, or a list of all nodes");
     }
 }

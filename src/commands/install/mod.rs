@@ -74,7 +74,13 @@ pub(super) fn run(args: Args, config: &Path) -> Result<()> {
         }
         for server in &servers {
             let ran = statements.iter().try_for_each(|statement| execute(server, statement, args.cluster.as_deref()));
-            ran.with_context(|| format!("the files are in place, but the SQL failed on {}", server.url))?;
+            ran.with_context(|| {
+                format!(
+                    "the files are {}, but the SQL failed on {}",
+                    if args.undo { "removed" } else { "in place" },
+                    server.url
+                )
+            })?;
             eprintln!("Ran the SQL on {}", server.url);
         }
         Ok(())
