@@ -342,7 +342,7 @@ def test_a_rule_holds_on_every_engine_and_through_a_bridge(host, engines, bridge
         assert ask(each, "fox", columns=["id", "body"], filter="tenant:y") == [2]
         with pytest.raises(Failure, match="may not search the field `title`"):
             ask(each, "title:fox", columns=["id", "body"])
-        with pytest.raises(Failure, match="a time window needs"):
+        with pytest.raises(Failure, match=r"a time window, .* among this user"):
             ask(each, "fox", 1, EPOCH, columns=["id", "body"])
     host.source(syntax="native")
     assert ask(host, 'clickwit_plain("fox")', columns=["id", "body"], filter="tenant:y") == [2]

@@ -61,7 +61,8 @@ def test_the_best_rows_of_a_table_with_a_cover_are_read_from_their_own_granules(
     def best(query, k, **settings):
         return [*map(int, cluster.query(f"SELECT id FROM best_logs(query = '{query}', k = {k})", **settings).split())]
 
-    settings = {"readonly": 1, "max_rows_to_read": 4000}
+    # The granules of the three ids and of 16 spare ones are read twice.
+    settings = {"readonly": 1, "max_rows_to_read": 6000}
     assert (best("fox", 3, **settings), best("absent", 3, **settings)) == ([19000, 19500, 18000], [])
     # All of these matches tie.
     assert best("dog -fox", 40) == list(range(1, 41))

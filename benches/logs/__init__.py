@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -15,7 +16,7 @@ from benches.logs.conditions import report_conditions
 from benches.logs.contest import Contest, Result
 from benches.logs.queries import FREQUENCIES, searches
 from benches.logs.screen import refresh_times
-from benches.report import Report, shown
+from benches.report import Report, race, shown
 from testbed.opensearch import OpenSearch
 
 ANSWERED = [tasks.COUNT, tasks.GROUPS, tasks.HISTOGRAM, tasks.NEWEST]
@@ -26,6 +27,7 @@ def run(report: Report, root: Path) -> None:
     with stage.loaded(root) as loaded:
         contest = Contest(*loaded)
         report_tasks(report, contest)
+        report_floor(report, contest)
         report_screens(report, contest)
         report_conditions(report, contest)
         best.report_rows(report, contest)
@@ -56,6 +58,16 @@ def report_tasks(report: Report, contest: Contest) -> None:
             chosen = (result for result in words if result.task is task and result.search.frequency == frequency)
             compare(f"{task.name}, {frequency} words", chosen, most)
     compare("fuzzy terms, slop and patterns", (result for result in results if result.search.is_inexact), 0.5)
+
+
+def report_floor(report: Report, contest: Contest) -> None:
+    """Whatever clickwit does, ClickHouse must make the caller's key, and tell whether the table has changed."""
+    middling, parts = TERMS[1], "SELECT groupBitXor(cityHash64(name)) FROM system.parts WHERE table = 'logs' AND active"
+    queries = ["SELECT * FROM clickwit_key_logs", parts, *tasks.COUNT.for_text_index(middling)]
+    key, check, theirs = race(*(partial(contest.text, sql) for sql in queries), rounds=51)
+    report.within(
+        "only ClickHouse's part of the key and the check", key + check, ("the text index's count", theirs), None
+    )
 
 
 def report_screens(report: Report, contest: Contest) -> None:

@@ -101,6 +101,9 @@ class Model:
         while (wrong := self.differences()) and time.monotonic() < deadline:
             time.sleep(0.2)
         self.expect(wrong, f"the index and the table differ in the ids {wrong}")
+        if not self.lags:
+            ours, plain = self.host.cli("count", "model", "*", "--by=day", "--tsv"), self.table.count_by_day()
+            self.expect(ours.strip() != plain, f"the index has the counts {ours!r}, and the table {plain!r}")
 
     def change_without_follower(self, most: int) -> None:
         """Several changes may fall between two searches, or between two rounds as they do under cron."""

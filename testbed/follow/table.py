@@ -42,6 +42,9 @@ class Table:
         select = f"SELECT {self.id} FROM model{self.final} WHERE position(body, '{word}') > 0 AND {window}"
         return set(map(int, self.cluster.query(select).split()))
 
+    def count_by_day(self) -> str:
+        return self.cluster.query(f"SELECT day, count() FROM model{self.final} GROUP BY day ORDER BY toString(day)")
+
     def alter(self, change: str) -> None:
         self.cluster.everywhere(f"ALTER TABLE model_local {change} SETTINGS mutations_sync = 1")
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from testbed import until
+from testbed.cluster import Cluster
 from testbed.deployment import literal, statements
 from testbed.follow.indexes import Indexes
 from testbed.follow.process import Follower
@@ -303,3 +304,45 @@ def test_the_shortcuts_of_large_segments_change_no_answer(scene, site):
         [*map(damage, lists)]
         expected = site.rows(f"SELECT count() FROM {name} FINAL WHERE body ILIKE '%{part}'")
         assert site.rows(f"SELECT count_{name}('*{part}')") == expected != [[0]]
+
+
+def test_on_quickwit_the_documents_of_deleted_rows_neither_count_nor_take_a_place(site, indexes):
+    columns = "id UInt64, ts DateTime, body String, clickwit_id UInt64 MATERIALIZED sipHash64(id, ts, body)"
+    site.query(f"CREATE TABLE left_behind ({columns}) ENGINE = MergeTree ORDER BY id")
+    site.query(f"INSERT INTO left_behind SELECT number, {START} + number, 'disk' FROM numbers(100)")
+    keys = ["--text=body", "--id-column=clickwit_id", "--set=max_lag=1h", *indexes.new("quickwit").options]
+    site.host.cli("init", site.urls[0], "--table=left_behind", *keys)
+    site.host.cli("follow", "left_behind", site.urls[0], "--once")
+    site.install("left_behind")
+    site.query("DELETE FROM left_behind WHERE id >= 40")
+    assert site.query("SELECT count_left_behind('disk')") == "40"
+    assert site.view("newest_left_behind", "id", query="disk", k=3) == [[39], [38], [37]]
+    with pytest.raises(RuntimeError, match="keeps documents of rows that are gone"):
+        site.counts("left_behind", query="disk")
+
+
+def test_a_row_policy_holds_for_a_page_even_if_the_users_key_shows_more(host, tmp_path):
+    policy = "<databases><default><logs><filter>id != 8</filter></logs></default></databases>"
+    users = f"""<users_config>config.xml</users_config><profiles><default/></profiles><users>
+        <default><password/><profile>default</profile></default>
+        <narrow><password/><profile>default</profile>{policy}</narrow></users>"""
+    with Cluster(tmp_path, [1], [host.env], users) as server:
+        url = f"--clickhouse=http://127.0.0.1:{server.http[0]}"
+        server.query("CREATE TABLE logs (id UInt64, ts DateTime, body String) ENGINE = MergeTree ORDER BY id")
+        server.query(f"INSERT INTO logs SELECT number, {START} + number, 'disk' FROM numbers(10)")
+        host.cli("init", url, "--table=logs", "--engine=tantivy", "--text=body")
+        host.cli(
+            "install",
+            url,
+            f"--scripts-dir={server.scripts}",
+            f"--functions-dir={server.scripts}",
+            f"--user={os.getuid()}",
+        )
+        host.cli("follow", "logs", "--once")
+        host.cli("allow", "logs", "narrow", url)
+        for view in ("newest_logs", "newest_logs_page"):
+            assert server.query(f"SELECT id FROM {view}(query = 'disk', k = 3)", user="narrow").split() == [
+                "9",
+                "7",
+                "6",
+            ]

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from testbed.bridge import Bridge
-from testbed.engines import EPOCH, NAMES
+from testbed.engines import EPOCH, NAMES, OpenSearchIndex
 from testbed.product import Host
 
 COUNTING = [name for name in NAMES if name not in ("redisearch", "opensearch-scroll")]
@@ -143,3 +143,20 @@ def test_ties_go_by_each_column_of_an_id_in_turn(site):
     assert (
         site.view("best_pairs", "part, key", query="disk", k=7) == sorted([row["part"], row["key"]] for row in rows)[:7]
     )
+
+
+def test_the_answers_of_an_index_per_shard_are_joined(site, engines):
+    held = list(documents(200))
+    name = engines.name()
+    for shard in (1, 2):
+        index = OpenSearchIndex(engines.opensearch, engines.opensearch.url, f"{name}-{shard}", "UInt64")
+        index.add(held[shard - 1 :: 2])
+    site.host.source("part", **index.keys | {"index": name + "-{shard}"}, table="default.part", shard_weights=[1, 1])
+    site.table("part", "id UInt64", "id")
+    site.insert("part", "SELECT * FROM numbers(200)")
+    site.install("part")
+    matches = sorted((each for each in held if "disk" in each["body"]), key=lambda each: (-each["ts"], each["id"]))
+    assert site.counts("part", query="disk", by="user") == Counter((None, str(each["user"])) for each in matches)
+    assert site.pages("newest_part_page", query="disk", k=50) == [[each["id"]] for each in matches]
+    with pytest.raises(RuntimeError, match="cannot rank"):
+        site.view("best_part", query="disk", k=5)

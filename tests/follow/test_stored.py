@@ -42,10 +42,18 @@ def test_a_stored_index_answers(host, kind, is_rebuilt, request):
     assert {query: host.ids(query, source="logs") for query in found} == found
 
 
+def test_a_stored_index_counts_only_once_it_is_rebuilt(host, node):
+    """Identical rows may share a document in it."""
+    with pytest.raises(Failure, match="cannot count or page until `clickwit follow logs` has rebuilt it"):
+        host.cli("count", "logs", "disk")
+    host.cli("follow", "logs", node, "--once")
+    assert host.cli("count", "logs", "disk") == "3\n"
+
+
 def test_a_stored_index_is_kept_current_until_one_of_the_new_schema_replaces_it(host, kind, node, cluster):
     def hold_the_new_index(request):
         # The old index is up to date by then, so the first rows that are read are for the new one.
-        if "clickwit_field_0" in str(request) and any(host.root.glob("index/*-v2-*")) and not is_held.is_set():
+        if "clickwit_field_0" in str(request) and any(host.root.glob("index/*-v3-*")) and not is_held.is_set():
             is_held.set()
             may_go_on.wait()
         return relay.forward(request)
@@ -109,7 +117,7 @@ def edit_commit(folder, change):
 
 def test_a_stored_index_answers_on_after_a_rebuild_that_fails(host, node):
     def cut_off_the_new_index(request):
-        is_for_it = "clickwit_field_0" in str(request) and any(host.root.glob("index/*-v2-*"))
+        is_for_it = "clickwit_field_0" in str(request) and any(host.root.glob("index/*-v3-*"))
         return None if is_for_it else relay.forward(request)
 
     [stored] = host.root.glob("index/clickwit.segments-*")
@@ -124,10 +132,10 @@ def test_a_stored_index_answers_on_after_a_rebuild_that_fails(host, node):
 
 
 def test_a_schema_from_a_later_release_is_refused_and_left_alone(host, node):
-    edit_index_file(host, schema=3)
+    edit_index_file(host, schema=4)
     stored = (host.root / "index/clickwit.index").read_bytes()
     for command in [("search", "logs", "disk"), ("follow", "logs", node)]:
-        with pytest.raises(Failure, match="version 3 of the schema, but this release reads up to 2: upgrade"):
+        with pytest.raises(Failure, match="version 4 of the schema, but this release reads up to 3: upgrade"):
             host.cli(*command)
     assert (host.root / "index/clickwit.index").read_bytes() == stored
 

@@ -81,7 +81,10 @@ fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Result<Box<dyn Q
     let text = &search.query;
     let query = || match search.tree(syntax)? {
         Some(tree) => {
-            for field in tree.terms().into_iter().filter_map(|(field, _)| field) {
+            // For any other user, the translation gives the error, and names its term.
+            for field in
+                tree.terms().into_iter().filter_map(|(field, _)| field.filter(|_| search.rule.columns.is_some()))
+            {
                 named(columns, field, &search.rule)?;
             }
             columns.translate(&tree, &search.fields, &search.rule)
