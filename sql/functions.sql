@@ -152,10 +152,12 @@ CREATE OR REPLACE FUNCTION clickwit_count_events AS (query, span) ->
             'clickwit: a count cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
         NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
             'clickwit: a table has the name of one of clickwit\'s messages',
+        match(toString(getSetting('additional_table_filters')), '[\'.](events)\''),
+            'clickwit: a count or a page cannot apply additional_table_filters: put the condition into the query or the user\'s key',
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != '',
-    clickwit_total_events(assumeNotNull((SELECT clickwit_run_counts_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(query), toString(toUInt32(tupleElement(span, 1))), toString(toUInt32(tupleElement(span, 2))), toUInt8(tupleElement(span, 3)), '', toUInt32(0), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+    clickwit_total_events(assumeNotNull((SELECT clickwit_run_counts_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(query), formatDateTime(tupleElement(span, 1), '%FT%TZ', 'UTC'), formatDateTime(tupleElement(span, 2), '%FT%TZ', 'UTC'), toUInt8(tupleElement(span, 3)), '', toUInt32(0), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
 
 CREATE OR REPLACE FUNCTION match_events AS (query) ->
     clickwit_match_events(query, (toDateTime(0), toDateTime(0), 0));
@@ -195,56 +197,72 @@ CREATE OR REPLACE FUNCTION clickwit_top_events AS (query, shard, since, until, k
 
 SELECT 1 FROM system.tables
 WHERE database = 'default' AND name IN ('counts_events', 'newest_events', 'best_events', 'newest_events_page', 'best_events_page') AND create_table_query NOT LIKE '%clickwit_answer%'
-HAVING throwIf(count() > 0, 'clickwit: the database default has a table or view of yours that is called like one of counts_events, newest_events, best_events, newest_events_page, best_events_page: rename it, or set the source\'s `key_database`');
+HAVING throwIf(countIf(name = 'counts_events') > 0, 'clickwit: default.counts_events is a table or view of yours: rename it, or set the source\'s `key_database`')
+    OR throwIf(countIf(name = 'newest_events') > 0, 'clickwit: default.newest_events is a table or view of yours: rename it, or set the source\'s `key_database`')
+    OR throwIf(countIf(name = 'best_events') > 0, 'clickwit: default.best_events is a table or view of yours: rename it, or set the source\'s `key_database`')
+    OR throwIf(countIf(name = 'newest_events_page') > 0, 'clickwit: default.newest_events_page is a table or view of yours: rename it, or set the source\'s `key_database`')
+    OR throwIf(countIf(name = 'best_events_page') > 0, 'clickwit: default.best_events_page is a table or view of yours: rename it, or set the source\'s `key_database`');
 
 CREATE OR REPLACE VIEW default.counts_events AS
 SELECT toDateTime64(clickwit_group.1, 0) AS time, clickwit_group.2 AS keys, clickwit_group.3 AS count
-FROM (SELECT clickwit_run_counts_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), ifNull({by:Nullable(String)}, ''), ifNull({seconds:Nullable(UInt32)}, toUInt32(0)), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))) AS clickwit_answer WHERE toTypeName(getSetting(multiIf(
+FROM (SELECT clickwit_run_counts_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), ifNull({by:Nullable(String)}, ''), accurateCast(ifNull({seconds:Nullable(Int64)}, 0), 'UInt32'), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))) AS clickwit_answer WHERE toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        isNull({query:Nullable(String)}),
+            'clickwit: the parameter `query` is missing or NULL',
+        match(toString(getSetting('additional_table_filters')), '[\'.](events)\''),
+            'clickwit: a count or a page cannot apply additional_table_filters: put the condition into the query or the user\'s key',
         'max_threads'))) != '') AS clickwit_asked
 ARRAY JOIN if(CAST(tupleElement(clickwit_answer, 'error') AS Enum8('' = 1)) = 1, tupleElement(clickwit_answer, 'groups'), []) AS clickwit_group;
 
 CREATE OR REPLACE VIEW default.newest_events AS
-WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), {k:UInt32}, toUInt32(intDiv({k:UInt32}, 4) + 16), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
-assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), {k:UInt32}, toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
-WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < {k:UInt32} + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv({k:UInt32}, 4) + 16)), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
+WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), accurateCast({k:Int64}, 'UInt32'), toUInt32(intDiv(accurateCast({k:Int64}, 'UInt32'), 4) + 16), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
+assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), accurateCast({k:Int64}, 'UInt32'), toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < accurateCast({k:Int64}, 'UInt32') + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv(accurateCast({k:Int64}, 'UInt32'), 4) + 16)), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
 SELECT clickwit_page.* EXCEPT (clickwit_rank)
-FROM (SELECT clickwit_rows.COLUMNS(''), indexOf(tupleElement(clickwit_answer, 'ids'), assumeNotNull(CAST(clickwit_rows.`id`, 'Nullable(UInt64)'))) AS clickwit_rank
+FROM (SELECT * FROM (SELECT clickwit_rows.COLUMNS(''), indexOf(tupleElement(clickwit_answer, 'ids'), assumeNotNull(CAST(clickwit_rows.`id`, 'Nullable(UInt64)'))) AS clickwit_rank
 FROM default.events AS clickwit_rows
 WHERE clickwit_rows.`id` IN tupleElement(clickwit_answer, 'ids')
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
-        'max_threads'))) != ''
+        isNull({query:Nullable(String)}),
+            'clickwit: the parameter `query` is missing or NULL',
+        match(toString(getSetting('additional_table_filters')), '[\'.](events)\''),
+            'clickwit: a count or a page cannot apply additional_table_filters: put the condition into the query or the user\'s key',
+        'max_threads'))) != '')
 ORDER BY clickwit_rank WITH FILL FROM 1000000 TO 2000000 STEP 1000000
-LIMIT greatest({k:UInt32}, 1)) AS clickwit_page
+LIMIT toUInt64(greatest({k:Int64}, 1))) AS clickwit_page
 WHERE throwIf(clickwit_rank >= 1000000 AND tupleElement(clickwit_answer, 'if_short') != '', tupleElement(clickwit_answer, 'if_short')) = (clickwit_rank >= 1000000)
-LIMIT greatest({k:UInt32}, 1);
+LIMIT toUInt64(greatest({k:Int64}, 1));
 
 CREATE OR REPLACE VIEW default.best_events AS
-WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), {k:UInt32}, toUInt32(intDiv({k:UInt32}, 4) + 16), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
-assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), {k:UInt32}, toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
-WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < {k:UInt32} + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv({k:UInt32}, 4) + 16)), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
+WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), accurateCast({k:Int64}, 'UInt32'), toUInt32(intDiv(accurateCast({k:Int64}, 'UInt32'), 4) + 16), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
+assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), accurateCast({k:Int64}, 'UInt32'), toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < accurateCast({k:Int64}, 'UInt32') + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv(accurateCast({k:Int64}, 'UInt32'), 4) + 16)), toUInt8(0), '', concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
 SELECT clickwit_page.* EXCEPT (clickwit_rank), tupleElement(clickwit_answer, 'scores')[clickwit_rank] AS score
-FROM (SELECT clickwit_rows.COLUMNS(''), indexOf(tupleElement(clickwit_answer, 'ids'), assumeNotNull(CAST(clickwit_rows.`id`, 'Nullable(UInt64)'))) AS clickwit_rank
+FROM (SELECT * FROM (SELECT clickwit_rows.COLUMNS(''), indexOf(tupleElement(clickwit_answer, 'ids'), assumeNotNull(CAST(clickwit_rows.`id`, 'Nullable(UInt64)'))) AS clickwit_rank
 FROM default.events AS clickwit_rows
 WHERE clickwit_rows.`id` IN tupleElement(clickwit_answer, 'ids')
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
-        'max_threads'))) != ''
+        isNull({query:Nullable(String)}),
+            'clickwit: the parameter `query` is missing or NULL',
+        match(toString(getSetting('additional_table_filters')), '[\'.](events)\''),
+            'clickwit: a count or a page cannot apply additional_table_filters: put the condition into the query or the user\'s key',
+        'max_threads'))) != '')
 ORDER BY clickwit_rank WITH FILL FROM 1000000 TO 2000000 STEP 1000000
-LIMIT greatest({k:UInt32}, 1)) AS clickwit_page
+LIMIT toUInt64(greatest({k:Int64}, 1))) AS clickwit_page
 WHERE throwIf(clickwit_rank >= 1000000 AND tupleElement(clickwit_answer, 'if_short') != '', tupleElement(clickwit_answer, 'if_short')) = (clickwit_rank >= 1000000)
-LIMIT greatest({k:UInt32}, 1);
+LIMIT toUInt64(greatest({k:Int64}, 1));
 
 CREATE OR REPLACE VIEW default.newest_events_page AS
-WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), {k:UInt32}, toUInt32(intDiv({k:UInt32}, 4) + 16), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
-assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), {k:UInt32}, toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
-WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < {k:UInt32} + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv({k:UInt32}, 4) + 16)), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
+WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), accurateCast({k:Int64}, 'UInt32'), toUInt32(intDiv(accurateCast({k:Int64}, 'UInt32'), 4) + 16), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
+assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(1), accurateCast({k:Int64}, 'UInt32'), toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < accurateCast({k:Int64}, 'UInt32') + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv(accurateCast({k:Int64}, 'UInt32'), 4) + 16)), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
 SELECT clickwit_page.* EXCEPT (clickwit_rank, clickwit_hash, clickwit_copy),
-    if(row_number() OVER (ORDER BY clickwit_rank, clickwit_hash, clickwit_copy) = {k:UInt32} AS clickwit_is_last,
+    if(row_number() OVER (ORDER BY clickwit_rank, clickwit_hash, clickwit_copy) = accurateCast({k:Int64}, 'UInt32') AS clickwit_is_last,
         concat(substring(tupleElement(clickwit_answer, 'endings'), tupleElement(clickwit_answer, 'spans')[clickwit_rank].1, tupleElement(clickwit_answer, 'spans')[clickwit_rank].2 * clickwit_is_last),
             '-', toString(clickwit_hash), '-', toString(clickwit_copy), '.'), '') AS next
 FROM (SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY clickwit_rank, clickwit_hash) AS clickwit_copy FROM (
@@ -254,20 +272,24 @@ WHERE clickwit_rows.`id` IN tupleElement(clickwit_answer, 'ids')
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        isNull({query:Nullable(String)}),
+            'clickwit: the parameter `query` is missing or NULL',
+        match(toString(getSetting('additional_table_filters')), '[\'.](events)\''),
+            'clickwit: a count or a page cannot apply additional_table_filters: put the condition into the query or the user\'s key',
         'max_threads'))) != ''))
 WHERE (clickwit_hash, clickwit_copy) > tupleElement(clickwit_answer, 'shown')[indexOf(tupleElement(clickwit_answer, 'begun'), clickwit_rank)]
 ORDER BY clickwit_rank WITH FILL FROM 1000000 TO 2000000 STEP 1000000, clickwit_hash, clickwit_copy
-LIMIT greatest({k:UInt32}, 1)) AS clickwit_page
+LIMIT toUInt64(greatest({k:Int64}, 1))) AS clickwit_page
 WHERE throwIf(clickwit_rank >= 1000000 AND tupleElement(clickwit_answer, 'if_short') != '', tupleElement(clickwit_answer, 'if_short')) = (clickwit_rank >= 1000000)
 ORDER BY clickwit_rank, clickwit_hash, clickwit_copy
-LIMIT greatest({k:UInt32}, 1);
+LIMIT toUInt64(greatest({k:Int64}, 1));
 
 CREATE OR REPLACE VIEW default.best_events_page AS
-WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), {k:UInt32}, toUInt32(intDiv({k:UInt32}, 4) + 16), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
-assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize({query:String}), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), {k:UInt32}, toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
-WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < {k:UInt32} + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv({k:UInt32}, 4) + 16)), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
+WITH assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), accurateCast({k:Int64}, 'UInt32'), toUInt32(intDiv(accurateCast({k:Int64}, 'UInt32'), 4) + 16), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_near,
+assumeNotNull((SELECT clickwit_run_page_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(assumeNotNull({query:Nullable(String)})), ifNull({since:Nullable(String)}, '0'), ifNull({until:Nullable(String)}, '0'), toUInt8(0), accurateCast({k:Int64}, 'UInt32'), toUInt32(if(tupleElement(clickwit_near, 'has_more') AND assumeNotNull((SELECT uniqExact(clickwit_rows.`id`) FROM default.events AS clickwit_rows
+WHERE clickwit_rows.`id` IN tupleElement(clickwit_near, 'ids') AND tupleElement(clickwit_near, 'has_more'))) < accurateCast({k:Int64}, 'UInt32') + length(tupleElement(clickwit_near, 'begun')), 20000, intDiv(accurateCast({k:Int64}, 'UInt32'), 4) + 16)), toUInt8(1), ifNull({after:Nullable(String)}, ''), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))) AS clickwit_answer
 SELECT clickwit_page.* EXCEPT (clickwit_rank, clickwit_hash, clickwit_copy), tupleElement(clickwit_answer, 'scores')[clickwit_rank] AS score,
-    if(row_number() OVER (ORDER BY clickwit_rank, clickwit_hash, clickwit_copy) = {k:UInt32} AS clickwit_is_last,
+    if(row_number() OVER (ORDER BY clickwit_rank, clickwit_hash, clickwit_copy) = accurateCast({k:Int64}, 'UInt32') AS clickwit_is_last,
         concat(substring(tupleElement(clickwit_answer, 'endings'), tupleElement(clickwit_answer, 'spans')[clickwit_rank].1, tupleElement(clickwit_answer, 'spans')[clickwit_rank].2 * clickwit_is_last),
             '-', toString(clickwit_hash), '-', toString(clickwit_copy), '.'), '') AS next
 FROM (SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY clickwit_rank, clickwit_hash) AS clickwit_copy FROM (
@@ -277,10 +299,14 @@ WHERE clickwit_rows.`id` IN tupleElement(clickwit_answer, 'ids')
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a count or a page cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        isNull({query:Nullable(String)}),
+            'clickwit: the parameter `query` is missing or NULL',
+        match(toString(getSetting('additional_table_filters')), '[\'.](events)\''),
+            'clickwit: a count or a page cannot apply additional_table_filters: put the condition into the query or the user\'s key',
         'max_threads'))) != ''))
 WHERE (clickwit_hash, clickwit_copy) > tupleElement(clickwit_answer, 'shown')[indexOf(tupleElement(clickwit_answer, 'begun'), clickwit_rank)]
 ORDER BY clickwit_rank WITH FILL FROM 1000000 TO 2000000 STEP 1000000, clickwit_hash, clickwit_copy
-LIMIT greatest({k:UInt32}, 1)) AS clickwit_page
+LIMIT toUInt64(greatest({k:Int64}, 1))) AS clickwit_page
 WHERE throwIf(clickwit_rank >= 1000000 AND tupleElement(clickwit_answer, 'if_short') != '', tupleElement(clickwit_answer, 'if_short')) = (clickwit_rank >= 1000000)
 ORDER BY clickwit_rank, clickwit_hash, clickwit_copy
-LIMIT greatest({k:UInt32}, 1);
+LIMIT toUInt64(greatest({k:Int64}, 1));
