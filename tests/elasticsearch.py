@@ -13,7 +13,12 @@ LACKS = {
         "keeps_its_filter_in_a_point_in_time",
         "missing_when_a_point_in_time_opens",
     ],
-    "unsigned-long": ["unsigned_long", r"ids_are_exact\[UInt64", "the_sharding_field_places_each_id"],
+    "unsigned-long": [
+        "unsigned_long",
+        r"ids_are_exact\[UInt64",
+        "the_sharding_field_places_each_id",
+        "opensearch-copies",
+    ],
     "analysis-common": [
         r"naive_matcher\[opensearch\]",
         "the_analysis_suits_logs",
