@@ -57,8 +57,7 @@ pub(crate) fn statements(
     cluster: Option<&str>,
 ) -> Result<Vec<String>> {
     let functions = functions(config, source, cluster)?.into_iter().map(|function| function.create);
-    let views = views::all(source, zone, cluster).into_iter().map(|(_, create)| create);
-    Ok(functions.chain([views::check_names(source, cluster)]).chain(views).collect())
+    Ok(functions.chain([views::check_names(source, cluster)]).chain(views::all(source, zone, cluster)).collect())
 }
 
 /// A source's SQL functions, each after those that it calls.

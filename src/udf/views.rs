@@ -14,6 +14,12 @@ pub(crate) fn names(source: &str) -> [String; 5] {
     ["counts_*", "newest_*", "best_*", "newest_*_page", "best_*_page"].map(|name| name.replace('*', source))
 }
 
+/// The names of those that `source` has. Pages need its `table`.
+pub(crate) fn names_for(source: &Source) -> Vec<String> {
+    let [counts, pages @ ..] = names(&source.name);
+    [counts].into_iter().chain(pages.into_iter().filter(|_| source.table.is_some())).collect()
+}
+
 /// SQL for the name of the view that gives any page of the newest rows, or of the best.
 pub(crate) fn paged(source: &Source, is_newest: bool) -> String {
     let [.., newest, best] = names(&source.name);
@@ -40,18 +46,17 @@ pub(crate) fn check_names(source: &Source, cluster: Option<&str>) -> String {
     )
 }
 
-/// The name and the `CREATE` statement of each view. `zone` is that of the time column, if it names one.
-pub(crate) fn all(source: &Source, zone: Option<&str>, cluster: Option<&str>) -> Vec<(String, String)> {
+/// The `CREATE` statement of each view. `zone` is that of the time column, if it names one.
+pub(super) fn all(source: &Source, zone: Option<&str>, cluster: Option<&str>) -> Vec<String> {
     let pages = source.table.iter().flat_map(|table| {
         let [newest, best] = [true, false].map(|is_newest| Pages::new(source, table, is_newest));
         [newest.first(), best.first(), newest.any(), best.any()]
     });
     let create = |(name, select): (String, String)| {
         let (database, on_cluster) = (plain_identifier(&source.key_database), on_cluster(cluster));
-        let statement = format!("CREATE OR REPLACE VIEW {database}.{name}{on_cluster} AS\n{select}");
-        (name, statement)
+        format!("CREATE OR REPLACE VIEW {database}.{name}{on_cluster} AS\n{select}")
     };
-    names(&source.name).into_iter().zip([counts(source, zone)].into_iter().chain(pages)).map(create).collect()
+    names_for(source).into_iter().zip([counts(source, zone)].into_iter().chain(pages)).map(create).collect()
 }
 
 /// The groups are no constant, since ClickHouse would spend microseconds on each while it plans. So neither is the error,

@@ -103,7 +103,7 @@ impl Nodes<'_> {
                 ensure!(is_same, "{name} on {node} is not what this source needs");
             }
         }
-        let views = Vec::from_iter(views::all(source, None, None).into_iter().map(|(name, _)| name));
+        let views = views::names_for(source);
         let found = self.ask("name", &format!("system.tables WHERE database = {}", literal(&source.key_database)))?;
         for (view, node) in views.iter().flat_map(|view| nodes.iter().map(move |node| (view, node))) {
             ensure!(found.iter().any(|has| has.0 == *node && has.1 == *view), "the view {view} is missing on {node}");

@@ -80,8 +80,7 @@ impl<'a> Keys<'a> {
 
     /// Users whose grants name single tables need one for each view. Those from XML can be given them only there.
     fn grant_views(&self, server: &Server, allowed: &Allowed) {
-        let own = views::all(self.source, None, None).into_iter().map(|(name, _)| name);
-        for name in [self.view.name.clone()].into_iter().chain(own) {
+        for name in [self.view.name.clone()].into_iter().chain(views::names_for(self.source)) {
             let view = KeyView { name, database: self.view.database.clone() };
             let grant = format!("GRANT SELECT ON {}", view.sql_name());
             let Ok(grants) = Grants::on_view(server, &view) else {

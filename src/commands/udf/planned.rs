@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 
 use super::{Udf, admitted, is_trial, seal};
+use crate::access::Seal;
 use crate::answer::{Answer, Call, Outcome, Page, Stop, Summary};
 use crate::cache::PinNames;
 use crate::config::{Config, Source};
@@ -24,6 +25,7 @@ use crate::wire::blocks::Reply;
 struct Asked<'a> {
     arguments: &'a Arguments,
     config: &'a Config,
+    seal: Seal,
     source: &'a Arc<Source>,
 }
 
@@ -41,7 +43,7 @@ impl Udf {
             Executable::Page => tables::encode_page(source, None, error),
             _ => filter::encode_summary(source, &Summary::default(), "", error),
         };
-        let encoded = match self.tuple(function, &Asked { arguments, config, source }) {
+        let encoded = match self.tuple(function, arguments, config, source) {
             Ok(Some(encoded)) => encoded,
             Ok(None) => blank("")?,
             Err(Stop::ReaderLeft) => return Err(Stop::ReaderLeft),
@@ -52,8 +54,13 @@ impl Udf {
     }
 
     /// `None` if ClickHouse only works out types.
-    fn tuple(&mut self, function: Executable, asked: &Asked) -> Outcome<Option<Vec<u8>>> {
-        let &Asked { arguments, source, .. } = asked;
+    fn tuple(
+        &mut self,
+        function: Executable,
+        arguments: &Arguments,
+        config: &Config,
+        source: &Arc<Source>,
+    ) -> Outcome<Option<Vec<u8>>> {
         arguments.check_window()?;
         if function == Executable::Summary && arguments.number(Argument::Scored) == NO_SEARCH {
             return Ok(Some(filter::encode_summary(source, &Summary::admitting_all(), "", "")?));
@@ -61,10 +68,13 @@ impl Udf {
         if arguments.text(Argument::QueryId)?.starts_with('@') {
             return Err(anyhow!(IN_MUTATION).into());
         }
+        if function == Executable::Summary && is_trial(arguments) {
+            return Ok(None);
+        }
+        let asked = &Asked { arguments, config, seal: seal(config, source)?, source };
         match function {
             Executable::Counts => self.counts(asked),
             Executable::Page => self.page(asked),
-            _ if is_trial(arguments) => return Ok(None),
             _ => self.summary(asked),
         }
         .map(Some)
@@ -80,7 +90,7 @@ impl Udf {
             answer: is_pinned.then_some((answer.meta.digest, answer.stamp.checked)),
             query_id: (!is_pinned).then(|| asked.arguments.text(Argument::QueryId)).transpose()?.map(str::to_owned),
         };
-        Ok(filter::encode_summary(asked.source, &summary, &snapshot.sealed(&seal(asked.config, asked.source)?)?, "")?)
+        Ok(filter::encode_summary(asked.source, &summary, &snapshot.sealed(&asked.seal)?, "")?)
     }
 
     fn counts(&mut self, asked: &Asked) -> Outcome<Vec<u8>> {
@@ -110,10 +120,10 @@ impl Udf {
     /// can do that, which the last value says.
     fn ask(
         &mut self,
-        &Asked { arguments, config, source }: &Asked,
+        &Asked { arguments, config, ref seal, source }: &Asked,
         collect: Collect,
     ) -> Outcome<(Arc<Call>, Answer, bool)> {
-        let request = source.request(admitted(&seal(config, source)?, arguments)?, collect, 0, self.args.max_age);
+        let request = source.request(admitted(seal, arguments)?, collect, 0, self.args.max_age);
         let deadline = match Duration::from_secs(arguments.number(Argument::TimeLimit).into()) {
             limit if !limit.is_zero() && limit < source.timeout => {
                 Deadline::set_by("the query's `max_execution_time`", limit)
