@@ -22,6 +22,12 @@ CREATE OR REPLACE FUNCTION clickwit_key_events AS () ->
     AND NOT throwIf(initialQueryID() = '', 'clickwit: a search cannot stand in a mutation: end this one with KILL MUTATION'),
     (SELECT clickwit_key FROM default.clickwit_key_events), []);
 
+CREATE OR REPLACE FUNCTION clickwit_plain AS (text) ->
+    concat('clickwit_plain("', replaceAll(replaceAll(toValidUTF8(ifNull(toString(text), '')), '\\', '\\\\'), '"', '\\"'), '")');
+
+CREATE OR REPLACE FUNCTION clickwit_fuzzy AS (text) ->
+    concat('clickwit_fuzzy("', replaceAll(replaceAll(toValidUTF8(ifNull(toString(text), '')), '\\', '\\\\'), '"', '\\"'), '")');
+
 CREATE OR REPLACE FUNCTION clickwit_window_events AS (since, until) ->
     (toDateTime(since), toDateTime(until) + (until > toDateTime(until)),
         multiIf(match(toTypeName((since, until)), 'Date(32)?[,)]|String'), 1,
@@ -86,7 +92,7 @@ CREATE OR REPLACE FUNCTION clickwit_scores_events AS (id, summary) ->
         [assumeNotNull(CAST(id, 'Nullable(UInt64)'))], [1])[1], toFloat32(0)), 0);
 
 CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:d5d7868f'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:8b19219e'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -101,7 +107,7 @@ CREATE OR REPLACE FUNCTION clickwit_match_events AS (query, span) ->
     AND clickwit_matches_events(query, span, assumeNotNull((SELECT clickwit_run_summary_events(if(NOT getSetting('parallelize_output_from_storages'), CAST([], 'Array(String)'), (SELECT clickwit_key FROM default.clickwit_key_events)), query, tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3)), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
-    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:d5d7868f'
+    toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:8b19219e'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a search of `events`, which has no `follow`, cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -115,7 +121,7 @@ CREATE OR REPLACE FUNCTION clickwit_search_events AS (id, query, span) ->
     AND clickwit_finds_events(id, query, span, assumeNotNull((SELECT clickwit_run_summary_events(if(NOT getSetting('parallelize_output_from_storages'), CAST([], 'Array(String)'), (SELECT clickwit_key FROM default.clickwit_key_events)), query, tupleElement(span, 1), tupleElement(span, 2), toUInt8(tupleElement(span, 3)), 0, concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))));
 
 CREATE OR REPLACE FUNCTION clickwit_score_events AS (id, query, span) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:d5d7868f'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:8b19219e'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a score cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -136,17 +142,17 @@ CREATE OR REPLACE FUNCTION clickwit_unstored_events AS () ->
     AND arrayMap(clickwit_gate -> if(NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s')))))))), 0), [1])) = 'Array(UInt8)',
         tupleElement(tuple(1), NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore((SELECT 1 FROM numbers(intDiv(1, assumeNotNull((SELECT count() FROM system.processes AS running WHERE running.query_id = queryID() AND match(normalizeQuery(running.query), '(?is)^\\s*CREATE\\s+(OR\\s+REPLACE\\s+)?MATERIALIZED\\s+VIEW\\s') AND NOT match(normalizeQuery(running.query), '(?is)\\sREFRESH\\s+(EVERY|AFTER)\\s')))))))), 0), [1])) = 'Array(UInt8)') AND toTypeName(getSetting(multiIf(
         1,
-            'clickwit: a count cannot stand in a materialized view',
+            'clickwit: a count or a suggestion cannot stand in a materialized view',
         'max_threads'))) != '', 1), [1])[1];
 
-CREATE OR REPLACE FUNCTION clickwit_total_events AS (answer) ->
+CREATE OR REPLACE FUNCTION clickwit_groups_events AS (answer) ->
     if(arrayMap(clickwit_gate -> if((NOT tupleElement(answer, 'is_real') AND tupleElement(answer, 'error') = '') AND NOT (NOT getSetting('parallelize_output_from_storages')),
         tupleElement(tuple(1), (NOT tupleElement(answer, 'is_real') AND tupleElement(answer, 'error') = '') AND NOT (NOT getSetting('parallelize_output_from_storages'))) AND clickwit_unstored_events(), 1), [1])[1]
     AND (tupleElement(answer, 'error') = '' OR arrayMap(clickwit_failed -> throwIf(clickwit_failed, tupleElement(answer, 'error')), [tupleElement(answer, 'error') != ''])[1])
-    AND if(tupleElement(answer, 'is_real'), 1, throwIf(materialize(1), 'clickwit: ClickHouse has not asked for this count')), tupleElement(answer, 'groups')[1].3, 0);
+    AND if(tupleElement(answer, 'is_real'), 1, throwIf(materialize(1), 'clickwit: ClickHouse has not asked for this answer')), tupleElement(answer, 'groups'), []);
 
 CREATE OR REPLACE FUNCTION clickwit_count_events AS (query, span) ->
-    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:d5d7868f'
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:8b19219e'
     AND toTypeName(getSetting(multiIf(
         NOT getSetting('parallelize_output_from_storages'),
             'clickwit: a count cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
@@ -157,7 +163,38 @@ CREATE OR REPLACE FUNCTION clickwit_count_events AS (query, span) ->
         toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
             'clickwit: the search and its time window must be constants, not columns',
         'max_threads'))) != '',
-    clickwit_total_events(assumeNotNull((SELECT clickwit_run_counts_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(query), formatDateTime(tupleElement(span, 1), '%FT%TZ', 'UTC'), formatDateTime(tupleElement(span, 2), '%FT%TZ', 'UTC'), toUInt8(tupleElement(span, 3)), '', toUInt32(0), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time'))))))), 0);
+    clickwit_groups_events(assumeNotNull((SELECT clickwit_run_counts_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(query), formatDateTime(tupleElement(span, 1), '%FT%TZ', 'UTC'), formatDateTime(tupleElement(span, 2), '%FT%TZ', 'UTC'), toUInt8(tupleElement(span, 3)), '', toUInt32(0), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))))[1].3, 0);
+
+CREATE OR REPLACE FUNCTION clickwit_suggest_events AS (query, span) ->
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:8b19219e'
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a suggestion cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
+        match(toString(getSetting('additional_table_filters')), '[\'.](events)\''),
+            'clickwit: a count or a page cannot apply additional_table_filters: put the condition into the query or the user\'s key',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((query, span, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: the search and its time window must be constants, not columns',
+        'max_threads'))) != '',
+    arrayMap(clickwit_group -> assumeNotNull(clickwit_group.2[1]), clickwit_groups_events(assumeNotNull((SELECT clickwit_run_suggestions_events((SELECT clickwit_key FROM default.clickwit_key_events), materialize(query), concat(initialQueryID(), '@', toString(now64(9))), toUInt32(ceil(getSetting('max_execution_time')))))))), []);
+
+CREATE OR REPLACE FUNCTION clickwit_highlight_events AS (column_name, text, query, words) ->
+    if(toTypeName(ignore(COLUMNS('^clickwit: a search cannot stand in a mutation or a TTL: store the ids in a table first$'))) != 'clickwit:events:8b19219e'
+    AND toTypeName(getSetting(multiIf(
+        NOT getSetting('parallelize_output_from_storages'),
+            'clickwit: a highlight cannot stand in a materialized view, nor run with parallelize_output_from_storages = 0',
+        NOT toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(`clickwit: a search cannot stand in a projection`.COLUMNS(''))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: a table has the name of one of clickwit\'s messages',
+        toTypeName(arrayMap(clickwit_one -> if(0, toInt8(ignore(getSetting(if(toString((column_name, query, words, 0)) = '', '', 'max_threads')))), 0), [1])) = 'Array(UInt8)',
+            'clickwit: only the text to highlight may differ from row to row',
+        'max_threads'))) != '',
+    arrayMap((clickwit_one, clickwit_text) -> clickwit_run_marks_events(
+        if(lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1, (SELECT clickwit_key FROM default.clickwit_key_events), []),
+        repeat(CAST(query, 'String'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
+        repeat(CAST(column_name, 'String'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
+        accurateCast(words, 'UInt32'), clickwit_text),
+        [1], [CAST(ifNull(toString(text), ''), 'String')])[1], '');
 
 CREATE OR REPLACE FUNCTION match_events AS (query) ->
     clickwit_match_events(query, (toDateTime(0), toDateTime(0), 0));
@@ -189,8 +226,14 @@ CREATE OR REPLACE FUNCTION count_events_between AS (query, since, until) ->
 CREATE OR REPLACE FUNCTION clickwit_ids_events AS (query, shard, since, until) ->
     clickwit_run_ids_events(clickwit_key_events(), query, toUInt32(shard), toDateTime(since), toDateTime(until));
 
-CREATE OR REPLACE FUNCTION clickwit_plain AS (text) ->
-    concat('clickwit_plain("', replaceAll(replaceAll(toValidUTF8(ifNull(toString(text), '')), '\\', '\\\\'), '"', '\\"'), '")');
+CREATE OR REPLACE FUNCTION highlight_events AS (text, query) ->
+    clickwit_highlight_events('', text, query, 0);
+
+CREATE OR REPLACE FUNCTION highlight_events_in AS (column_name, text, query, words) ->
+    clickwit_highlight_events(column_name, text, query, words);
+
+CREATE OR REPLACE FUNCTION suggest_events AS (text) ->
+    clickwit_suggest_events(clickwit_fuzzy(text), (toDateTime(0), toDateTime(0), 0));
 
 CREATE OR REPLACE FUNCTION clickwit_top_events AS (query, shard, since, until, k) ->
     clickwit_run_top_events(clickwit_key_events(), query, toUInt32(shard), toDateTime(since), toDateTime(until), toUInt32(k));

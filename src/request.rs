@@ -33,6 +33,9 @@ pub(crate) struct Search {
     /// What the caller may see. As a part of the search it is in each key of the cache, and in each request to a bridge.
     #[serde(default, skip_serializing_if = "Rule::hides_nothing")]
     pub(crate) rule: Rule,
+    /// What `now` stands for, in Unix seconds. It is set only if the answer depends on it, since few callers can then share one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) now: Option<i64>,
 }
 
 impl Search {
@@ -64,6 +67,8 @@ pub(crate) enum Collect {
     Counts(Grouping),
     /// The first so many matches in an order, and where they lie in the table.
     Page(Order, u32),
+    /// Completions and corrections of the query, which is the text of a search box.
+    Suggestions,
 }
 
 /// The default makes one group of all matches.
@@ -138,7 +143,9 @@ impl Collect {
         match self {
             Self::Ids => Shape::Ids(id_type),
             Self::Scores | Self::Top(_) => Shape::Ranked(id_type),
-            Self::Cover(_) | Self::Summary { .. } | Self::Counts(_) | Self::Page(..) => Shape::Table,
+            Self::Cover(_) | Self::Summary { .. } | Self::Counts(_) | Self::Page(..) | Self::Suggestions => {
+                Shape::Table
+            }
         }
     }
 

@@ -22,7 +22,7 @@ LACKS = {
     "analysis-common": [
         r"naive_matcher\[opensearch\]",
         "the_analysis_suits_logs",
-        "explain_shows_the_tree",
+        "explain_shows_the_meaning",
         "text_filters_and_maps_are_searched_alike",
         r"a_value_in_pieces.*Body",
         "only_the_start_is_held",

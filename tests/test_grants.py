@@ -202,11 +202,36 @@ def test_counts_and_pages_keep_to_each_users_rule(site):
             site.ids(sql, user)
 
 
-@pytest.mark.parametrize("query", ["pay:[0 TO 50]", "fraud AND NOT review:fraud", "absent:x", "note.x:y"])
+@pytest.mark.parametrize("query", ["pay:[0 TO 50]", "fraud AND NOT review:fraud", "absent:x", "ts.x:y"])
 def test_a_hidden_column_cannot_be_searched_and_is_not_named(site, query):
-    with pytest.raises(RuntimeError, match=r"may not search the field|no field `note\.x`") as refusal:
+    with pytest.raises(RuntimeError, match=r"may not search the field|no field `ts\.x`") as refusal:
         site.ids(FORMS["constants"], "clerk", query)
     assert "team" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "text", ["pay:300", "pay>=0", "team!=red", str(10 * (ROWS - 1)), "review.*:fraud", "review['a']:b OR pay=10"]
+)
+def test_no_reading_of_a_box_or_a_comparison_reaches_a_hidden_column(site, text):
+    boxed = f"clickwit_plain({json.dumps(text)})"
+    assert site.ids(FORMS["ids"], "clerk", boxed) == []
+    assert text.startswith("review.") or site.ids(FORMS["ids"], "full", boxed) != []
+    assert text == "pay:300" or site.ids(FORMS["ids"], "clerk", text) == []
+
+
+def test_highlights_and_suggestions_need_a_key_and_keep_to_its_rule(site):
+    calls = ["highlight_hr('a fraud', 'fraud')", "suggest_hr('fra')"]
+    for user in ["full", "red", "clerk"]:
+        assert [site.cluster.query(f"SELECT {call}", user=user) for call in calls] == ["a <em>fraud</em>", "['fraud']"]
+    # A row has both words only if its note and its review count together.
+    assert [site.cluster.query("SELECT suggest_hr('fraud fine')", user=user) for user in ("full", "clerk")] == [
+        "['fraud fine']",
+        "[]",
+    ]
+    for user, cause in [("policy", "policy may not search"), ("nobody", "Not enough privileges")]:
+        for call in calls:
+            with pytest.raises(RuntimeError, match=cause):
+                site.cluster.query(f"SELECT {call}", user=user)
 
 
 def test_the_internals_take_no_key_or_search_that_is_made_up(site):
@@ -266,6 +291,7 @@ def test_letting_in_and_out_is_one_step_and_doctor_names_who_sees_too_much(site)
     ("args", "cause"),
     [
         (["--filter=red"], "must name its field"),
+        (["--filter=note:fine"], "must be exact, but `note` is cut into words"),
         (["--filter=taem:red"], "no field `taem`"),
         (["--columns=note"], "must have `id`"),
         (["--undo"], "is not among"),

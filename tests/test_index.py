@@ -104,6 +104,31 @@ def test_a_keyword_matches_only_as_a_whole(host):
     assert host.ids("a") == [1]
 
 
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (["2026-01-31", "2026-02-01", "n/a"], "look like times, but standard input, line 3 has `n/a`"),
+        (["2026-01-31", "01/02/2026", "2026-02-01"], "look like times, but standard input, line 2 has `01/02/2026`"),
+        (["Jan 31, 2026", "Sun, 1 Feb 2026 10:00:00 GMT"], "look like times, but standard input, line 1 has `Jan 31"),
+        ([7, "n/a", 1.5], "look like numbers, but standard input, line 2 has `n/a`"),
+    ],
+)
+def test_a_value_that_would_turn_numbers_or_times_into_text_is_named(host, values, cause):
+    rows = "\n".join(json.dumps({"id": id, "v": value}) for id, value in enumerate(values)).encode()
+    with pytest.raises(Failure, match=f"most values of `v` {cause}"):
+        host.cli("index", "events", stdin=rows)
+    assert "v (keyword)" in host.cli("index", "events", "--keyword", "v", stdin=rows)
+    host.source(analysis={"v": "words"})
+    assert "v (text)" in host.cli("index", "events", stdin=rows)
+
+
+def test_an_empty_value_is_missing_and_a_number_among_titles_is_text(host):
+    rows = [("2026-01-31", 5, "1984"), ("", "", "Emma"), ("2026-02-01", 20, "May 4, 1970: A History")]
+    lines = (json.dumps({"id": id, "ts": ts, "n": n, "title": title}) for id, (ts, n, title) in enumerate(rows))
+    assert "n (signed), title (text), ts (time)" in host.cli("index", "events", stdin="\n".join(lines).encode())
+    assert [host.ids(query) for query in ("ts:2026-01-31", "n:>9", "NOT n:*", "1984")] == [[0], [2], [1], [0]]
+
+
 def test_readers_get_one_build_or_the_other(host):
     def build(start):
         rows = (json.dumps({"id": id, "text": "disk"}) for id in range(start, start + 500))

@@ -136,4 +136,36 @@
     <check_exit_code>true</check_exit_code>
     <stderr_reaction>throw</stderr_reaction>
   </function>
+  <function>
+    <name>clickwit_run_suggestions_events</name>
+    <type>executable</type>
+    <argument><name>key</name><type>Array(String)</type></argument>
+    <argument><name>query</name><type>String</type></argument>
+    <argument><name>queryid</name><type>String</type></argument>
+    <argument><name>timelimit</name><type>UInt32</type></argument>
+    <return_type>Tuple(error String, is_real UInt8, groups Array(Tuple(time Nullable(Int64), keys Array(Nullable(String)), count UInt64)))</return_type>
+    <command>clickwit-udf --step suggestions --returns 909489355 events</command>
+    <format>Native</format>
+    <deterministic>true</deterministic>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
+  <function>
+    <name>clickwit_run_marks_events</name>
+    <type>executable_pool</type>
+    <pool_size>16</pool_size>
+    <max_command_execution_time>310</max_command_execution_time>
+    <argument><name>key</name><type>Array(String)</type></argument>
+    <argument><name>query</name><type>String</type></argument>
+    <argument><name>column</name><type>String</type></argument>
+    <argument><name>words</name><type>UInt32</type></argument>
+    <argument><name>text</name><type>String</type></argument>
+    <return_type>String</return_type>
+    <command>clickwit-udf --step marks --returns 289548114 events</command>
+    <format>Native</format>
+    <command_read_timeout>310000</command_read_timeout>
+    <check_exit_code>true</check_exit_code>
+    <stderr_reaction>throw</stderr_reaction>
+  </function>
 </functions>

@@ -14,7 +14,7 @@ use crate::clickhouse::sql::literal;
 use crate::clickhouse::table::Table;
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
-use crate::query::{Rule, plain};
+use crate::query::{Rule, SearchBox};
 use crate::request::{Collect, Search};
 
 /// Let ClickHouse users search a source, or list those who may
@@ -105,7 +105,7 @@ fn check(source: &Source, rule: &Rule) -> Result<()> {
             );
         }
     }
-    let search = Search { query: plain::wrap(""), rule: rule.clone(), ..Search::default() };
+    let search = Search { query: SearchBox::Plain.wrap(""), rule: rule.clone(), ..Search::default() };
     let request = source.checked(source.request(search, Collect::Ids, 0, None))?;
     if let Some(settings) =
         source.searchers().next().filter(|settings| rule.filter.is_some() && settings.is_reachable())

@@ -158,6 +158,7 @@ fn list(config: &Config, source: Option<&str>) -> Result<Vec<Vec<Cell>>> {
             _ if matches!(key.collect, Collect::Summary { .. }) => "summary",
             _ if matches!(key.collect, Collect::Counts(_)) => "counts",
             _ if matches!(key.collect, Collect::Page(..)) => "page",
+            _ if key.collect == Collect::Suggestions => "suggestions",
             Holds::Search { .. } => "search",
             Holds::Shard(_) => "shard",
         };

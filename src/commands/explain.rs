@@ -11,7 +11,7 @@ use super::search::QueryArgs;
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
 use crate::engine::{Cell, Cover};
-use crate::query::{self, Tree};
+use crate::query;
 use crate::request::{Collect, Search};
 
 /// Show how a query is understood, which words it looks for and what the engine is sent
@@ -33,26 +33,32 @@ pub(super) fn run(Args { asked, cover_limit }: Args, config: &Path) -> Result<()
     let text = query::canonical(settings.syntax, &asked.text())?;
     match query::read(settings.syntax, &text)? {
         Some(tree) => {
-            writeln!(out, "Query:\n  {tree}\nTree:")?;
-            write_tree(&mut out, &tree, 1)?;
-            query::hints(&asked.text(), &tree).iter().try_for_each(|hint| writeln!(out, "Note:\n  {hint}"))?;
+            writeln!(out, "Query:\n  {tree}")?;
+            query::dropped_backslash(&asked.text(), &tree)
+                .iter()
+                .try_for_each(|note| writeln!(out, "Note:\n  {note}"))?;
         }
         None => writeln!(out, "Query, in the engine's own syntax:\n  {text}")?,
     }
     ensure!(
         settings.is_reachable(),
-        "the source has no `url` or `path` on this host: to see the tokens and what is sent, run this on a bridge"
+        "the source has no `url` or `path` on this host: to see what the query means, run this on a bridge"
     );
     let search = Search::new(&text, asked.window.window()?);
     let explanation = settings.connect(Deadline::after(source.timeout))?.explain(&search)?;
+    if !explanation.meaning.is_empty() {
+        writeln!(out, "A row matches if:\n  {}", explanation.meaning.join("\n  "))?;
+    }
+    explanation.notes.iter().try_for_each(|note| writeln!(out, "Note:\n  {note}"))?;
     if !explanation.tokens.is_empty() {
         writeln!(out, "Tokens:")?;
     }
     for (term, tokens) in explanation.tokens {
         writeln!(out, "  {term} -> {}", if tokens.is_empty() { "no word".to_owned() } else { tokens.join(" ") })?;
     }
-    writeln!(out, "Sent to {}:", settings.name())?;
-    explanation.sent.lines().try_for_each(|line| writeln!(out, "  {line}"))?;
+    if let Some(sent) = explanation.sent {
+        writeln!(out, "Sent to {}:\n  {}", settings.name(), sent.replace('\n', "\n  "))?;
+    }
     write_cover(&mut out, &source, &search, cover_limit.get())
 }
 
@@ -96,18 +102,4 @@ fn write_cover(out: &mut impl Write, source: &Source, search: &Search, limit: us
         break;
     }
     Ok(())
-}
-
-fn write_tree(out: &mut impl Write, tree: &Tree, depth: usize) -> Result<()> {
-    let name = match tree {
-        Tree::All(operands) if operands.is_empty() => "every document".to_owned(),
-        Tree::All(_) => "AND".to_owned(),
-        Tree::AtLeast(1, _) => "OR".to_owned(),
-        Tree::AtLeast(count, _) => format!("at least {count} of"),
-        Tree::Not(_) => "NOT".to_owned(),
-        Tree::Boost(_, weight) => format!("score times {weight}"),
-        Tree::Term(..) => tree.to_string(),
-    };
-    writeln!(out, "{}{name}", "  ".repeat(depth))?;
-    tree.operands().iter().try_for_each(|operand| write_tree(out, operand, depth + 1))
 }

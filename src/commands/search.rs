@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::time::WindowArgs;
 use crate::answer::{Call, Host, Outcome, Output, Stop};
 use crate::deadline::Deadline;
+use crate::query::SearchBox;
 use crate::request::{Collect, Search};
 use crate::rows::{Rows, Shape};
 
@@ -35,16 +36,20 @@ pub(super) struct QueryArgs {
     /// What to search for, in the syntax that the source's key `syntax` names
     #[arg(allow_hyphen_values = true)]
     query: String,
-    /// Take the query as the text of a search box: words, "phrases", -word and `or`
+    /// Take the query as the text of a search box: words, "phrases", -word, field:value, AND, OR and NOT
     #[arg(long)]
     plain: bool,
+    /// The same, but tolerate typos, and take the last word as begun
+    #[arg(long, conflicts_with = "plain")]
+    fuzzy: bool,
     #[command(flatten)]
     pub(super) window: WindowArgs,
 }
 
 impl QueryArgs {
     pub(super) fn text(&self) -> String {
-        if self.plain { crate::query::plain::wrap(&self.query) } else { self.query.clone() }
+        let kind = self.plain.then_some(SearchBox::Plain).or(self.fuzzy.then_some(SearchBox::Fuzzy));
+        kind.map_or_else(|| self.query.clone(), |kind| kind.wrap(&self.query))
     }
 }
 

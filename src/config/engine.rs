@@ -61,6 +61,7 @@ pub(super) fn settings(table: &SourceTable, config: &Config) -> Result<Settings>
         filter: table.filter.clone().filter(|filter| !filter.trim().is_empty()),
         syntax: table.syntax,
         analysis: table.analysis.clone(),
+        synonyms: table.synonyms.clone(),
     };
     if let Some(url) = settings.for_shard(1).endpoint().and_then(|endpoint| endpoint.url.as_ref()) {
         address(url, if kind == Redisearch { &["redis", "rediss"] } else { &["http", "https"] }).context("`url`")?;

@@ -14,7 +14,7 @@ use super::{CoverColumn, Follow};
 use crate::engine::{EngineName, Field};
 use crate::http::Header;
 use crate::id::IdType;
-use crate::query::{Analysis, Syntax};
+use crate::query::{Analysis, Synonyms, Syntax};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -117,6 +117,8 @@ pub(super) struct SourceTable {
     pub(super) syntax: Syntax,
     #[serde(default)]
     pub(super) analysis: BTreeMap<String, Analysis>,
+    #[serde(default)]
+    pub(super) synonyms: Synonyms,
     pub(super) follow: Option<Follow>,
     pub(super) clickhouse: Option<ConnectionTable>,
     pub(super) purge_after: Option<Serde<Duration>>,

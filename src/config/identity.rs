@@ -37,7 +37,7 @@ impl Source {
             time_slice: _,
             settled: _,
         } = self;
-        let Settings { backend, id, sharding_field, time_field, filter, syntax, analysis } = engine;
+        let Settings { backend, id, sharding_field, time_field, filter, syntax, analysis, synonyms } = engine;
         let key_prefix = if let Backend::Redisearch(own) = backend { own.key_prefix.as_ref() } else { None };
         let shared = [
             ("engine", json!(engine.name())),
@@ -56,6 +56,7 @@ impl Source {
             ("global_scores", json!(matches!(backend, Backend::Elasticsearch(own) if own.global_scores))),
             ("syntax", json!(syntax)),
             ("analysis", json!(analysis)),
+            ("synonyms", json!(synonyms)),
             ("max_lag", json!(max_lag.map(|lag| humantime::format_duration(lag).to_string()))),
             ("cover", json!(cover.columns)),
             ("follow", json!(follow)),

@@ -8,6 +8,7 @@ use super::file::SourceTable;
 use super::{Config, Connection, CoverSettings, Follow};
 use crate::engine::{self, EngineName};
 use crate::id::IdType;
+use crate::query::{self, MAP_WORDS};
 use crate::request::{self, Collect, Freshness, MAX_KEYS, MAX_TOP, Request, Search};
 use crate::sharding::Placement;
 use crate::window::Window;
@@ -129,7 +130,7 @@ impl Source {
 
     /// Refuses a request that this source cannot answer, and spells its query as the cache's key does.
     pub(crate) fn checked(&self, mut request: Request) -> Result<Request> {
-        let Search { query, window, .. } = &mut request.search;
+        let Search { query, window, rule, now, .. } = &mut request.search;
         request::check_query_len(query.len())?;
         Window::new(window.since, window.until)?;
         let (shard, shards) = (request.shard, self.weights.len());
@@ -153,7 +154,10 @@ impl Source {
             !request.collect.needs_scores() || !self.engine.is_per_shard(),
             "a source with `{{shard}}` cannot rank: scores from different indexes cannot be compared"
         );
-        *query = crate::query::canonical(self.engine.syntax, query)?;
+        *query = query::canonical(self.engine.syntax, query)?;
+        if [&*query].into_iter().chain(&self.engine.filter).chain(&rule.filter).any(|text| query::mentions_now(text)) {
+            now.get_or_insert_with(|| jiff::Timestamp::now().as_second());
+        }
         if !request.search.rule.hides_nothing() {
             self.check_rule(&mut request)?;
         }
@@ -191,8 +195,14 @@ impl Source {
         // A followed index keeps the words of a map in a field of their own, unless a column has that field's name.
         if let Some((follow, columns)) = self.follow.as_ref().zip(rule.columns.as_mut()) {
             let copied = || follow.text.iter().chain(&follow.filters).chain(&self.engine.time_field);
-            let words = copied().filter(|&column| columns.contains(column)).map(|column| format!("{column}_values"));
-            columns.extend(Vec::from_iter(words.filter(|field| copied().all(|column| column != field))));
+            let words = copied()
+                .map(|map| (map, format!("{map}{MAP_WORDS}")))
+                .filter(|(_, words)| copied().all(|own| own != words));
+            let shown = words.flat_map(|(map, words)| {
+                let keys = columns.iter().filter_map(move |column| column.strip_prefix(map));
+                keys.filter(|key| key.is_empty() || key.starts_with('.')).map(move |key| format!("{words}{key}"))
+            });
+            columns.extend(Vec::from_iter(shown));
         }
         request.search.tree(self.engine.syntax).map(drop)
     }

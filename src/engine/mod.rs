@@ -25,7 +25,7 @@ pub(crate) use self::cover::{Cell, Cover};
 use self::ranking::Ranking;
 pub(crate) use self::ranking::{Hit, Merit};
 pub(crate) use self::settings::*;
-pub(crate) use self::tantivy::{Builder, MemoryIndex, has_index, try_lock};
+pub(crate) use self::tantivy::{Builder, Highlighter, MemoryIndex, has_index, try_lock};
 use self::watermark::{Followed, Notes};
 use self::writer::{Generation, Served, Writer};
 use crate::deadline::Deadline;
@@ -72,7 +72,7 @@ pub(crate) trait Engine: Sync {
         Ok(Notes::default())
     }
 
-    /// How the query's terms are cut into tokens, and what the engine would be sent. It runs no search.
+    /// What the query means, how its terms are cut into tokens, and what the engine would be sent. It runs no search.
     fn explain(&self, search: &Search) -> Result<Explanation>;
 
     /// Asks the engine what it is and how it maps the fields. An id field that is unknown or that it cannot
@@ -103,6 +103,7 @@ fn unsupported(collect: &Collect) -> anyhow::Error {
         Collect::Counts(_) | Collect::Page(..) => {
             anyhow!("this engine can neither group its matches nor order them by time: do that in SQL, over a search")
         }
+        Collect::Suggestions => anyhow!("only the built-in index can suggest words"),
         _ => anyhow!("this engine cannot collect {collect:?}"),
     }
 }

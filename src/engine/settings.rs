@@ -4,12 +4,14 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::http::Access;
 use crate::id::Field;
-use crate::query::{Analysis, Syntax};
+use crate::query::{self, Analysis, Question, Synonyms, Syntax, Tree};
+use crate::request::Search;
 use crate::window::Window;
 
 /// In an address or an index's name, this stands for the number of a ClickHouse shard.
@@ -45,6 +47,7 @@ pub(crate) struct Settings {
     pub(crate) syntax: Syntax,
     /// How the text of each named field is cut into words, in an index that clickwit creates.
     pub(crate) analysis: std::collections::BTreeMap<String, Analysis>,
+    pub(crate) synonyms: Synonyms,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -145,6 +148,28 @@ impl Settings {
         settings
     }
 
+    /// What `search` asks, or `None` if the engine is to read its text itself.
+    pub(crate) fn question<'a>(&'a self, search: &'a Search) -> Result<Option<Question<'a>>> {
+        Ok(search.tree(self.syntax)?.map(|tree| self.question_of(search, tree)))
+    }
+
+    /// `tree` stands for the text of `search`.
+    pub(crate) fn question_of<'a>(&'a self, search: &'a Search, tree: Tree) -> Question<'a> {
+        Question { tree, fields: &search.fields, rule: &search.rule, now: now(search), synonyms: &self.synonyms }
+    }
+
+    /// The same for the source's `filter`, if it has one. `native` may read a text in the engine's own syntax.
+    pub(crate) fn filter_question(
+        &self,
+        search: &Search,
+        native: impl Fn(&str) -> Result<Option<Tree>>,
+    ) -> Result<Option<Question<'static>>> {
+        let Some(text) = &self.filter else { return Ok(None) };
+        let tree =
+            query::read(self.syntax, text).and_then(|tree| tree.map_or_else(|| native(text), |tree| Ok(Some(tree))));
+        Ok(tree.context("the source's `filter`")?.map(|tree| Question::filter(tree, now(search))))
+    }
+
     /// The field that `window` tests, if it has a bound.
     pub(crate) fn time_field_for(&self, window: Window) -> Result<Option<&str>> {
         if window.is_unbounded() {
@@ -158,4 +183,9 @@ impl Settings {
             .as_deref()
             .context("`since`, `until`, `seconds` and the newest rows need the source's `time_field`: name the time's column there, and then run `clickwit install` and restart any follower")
     }
+}
+
+fn now(search: &Search) -> Timestamp {
+    let second = search.now.unwrap_or_else(|| Timestamp::now().as_second());
+    Timestamp::from_second(second).unwrap_or_default()
 }

@@ -9,7 +9,7 @@ use crate::clickhouse::table::Table;
 use crate::config::{Follow, Source};
 use crate::engine::Backend;
 use crate::id::IdType;
-use crate::query::Analysis;
+use crate::query::{Analysis, MAP_WORDS};
 use crate::schema::{BLOCK, Column, HASH, Kind, NANOS};
 
 /// The version of the way in which a row becomes a document. Version 0 respelled some numbers in JSON, kept only the
@@ -125,7 +125,7 @@ impl Fields {
             match (field.kind, analysis(if is_text { Analysis::Words } else { Analysis::Keyword })) {
                 (_, Analysis::Keyword) => fields.push(field),
                 (Kind::Map, analysis) => {
-                    let name = format!("{column}_values");
+                    let name = format!("{column}{MAP_WORDS}");
                     ensure!(
                         declared(&name).is_err(),
                         "`{column}` cannot be cut into words: they would go into the field `{name}`, which is a column"

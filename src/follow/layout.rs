@@ -11,7 +11,7 @@ use crate::clickhouse::table::Table;
 use crate::config::{Follow, Source};
 use crate::engine::Backend;
 use crate::engine::writer::Served;
-use crate::query::Analysis;
+use crate::query::{Analysis, MAP_WORDS};
 use crate::schema::{Kind, NANOS, Schema};
 
 /// The source's key `follow` and the name of its ClickHouse table, if it can be followed.
@@ -105,7 +105,7 @@ impl Design {
         earlier.engine.analysis.clear();
         let (nanos, columns): (Vec<_>, Vec<_>) = served.columns.iter().partition(|column| column.0 == NANOS);
         for (name, kind, analysis) in columns {
-            let column = name.strip_suffix("_values").filter(|map| *kind == Kind::Text && is_map(map)).unwrap_or(name);
+            let column = name.strip_suffix(MAP_WORDS).filter(|map| *kind == Kind::Text && is_map(map)).unwrap_or(name);
             if *kind == Kind::Text {
                 earlier.engine.analysis.insert(column.to_owned(), *analysis);
                 text.push(column.to_owned());

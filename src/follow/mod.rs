@@ -19,7 +19,6 @@ mod follower;
 mod hash_id;
 mod id_check;
 pub(crate) mod inserted;
-mod json;
 mod keys;
 mod lateness;
 mod layout;

@@ -5,11 +5,10 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, ensure};
 
 use super::fields::{Field, Fields, MAX_KEYWORD, Shape};
-use super::json;
 use crate::id::{MAX_TEXT, NOT_UTF8, read_varint};
-use crate::query::MARK;
 use crate::query::loss::{GAP, Loss, MAX_KEY, Unit};
-use crate::query::words::{self, MAX_WORD, Words};
+use crate::query::words::{self, MAX_WORD, Word, Words};
+use crate::query::{MARK, json};
 use crate::schema::{Kind, Row, Value};
 
 /// The longest word that is indexed whole, in UTF-16 units. OpenSearch counts a word's joint towards [`MAX_WORD`].
@@ -117,7 +116,9 @@ pub(super) fn push_float(row: &mut Row, place: usize, value: f64) {
 
 /// Adds each plain value in `json` under its dotted path.
 pub(super) fn flatten(row: &mut Row, place: usize, field: &Field, json: &str) {
-    json::flatten(json, |path, value| push(row, place, field, Some(path.to_owned().into()), value.to_owned().into()));
+    json::flatten(json, |path, value, _| {
+        push(row, place, field, Some(path.to_owned().into()), value.to_owned().into())
+    });
 }
 
 /// An id that no search can return is indexed as one that is too long. So only the searches that match its row fail.
@@ -134,9 +135,6 @@ fn push_id<'a>(row: &mut Row<'a>, place: usize, field: &Field, id: &'a [u8]) {
 }
 
 pub(super) fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Option<Cow<'a, str>>, text: Cow<'a, str>) {
-    if field.kind == Kind::Text {
-        return push_text(row, place, field, text);
-    }
     // A zero byte ends the key in a term of the embedded index, and Elasticsearch refuses it.
     let key = key.map(|key| if key.contains('\0') { key.replace('\0', "\u{fffd}").into() } else { key });
     let key = key
@@ -146,6 +144,9 @@ pub(super) fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Opti
         Some(key) => (place, Value::Pair(key, text)),
         None => (place, Value::Text(text)),
     };
+    if field.kind == Kind::Text {
+        return push_text(row, place, field, text, |text| value(key.clone(), text));
+    }
     if text.len() <= limit {
         return row.values.push(value(key, text));
     }
@@ -157,31 +158,39 @@ pub(super) fn push<'a>(row: &mut Row<'a>, place: usize, field: &Field, key: Opti
 }
 
 /// The first piece of a word that is too long takes the word's place, and each other piece is a value of its own.
-fn push_text<'a>(row: &mut Row<'a>, place: usize, field: &Field, text: Cow<'a, str>) {
+fn push_text<'a>(
+    row: &mut Row<'a>,
+    place: usize,
+    field: &Field,
+    text: Cow<'a, str>,
+    value: impl Fn(Cow<'a, str>) -> (usize, Value<'a>),
+) {
     // The engine that takes only one piece takes far longer words.
     let limit = if field.max_pieces == 1 { MAX_KEYWORD / 2 } else { WHOLE_WORD };
     // Normalizing makes no word twice as long.
     let may_be_long = |run: &str| run.len() > limit / 2;
     let runs = || text.split_inclusive(|letter: char| letter.is_ascii() && !letter.is_ascii_alphanumeric());
     if !may_be_long(&text) || !runs().any(may_be_long) {
-        return row.values.push((place, Value::Text(text)));
+        return row.values.push(value(text));
     }
     let mut shortened = String::new();
     for run in runs() {
         let (normal, mut copied) = (if may_be_long(run) { words::normalize(run) } else { "".into() }, 0);
-        for word in Words::uncut(&normal).map(|word| word.text).filter(|word| word.encode_utf16().count() > limit) {
-            let (start, mut pieces) = (word.as_ptr().addr() - normal.as_ptr().addr(), pieces(word, limit, GAP));
+        for Word { text: word, start, .. } in
+            Words::uncut(&normal).filter(|word| word.text.encode_utf16().count() > limit)
+        {
+            let mut pieces = pieces(word, limit, GAP);
             shortened.extend([&normal[copied..start], &pieces.next().expect("there is a first piece")]);
             copied = start + word.len();
             // These pieces are an eighth of the size of a keyword's.
             let others = pieces.by_ref().take((field.max_pieces - 1) * 8);
-            row.values.extend(others.map(|piece| (place, Value::Text(piece.into()))));
+            row.values.extend(others.map(|piece| value(piece.into())));
             let loss = if pieces.next().is_some() { Loss::Start(Unit::Word) } else { Loss::Pieces(Unit::Word) };
             row.flags.insert((place, loss.flag(&field.name, word)));
         }
         shortened += if copied == 0 { run } else { &normal[copied..] };
     }
-    row.values.push((place, Value::Text(shortened.into())));
+    row.values.push(value(shortened.into()));
 }
 
 /// Overlapping pieces of a value that is longer than `limit`, in which a pattern finds its middle and its end too.

@@ -9,10 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use tantivy::tokenizer::Language;
 
+use super::parts::MAX_RUN;
+use super::readings::{ALEF, ALEFS, VOWEL_MARKS};
 use super::words::{EMOJI, IGNORED, MAX_JOINT, MAX_WORD, UNSPACED};
 
 /// The first character of each term that is a stem or a [joint](super::words), and not a word. No word contains it.
 pub(crate) const MARK: char = '\u{1}';
+/// In the text that OpenSearch or Elasticsearch is sent, this letter stands between the [parts](super::parts) of a word.
+pub(crate) const CUT: char = '\u{a67f}';
 /// What a server calls clickwit's way to cut text into words, without stems. A field that names it is known to have it.
 pub(crate) const TOKENIZER: &str = "clickwit_words";
 
@@ -98,23 +102,30 @@ impl Analysis {
     /// The value of `settings.analysis` for an index whose fields have these analyses. It always defines `Words` too.
     ///
     /// A word with a joint is cut as one token: the mark, the joint and the word. The index holds the bare word too,
-    /// in the same place, while a search keeps only the token, and so asks for the joint.
+    /// in the same place, while a search keeps only the token, and so asks for the joint. A word's parts stand there too.
     pub(crate) fn elasticsearch_settings(analyses: impl IntoIterator<Item = Self>) -> Json {
         let (letter, single) = word_classes();
         let word = format!(r"[\p{{L}}\p{{N}}\p{{M}}{}]", ranges(&EMOJI));
         let sign = format!(r"[^\p{{L}}\p{{N}}\p{{M}}{}\p{{Z}}\p{{Cc}}]", ranges(&EMOJI));
         let replace = |old: &str, new: &str| json!({"type": "pattern_replace", "pattern": old, "replacement": new});
         let joints = format!("({word})(?={sign}{{1,{MAX_JOINT}}}{word})|({single})(?={single})");
+        let part = format!("[^{CUT}]");
+        let runs: String = (1..MAX_RUN).map(|more| format!("(?=({part}++(?:{CUT}{part}++){{{more}}})|)")).collect();
+        let parts = format!(r"(?:^(?={part}*+{CUT})|{CUT})(?=((?:\x01{sign}*+)?+{part}{{2,}}+)|){runs}");
+        let letters =
+            ["ё=>е".to_owned(), "Ё=>Е".to_owned()].into_iter().chain(ALEFS.map(|own| format!("{own}=>{ALEF}")));
         let mut settings = json!({
             "char_filter": {
-                "clickwit_ignored": replace(&format!(r"[{}\x01]", ranges(&IGNORED)), ""),
+                "clickwit_ignored": replace(&format!(r"[{}{}\x01]", ranges(&IGNORED), ranges(&VOWEL_MARKS)), ""),
                 "clickwit_joints": replace(&joints, &format!("$1$2{MARK}")),
-                "clickwit_letters": {"type": "mapping", "mappings": ["ё=>е", "Ё=>Е"]},
+                "clickwit_letters": {"type": "mapping", "mappings": Vec::from_iter(letters)},
             },
             "tokenizer": {
                 TOKENIZER: {"type": "pattern", "group": 0, "pattern": format!(r"(?:\x01{sign}*)?(?:{letter}++|{single})")},
             },
             "filter": {
+                "clickwit_parts": {"type": "pattern_capture", "preserve_original": true, "patterns": [parts]},
+                "clickwit_uncut": replace(&CUT.to_string(), ""),
                 "clickwit_bare": {"type": "pattern_capture", "preserve_original": true, "patterns": [format!(r"^\x01{sign}*(.+)")]},
                 "clickwit_short": {"type": "truncate", "length": MAX_WORD},
                 // This one also takes the accents off Greek.
@@ -133,8 +144,9 @@ impl Analysis {
                 settings["filter"][&last] =
                     json!({"type": "multiplexer", "preserve_original": false, "filters": branches});
             }
-            let filters = ["clickwit_bare", "clickwit_short", "clickwit_lower", &last];
-            for (suffix, filters) in [("_index", &filters[..]), ("", &filters[1..])] {
+            let filters =
+                ["clickwit_parts", "clickwit_uncut", "clickwit_bare", "clickwit_short", "clickwit_lower", &last];
+            for (suffix, filters) in [("_index", &filters[..]), ("", &filters[3..])] {
                 settings["analyzer"][format!("clickwit_{analysis}{suffix}")] = json!({
                     "char_filter": ["clickwit_ignored", "clickwit_letters", "clickwit_joints"],
                     "tokenizer": TOKENIZER,

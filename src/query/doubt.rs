@@ -11,18 +11,17 @@ use anyhow::{Result, ensure};
 use super::loss::{FLAGS, Loss, MAX_KEY, MAX_SECONDS, Unit};
 use super::reach::Reach;
 use super::words::{self, ANY, ONE, Words};
-use super::{Leaf, Rule, Translation, Translator, Tree, time};
+use super::{Leaf, Question, Translation, Translator, Tree, time};
 
-/// `asked` is the user's tree, whose terms without a field search `fields` as far as `rule` shows them. `has_match` says
-/// whether a query matches any document in the search's window.
+/// `has_match` says whether a query matches any document in the search's window.
 pub(crate) fn check<T: Translator>(
     engine: &T,
-    (asked, fields, rule): (&Tree, &[String], &Rule),
-    filter: Option<&Tree>,
+    asked: &Question,
+    filter: Option<&Question>,
     has_match: impl Fn(T::Query) -> Result<bool>,
 ) -> Result<()> {
-    check_keys(asked)?;
-    let has = |flags: &Tree| match engine.translate(flags, &[], &Rule::default())? {
+    check_keys(&asked.tree)?;
+    let has = |flags: &Tree| match engine.translate(flags, &[])? {
         Translation::Query(query) => has_match(query),
         _ => Ok(false),
     };
@@ -31,17 +30,16 @@ pub(crate) fn check<T: Translator>(
     }
 
     let defaults = engine.default_fields();
-    let mut shown = if fields.is_empty() { defaults.clone() } else { fields.to_vec() };
-    shown.retain(|field| rule.shows(field));
+    let resolve = |question: &Question| Ok((question.resolve(engine)?, question.searched(engine)));
+    let resolved = [asked].into_iter().chain(filter).map(resolve).collect::<Result<Vec<_>>>()?;
     let mut causes = Causes { flags: BTreeMap::new(), texts: &defaults };
-    let trees = || [(asked, &shown)].into_iter().chain(filter.map(|tree| (tree, &defaults)));
     let [possible, certain] = [true, false].map(|leans_to_match| {
-        Vec::from_iter(trees().map(|(tree, fields)| (causes.settle(tree, fields, leans_to_match), fields)))
+        Vec::from_iter(resolved.iter().map(|(tree, fields)| (causes.settle(tree, fields, leans_to_match), fields)))
     });
     let all = |trees: &[(Tree, &Vec<String>)]| -> Result<Option<T::Query>> {
         let mut parts = Vec::new();
         for (tree, fields) in trees {
-            match engine.translate(tree, fields, &Rule::default())? {
+            match engine.translate(tree, fields)? {
                 Translation::Nothing => return Ok(None),
                 Translation::Query(query) => parts.push(query),
                 Translation::Wordless | Translation::Everything => {}
@@ -77,7 +75,7 @@ pub(crate) fn check<T: Translator>(
 pub(crate) fn check_keys(tree: &Tree) -> Result<()> {
     let is_held = |field: &str| field.len() < MAX_KEY - 4 && !field.contains('\0');
     ensure!(
-        tree.terms().into_iter().filter_map(|(field, _)| field).all(is_held),
+        tree.fields().into_iter().flatten().all(is_held),
         "a key of a map cannot be searched if it has a zero byte, or about {MAX_KEY} bytes or more"
     );
     Ok(())
@@ -99,19 +97,23 @@ impl Causes<'_> {
             Tree::All(operands) => return Tree::All(each(operands)),
             Tree::AtLeast(count, operands) => return Tree::AtLeast(*count, each(operands)),
             Tree::Not(inner) => return Tree::Not(self.settle(inner, fields, !leans_to_match).into()),
-            Tree::Boost(inner, _) => return self.settle(inner, fields, leans_to_match),
-            Tree::Term(None, Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text) | Leaf::Wildcard(text))
-                if !words::normalize(text).contains(|letter| words::is_in_words(letter) && letter != ANY) =>
-            {
-                return tree.clone();
-            }
-            Tree::Term(field, leaf) => (field, leaf),
+            Tree::Boost(inner, _) | Tree::Exact(inner) => return self.settle(inner, fields, leans_to_match),
+            _ => tree.as_term().expect("the tree is resolved"),
         };
+        if field.is_none() && leaf.text().is_some_and(|text| !words::has_word(text)) {
+            return tree.clone();
+        }
         let mut flags = Vec::new();
-        for field in field.as_ref().map_or(fields, std::slice::from_ref) {
-            for Doubt { loss, start, trusts_a_match } in doubts(leaf) {
-                // A column that is lost takes the keys of its map with it.
-                let parents = field.match_indices('.').filter(|_| loss == Loss::Column).map(|(dot, _)| &field[..dot]);
+        for field in field.map_or_else(|| fields.to_vec(), |name| vec![name.to_owned()]).iter() {
+            for Doubt { loss, mut start, trusts_a_match } in doubts(leaf) {
+                // This flag alone keeps the case of a value.
+                if loss == Loss::Dropped && matches!(tree, Tree::AnyCase(_)) {
+                    start.truncate(start.find(char::is_alphabetic).unwrap_or(start.len()));
+                }
+                // What a whole column or its words have lost, its keys have too.
+                let is_shared =
+                    matches!(loss, Loss::Column | Loss::Order | Loss::Start(Unit::Word) | Loss::Pieces(Unit::Word));
+                let parents = field.match_indices('.').filter(|_| is_shared).map(|(dot, _)| &field[..dot]);
                 for name in parents.chain([&field[..]]) {
                     let mut flagged = flag(loss, name, &start);
                     self.flags.entry((loss, name.to_owned())).or_default().push(flagged.clone());
@@ -136,6 +138,10 @@ impl Causes<'_> {
 }
 
 fn flag(loss: Loss, field: &str, start: &str) -> Tree {
+    if let Some(keys) = field.strip_suffix('*') {
+        let any_key = loss.flag(keys, "").trim_end_matches(':').to_owned();
+        return Tree::Term(Some(FLAGS.into()), Leaf::Prefix(any_key));
+    }
     let flag = loss.flag(field, start);
     let is_whole = matches!(loss, Loss::Order | Loss::Time | Loss::Identity | Loss::Column);
     Tree::Term(Some(FLAGS.into()), if is_whole { Leaf::Text(flag) } else { Leaf::Prefix(flag) })

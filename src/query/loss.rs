@@ -13,7 +13,7 @@ pub(crate) const FLAGS: &str = "clickwit_shortened";
 const MAX_FLAG: usize = 200;
 /// Only this many bytes of a map's key are indexed.
 pub(crate) const MAX_KEY: usize = 16_000;
-/// In a piece of a long word, this letter stands where something is left out. No analysis changes it.
+/// A letter that no analysis changes and no text has. In a piece of a long word, it stands where something is left out.
 pub(crate) const GAP: char = '\u{a66e}';
 
 /// Indexes hold these names in their flags, so they must not change.

@@ -9,9 +9,10 @@ use winnow::prelude::*;
 use winnow::token::one_of;
 
 use super::pattern::{self, Terms};
-use super::token::{self, Fault, Parsed, bare, expect, keyword, quoted, refuse, skip, spaces, word_end};
+use super::token::{self, Fault, Parsed, Sign, bare, expect, keyword, quoted, refuse, skip, spaces, word_end};
+use super::tree::{Loose, SearchBox};
 use super::words::{ANY, ONE};
-use super::{Leaf, Tree, plain};
+use super::{Leaf, Tree};
 
 pub(super) const MAX_DEPTH: usize = 32;
 /// Two values of an array lie 100 positions apart, so with this limit no phrase reaches from one into the next.
@@ -23,8 +24,17 @@ const MAX_PATTERNS: usize = 100;
 const MAX_LEN: usize = 255;
 
 pub(super) fn parse(text: &str) -> Result<Tree> {
-    let scope = Scope { field: None, depth: 0, terms: &Cell::new(0), patterns: &Cell::new(0) };
-    let tree = scope.query(&mut &*text).map_err(|error| {
+    parse_with(text, true)
+}
+
+/// `text` with each comparison taken for words.
+pub(super) fn parse_as_words(text: &str) -> Result<Tree> {
+    parse_with(text, false)
+}
+
+fn parse_with(text: &str, takes_tests: bool) -> Result<Tree> {
+    let counts = Default::default();
+    let tree = Scope { takes_tests, ..Scope::new(&counts) }.query(&mut &*text).map_err(|error| {
         let Fault { rest, cause } = error.into_inner().expect("the whole text is at hand");
         let (before, place) = text.split_at(text.len() - rest);
         match place {
@@ -36,6 +46,38 @@ pub(super) fn parse(text: &str) -> Result<Tree> {
     Ok(tree)
 }
 
+/// The reading of a term such as `status>=500` in which it tests a field.
+pub(super) struct FieldTest {
+    pub(super) field: String,
+    pub(super) sign: Sign,
+    /// For [`Sign::Unequal`], the test that must fail.
+    pub(super) tree: Tree,
+}
+
+impl FieldTest {
+    /// Takes the test that `input` begins with, if there is one.
+    pub(super) fn read(input: &mut &str) -> Option<Self> {
+        Scope::new(&Default::default()).test(input)
+    }
+
+    /// `None` if `value` is a pattern, and so no bound.
+    pub(super) fn of_value(field: String, sign: Sign, value: String, is_quoted: bool) -> Option<Self> {
+        let leaf = if is_quoted { Leaf::Text(value) } else { Leaf::of_bare(value) };
+        let leaf = match (sign, leaf) {
+            (Sign::Below(is_included), Leaf::Text(end)) => Leaf::Range(Bound::Unbounded, bound(Some(end), is_included)),
+            (Sign::Above(is_included), Leaf::Text(end)) => Leaf::Range(bound(Some(end), is_included), Bound::Unbounded),
+            (Sign::Below(_) | Sign::Above(_), _) => return None,
+            (_, Leaf::Wildcard(text)) if text.chars().count() > MAX_LEN => return None,
+            (_, leaf) => leaf,
+        };
+        (field.chars().count() <= MAX_LEN).then(|| Self {
+            tree: Tree::term(Some(&field), leaf, is_quoted),
+            field,
+            sign,
+        })
+    }
+}
+
 /// What surrounds the text that is being read.
 #[derive(Clone, Copy)]
 struct Scope<'a> {
@@ -44,9 +86,14 @@ struct Scope<'a> {
     depth: usize,
     terms: &'a Cell<usize>,
     patterns: &'a Cell<usize>,
+    takes_tests: bool,
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    fn new([terms, patterns]: &'a [Cell<usize>; 2]) -> Self {
+        Self { field: None, depth: 0, terms, patterns, takes_tests: true }
+    }
+
     fn query(self, input: &mut &str) -> Parsed<Tree> {
         spaces(input)?;
         let tree = if input.is_empty() { Tree::EVERYTHING } else { self.alternatives(input)? };
@@ -89,6 +136,9 @@ impl Scope<'_> {
                 return refuse(start, format!("a field's name has at most {MAX_LEN} characters"));
             }
             Some(name) => spaces(input).and_then(|()| Scope { field: Some(&name), ..self }.operand(input))?,
+            None if self.takes_tests && self.field.is_none() && self.test(input).is_some() => {
+                Tree::Loose(None, Loose::Test, start[..start.len() - input.len()].to_owned())
+            }
             None => self.operand(input)?,
         };
         if skip(input, '^')? {
@@ -97,6 +147,31 @@ impl Scope<'_> {
             tree = tree.boosted(expect(input, weight, "a boost is a number from 0.001 to 1000")?);
         }
         spaces(input).map(|()| tree)
+    }
+
+    /// Takes nothing unless a whole term can be read as a test.
+    fn test(self, input: &mut &str) -> Option<FieldTest> {
+        let (mut rest, before) = (*input, [self.terms, self.patterns].map(Cell::get));
+        let mut read = || {
+            let (field, sign) = token::comparison(&mut rest).ok()?;
+            if sign == Sign::Colon && field.chars().count() <= MAX_LEN {
+                return Some(FieldTest {
+                    tree: Scope { field: Some(&field), ..self }.operand(&mut rest).ok()?,
+                    field,
+                    sign,
+                });
+            }
+            let mut value = alt((quoted.map(|text| (text, true)), bare(&[]).map(|text| (text, false))));
+            let (value, is_quoted) = value.parse_next(&mut rest).ok()?;
+            let test = FieldTest::of_value(field, sign, value, is_quoted)?;
+            test.tree.terms().into_iter().try_for_each(|(_, leaf)| self.count(rest, leaf)).ok().map(|()| test)
+        };
+        let test = read().filter(|_| word_end(&mut &*rest).is_ok() && !rest.starts_with(['(', '~', '"', '“', '”']));
+        match test {
+            Some(_) => *input = rest,
+            None => [self.terms, self.patterns].into_iter().zip(before).for_each(|(count, before)| count.set(before)),
+        }
+        test
     }
 
     fn operand(self, input: &mut &str) -> Parsed<Tree> {
@@ -108,9 +183,12 @@ impl Scope<'_> {
             let tree = self.alternatives(input)?;
             return close(input).map(|()| tree);
         }
-        if let Some(text) = opt(preceded((plain::FUNCTION, '('), quoted)).parse_next(input)? {
-            close(input)?;
-            return plain::read(&text, |text| self.term(start, Leaf::Text(text.to_owned())));
+        for kind in SearchBox::ALL {
+            if let Some(text) = opt(preceded((kind.function(), '('), quoted)).parse_next(input)? {
+                close(input)?;
+                text.split_whitespace().try_for_each(|_| self.count(start, &Leaf::Exists))?;
+                return Ok(Tree::Loose(self.field.map(str::to_owned), Loose::Box(kind), text));
+            }
         }
         if let Some(count) = opt(terminated(token::number, (spaces, "OF", spaces, '('))).parse_next(input)? {
             let mut operands = vec![self.signed(input)?];
@@ -179,7 +257,7 @@ impl Scope<'_> {
         }
         let text = expect(input, bare(&[]), "a term is missing; put text with any of ( ) ^ ~ in quotes")?;
         if start.starts_with(['<', '>', '=']) && text.chars().all(|sign| "<>=".contains(sign)) {
-            return refuse(start, "write a comparison as in `status:200`, `status:>=500` or `NOT status:200`");
+            return refuse(start, "write a comparison as in `status=200`, `status>=500` or `status!=200`");
         }
         let is_pattern = text.contains([ANY, ONE]);
         if input.starts_with('~') && is_pattern {
@@ -194,21 +272,21 @@ impl Scope<'_> {
                 },
             );
         }
-        Ok(match text.trim_end_matches(ANY) {
-            _ if !is_pattern => Leaf::Text(text),
-            "" => Leaf::Exists,
-            prefix if !prefix.contains([ANY, ONE]) => Leaf::Prefix(prefix.to_owned()),
-            _ => Leaf::Wildcard(text),
-        })
+        Ok(Leaf::of_bare(text))
     }
 
-    /// The term that begins at `place`, if it keeps the query within its limits.
+    /// The term that begins at `place`.
     fn term(self, place: &str, leaf: Leaf) -> Parsed<Tree> {
+        self.count(place, &leaf).map(|()| Tree::term(self.field, leaf, place.starts_with(['"', '“', '”'])))
+    }
+
+    /// Fails unless `leaf` keeps the query within its limits.
+    fn count(self, place: &str, leaf: &Leaf) -> Parsed<()> {
         let count = |counter: &Cell<usize>| counter.replace(counter.get() + 1) + 1;
         if count(self.terms) > MAX_TERMS {
             return refuse(place, format!("a query has at most {MAX_TERMS} terms"));
         }
-        if let Leaf::Wildcard(text) | Leaf::Regex(text) | Leaf::Fuzzy(text, _) = &leaf {
+        if let Leaf::Wildcard(text) | Leaf::Regex(text) | Leaf::Fuzzy(text, _) = leaf {
             if count(self.patterns) > MAX_PATTERNS {
                 return refuse(
                     place,
@@ -222,12 +300,12 @@ impl Scope<'_> {
                 );
             }
         }
-        if let Leaf::Regex(source) = &leaf
+        if let Leaf::Regex(source) = leaf
             && let Err(error) = pattern::of_regex(source, Terms::Whole)
         {
             return refuse(place, error.to_string());
         }
-        Ok(Tree::Term(self.field.map(str::to_owned), leaf))
+        Ok(())
     }
 }
 
@@ -236,12 +314,15 @@ fn value(input: &mut &str) -> Parsed<String> {
     alt((quoted, bare(&[',', ']', '}']).verify(|text: &str| !text.contains([ANY, ONE])))).parse_next(input)
 }
 
-fn range(input: &mut &str) -> Parsed<Leaf> {
-    let bound = |value: Option<String>, is_included| match value {
+fn bound(value: Option<String>, is_included: bool) -> Bound<String> {
+    match value {
         Some(value) if is_included => Bound::Included(value),
         Some(value) => Bound::Excluded(value),
         None => Bound::Unbounded,
-    };
+    }
+}
+
+fn range(input: &mut &str) -> Parsed<Leaf> {
     let side = || preceded(spaces, alt((value.map(Some), '*'.value(None))));
     let compared = (one_of(['<', '>']), opt('='), side()).map(|(sign, equals, value)| match sign {
         '<' => (Bound::Unbounded, bound(value, equals.is_some())),

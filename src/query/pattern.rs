@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look};
 
-use super::MARK;
 use super::words::{self, ANY, ONE};
+use super::{Leaf, MARK};
 
 /// The most characters that a pattern may stand for once its counted repeats are written out. The time to compile a
 /// pattern grows with the square of this.
@@ -16,6 +16,8 @@ const MAX_SIZE: u32 = 300;
 pub(crate) enum Terms {
     /// Whole values, which are compared case-sensitively.
     Whole,
+    /// Whole values, whose case is not to count.
+    AnyCase,
     /// Words in lower case.
     Lowercased,
     /// Words as [`words`] cuts and folds them.
@@ -23,6 +25,19 @@ pub(crate) enum Terms {
     /// The words of another program's analyzer, which may have taken their accents off, and may have left punctuation
     /// in.
     Unknown,
+}
+
+/// `letter` in each of its cases.
+pub(crate) fn cases(letter: char) -> Vec<char> {
+    let mut class = ClassUnicode::new([ClassUnicodeRange::new(letter, letter)]);
+    class.case_fold_simple();
+    class.iter().flat_map(|range| range.start()..=range.end()).collect()
+}
+
+/// The pattern for a whole value, a prefix or a wildcard, in any case.
+pub(crate) fn in_any_case(leaf: &Leaf) -> Result<String> {
+    let rest = if matches!(leaf, Leaf::Prefix(_)) { ANY.to_string() } else { String::new() };
+    of_wildcard(&(leaf.text().unwrap_or_default().to_owned() + &rest), Terms::AnyCase)
 }
 
 pub(crate) fn of_wildcard(wildcard: &str, terms: Terms) -> Result<String> {
@@ -52,7 +67,7 @@ pub(crate) fn of_regex(source: &str, terms: Terms) -> Result<String> {
             "with its repeats written out, a pattern may have at most {MAX_SIZE} characters"
         );
         ensure!(
-            matches!(terms, Terms::Whole | Terms::Unknown) || can_be_a_word(&tree),
+            matches!(terms, Terms::Whole | Terms::AnyCase | Terms::Unknown) || can_be_a_word(&tree),
             "a pattern is matched against one word at a time, and no word has a space or punctuation in it"
         );
         print(&tree, terms, [true; 2])
@@ -142,7 +157,7 @@ fn print(tree: &Hir, terms: Terms, edges: [bool; 2]) -> Result<String> {
 }
 
 fn print_class(mut class: ClassUnicode, terms: Terms) -> Result<String> {
-    if terms != Terms::Whole {
+    if !matches!(terms, Terms::Whole | Terms::AnyCase) {
         class.difference(&ClassUnicode::new([ClassUnicodeRange::new(MARK, MARK)]));
     }
     if terms == Terms::Folded && class.ranges().len() <= 3 && class.iter().all(|range| range.len() == 1) {

@@ -9,7 +9,7 @@ use super::loss::GAP;
 use super::words::{ANY, ONE};
 
 /// Every index has at least this many bytes of a value's start.
-const START: usize = 240;
+pub(super) const START: usize = 240;
 /// Every stretch of this many bytes lies within one piece of a value, and each piece has as many of the value's start.
 const STRETCH: usize = 1000;
 

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Tree, parser, plain};
+use super::{SearchBox, Tree, parser};
 
 /// The default rule hides nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
+    pub(super) const NONE: &Self = &Self { filter: None, columns: None };
+
     pub(crate) fn hides_nothing(&self) -> bool {
         *self == Self::default()
     }
@@ -40,10 +42,10 @@ impl Rule {
         let asked = asked.with_context(|| {
             format!(
                 "a user with a filter or a list of columns cannot use the engine's own syntax: use {}(text)",
-                plain::FUNCTION
+                SearchBox::Plain.function()
             )
         })?;
-        for field in asked.terms().into_iter().filter_map(|(field, _)| field) {
+        for field in asked.fields().into_iter().flatten() {
             ensure!(self.shows(field), "this user may not search the field `{field:.80}`");
         }
         Ok(Some(Tree::all([asked].into_iter().chain(self.filter_tree()?).collect())))
@@ -54,10 +56,10 @@ impl Rule {
         let tree = parser::parse(text).context("the user's filter")?;
         // A term without a field would search other fields for each user, and is left out if it has no word.
         ensure!(
-            !tree.terms().is_empty() && tree.terms().iter().all(|(field, _)| field.is_some()),
+            !tree.fields().is_empty() && tree.fields().iter().all(Option::is_some),
             "each term of a user's filter must name its field, as in `tenant:acme`"
         );
-        Ok(Some(tree))
+        Ok(Some(Tree::Exact(tree.into())))
     }
 }
 
@@ -94,7 +96,7 @@ mod tests {
         for query in ["pay:1", "x OR NOT (y AND pay:[1 TO 2])^2", "body2:x", "team:a"] {
             assert!(restricted("team:a", query).unwrap_err().to_string().contains("may not search"), "{query}");
         }
-        for filter in ["a", "team:a OR b", "*", ""] {
+        for filter in ["a", "team:a OR b", "*", "", "team=a"] {
             assert!(restricted(filter, "x").is_err(), "{filter}");
         }
     }

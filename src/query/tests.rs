@@ -34,7 +34,9 @@ const FORMS: &[(&str, &str)] = &[
     ("l:IN [b, \"a a\",-1] m:IN (x y)", r#"(l:"-1" OR l:"a a" OR l:b) AND (m:x OR m:y)"#),
     ("2 OF (c, (a b) -d)", "2 OF (NOT d (a AND b) c)"),
     ("(a OR b)^0.5 (-c)^2 d^1", "(NOT c)^2 AND (a OR b)^0.5 AND d"),
-    ("t:clickwit_plain(\"a -b\") c", "NOT t:b AND c AND t:a"),
+    ("t:clickwit_plain(\"a -b\") c", "c AND t:clickwit_plain(\"a -b\")"),
+    (r#"t:Api-2 t:"Api-2" t:"a"* t:a\ b* t:"7""#, r#"t:"Api-2" AND t:"a"* AND t:7 AND t:Api-2 AND t:a\ b*"#),
+    (r#"-a=b (n >= 5)^2 m['k']:(x OR y) a.b/c:"d e""#, r#"NOT a=b AND a.b/c:"d e" AND m['k']:(x OR y) AND n >= 5^2"#),
 ];
 
 #[test]
@@ -54,8 +56,8 @@ fn an_error_points_at_its_place() {
         ("a AND", "at its end: a term is missing"),
         ("a OR OR b", "at character 6, `OR b`: a term is missing"),
         ("a - b", "`- b`: put `-` right before a term"),
-        ("status != 200", "write a comparison"),
-        ("status > 200", "write a comparison"),
+        ("200 != status", "write a comparison"),
+        ("status >", "write a comparison"),
         ("level:!info", "an operator stands before the field"),
         ("level IN [a]", "a list needs a field"),
         ("l:IN [a* b]", "a list holds plain values"),
@@ -97,18 +99,8 @@ fn each_limit_is_kept_and_a_flat_query_may_be_long() {
 }
 
 #[test]
-fn plain_text_has_four_forms() {
-    for (text, spelling) in [
-        (" -- ", "*"),
-        ("b a or c -d", "NOT d AND c OR a AND b"),
-        ("“disk full” -\"no space", r#""disk full" AND NOT "no space""#),
-        ("or a OR", r#""OR" AND a AND or"#),
-        ("exit -1 --force a-b", r#""--force" AND "-1" AND "a-b" AND exit"#),
-        (r#"NOT x:y* ("a\"#, r#""(\"a\\" AND "NOT" AND "x:y*""#),
-    ] {
-        assert_eq!(spelled(&plain::wrap(text)), spelling);
-    }
-    assert_eq!(canonical(Syntax::Native, &plain::wrap("b a")).unwrap(), "clickwit_plain(\"b a\")");
+fn a_search_box_is_taken_under_either_syntax() {
+    assert_eq!(canonical(Syntax::Native, &SearchBox::Fuzzy.wrap("b a")).unwrap(), "clickwit_fuzzy(\"b a\")");
     assert_eq!(read(Syntax::Native, "b (a").unwrap(), None);
 }
 
@@ -140,12 +132,12 @@ proptest! {
 
     #[test]
     fn no_plain_text_is_an_error(text in r#"(?s)(.|[-"“\\ ():*~^]| or | OR | -){0,30}"#) {
-        let tree = parser::parse(&plain::wrap(&text)).unwrap();
+        let tree = parser::parse(&SearchBox::Plain.wrap(&text)).unwrap();
         prop_assert_eq!(parser::parse(&tree.to_string()).unwrap(), tree);
     }
 }
 
-/// The tests with real servers make their indexes from this file. Indexes in use depend on it too, so it must not change.
+/// The tests with real servers make their indexes from this file.
 #[test]
 fn the_servers_are_given_the_recorded_analysis() {
     let english = Analysis::try_from("english".to_owned()).unwrap();

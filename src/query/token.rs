@@ -99,6 +99,35 @@ pub(super) fn field(input: &mut &str) -> Parsed<String> {
     terminated(alt((quoted, name)), (':', not(alt(("//", ":"))))).parse_next(input)
 }
 
+/// How a field is compared with a value.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sign {
+    Colon,
+    Equal,
+    Unequal,
+    /// With whether the bound is included.
+    Below(bool),
+    Above(bool),
+}
+
+/// A field's name as SQL or Kubernetes would write it, as in `attrs['a.b']`, `attrs.*` and `labels.helm.sh/chart`, and the
+/// sign after it.
+pub(super) fn comparison(input: &mut &str) -> Parsed<(String, Sign)> {
+    let name = (one_of(starts_a_name), take_while(0.., |letter| is_in_names(letter) || letter == '/')).take();
+    let key = |quote: char| delimited(('[', quote), take_while(1.., move |letter| letter != quote), (quote, ']'));
+    let (name, key) = (name, opt(alt((key('\''), key('"'))))).parse_next(input)?;
+    let mut name = key.map_or(name.to_owned(), |key| format!("{name}.{key}"));
+    name.extend((name.ends_with('.') && skip(input, '*')?).then_some('*'));
+    let equality = alt((alt(("!=", "<>")).value(Sign::Unequal), ('=', opt('=')).value(Sign::Equal)));
+    let order = (one_of(['<', '>']), opt('=')).map(|(sign, equals)| match sign {
+        '<' => Sign::Below(equals.is_some()),
+        _ => Sign::Above(equals.is_some()),
+    });
+    let colon = (':', not(alt(("//", ":")))).value(Sign::Colon);
+    let sign = terminated(alt((colon, preceded(spaces, alt((equality, order))))), spaces).parse_next(input)?;
+    Ok((name, sign))
+}
+
 /// The text between two slashes, if the term ends there. So `/var/log` is an ordinary word.
 pub(super) fn regex<'a>(input: &mut &'a str) -> Parsed<&'a str> {
     let inside = repeat::<_, _, (), _, _>(1.., alt((preceded('\\', any), none_of('/')))).take();

@@ -1,14 +1,8 @@
 //! From a tree to an engine's query. The Boolean logic is worked out here, once, so that it means the same everywhere.
 
-use std::ops::Bound;
-
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
 
-use super::{Leaf, Rule, Tree};
-use crate::id::read_time;
+use super::{Holding, Leaf, Tree};
 
 /// The most ways to choose `N OF` its terms, on an engine that is sent each way.
 const MAX_COMBINATIONS: usize = 250;
@@ -21,22 +15,30 @@ pub(crate) enum Translation<Q> {
     Query(Q),
 }
 
-/// What `clickwit explain` shows of a search.
-pub(crate) struct Explanation {
-    /// Each term with its field, and the tokens that it is cut into there.
-    pub(crate) tokens: Vec<(String, Vec<String>)>,
-    pub(crate) sent: String,
-}
-
 /// An engine's way to write each node of a tree. It refuses what the engine cannot answer completely.
 pub(crate) trait Translator: Sized {
     type Query;
 
+    /// Whether it answers every form, so that it refuses only a term that makes no sense for its field.
+    const HAS_EVERY_FORM: bool = false;
+
     /// The fields that terms without one search.
     fn default_fields(&self) -> Vec<String>;
 
+    /// The fields that the index declares. The keys of a map are not among them.
+    fn declared_fields(&self) -> Vec<String>;
+
+    /// `None` if no term can search a field of this name.
+    fn holding(&self, field: &str) -> Option<Holding>;
+
+    /// Whether clickwit has filled the index, so that it holds a text's [readings](super::readings).
+    fn is_filled_by_us(&self) -> bool;
+
     /// `None` if the text has no word for this field. `is_negated` says that the term is inside an odd number of NOTs.
     fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Self::Query>>;
+
+    /// A whole value, a prefix or a wildcard for a [keyword](Holding::Keyword), whose case does not count.
+    fn in_any_case(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Self::Query>;
 
     /// If `required` is empty, this matches every document that is not excluded.
     fn all(&self, required: Vec<Self::Query>, excluded: Vec<Self::Query>) -> Self::Query;
@@ -49,32 +51,9 @@ pub(crate) trait Translator: Sized {
     /// The tokens that `field` makes of `text`.
     fn tokens(&self, field: &str, text: &str) -> Result<Vec<String>>;
 
-    /// Terms without a field search `fields`, or the default fields if there are none, as far as `rule` shows them.
-    fn translate(&self, tree: &Tree, fields: &[String], rule: &Rule) -> Result<Translation<Self::Query>> {
-        let mut walk = Walk::new(self, fields);
-        walk.fields.retain(|field| rule.shows(field));
-        walk.tree(tree, Above { is_negated: false, weight: 1.0 })
-    }
-
-    /// Translates a source's `filter`, which must not come to match everything by accident.
-    fn translate_filter(&self, tree: &Tree) -> Result<Translation<Self::Query>> {
-        match self.translate(tree, &[], &Rule::default())? {
-            Translation::Wordless => bail!("it has no word to search for"),
-            translation => Ok(translation),
-        }
-    }
-
-    fn tokens_of_terms(&self, tree: &Tree, fields: &[String]) -> Result<Vec<(String, Vec<String>)>> {
-        let (walk, mut tokens) = (Walk::new(self, fields), Vec::new());
-        for (field, leaf) in tree.terms() {
-            if let Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text) | Leaf::Fuzzy(text, _) = leaf {
-                for name in field.map_or_else(|| walk.fields.clone(), |name| vec![name.to_owned()]) {
-                    let cut = self.tokens(&name, text)?;
-                    tokens.push((Tree::Term(Some(name), leaf.clone()).to_string(), cut));
-                }
-            }
-        }
-        Ok(tokens)
+    /// `tree` must be [resolved](super::Question::resolve). Its terms without a field search `fields`.
+    fn translate(&self, tree: &Tree, fields: &[String]) -> Result<Translation<Self::Query>> {
+        Walk { engine: self, fields }.tree(tree, Above { is_negated: false, weight: 1.0 })
     }
 }
 
@@ -88,18 +67,15 @@ struct Above {
 
 struct Walk<'a, T> {
     engine: &'a T,
-    fields: Vec<String>,
+    fields: &'a [String],
 }
 
-impl<'a, T: Translator> Walk<'a, T> {
-    fn new(engine: &'a T, fields: &[String]) -> Self {
-        Self { engine, fields: if fields.is_empty() { engine.default_fields() } else { fields.to_vec() } }
-    }
-
+impl<T: Translator> Walk<'_, T> {
     fn tree(&self, tree: &Tree, above: Above) -> Result<Translation<T::Query>> {
         let place = || format!("at `{:.80}`", tree.to_string());
         match tree {
-            Tree::Term(field, leaf) => self.term(field.as_deref(), leaf, above).with_context(place),
+            Tree::Term(..) | Tree::AnyCase(_) => self.term(tree, above).with_context(place),
+            Tree::Exact(_) | Tree::Loose(..) => bail!("the query is not resolved {}", place()),
             Tree::Not(_) => self.all(std::slice::from_ref(tree), above),
             Tree::All(operands) => self.all(operands, above),
             Tree::AtLeast(count, operands) => {
@@ -110,8 +86,15 @@ impl<'a, T: Translator> Walk<'a, T> {
         }
     }
 
-    fn term(&self, field: Option<&str>, leaf: &Leaf, above: Above) -> Result<Translation<T::Query>> {
-        let term = |field: &str| match self.engine.term(field, leaf, above.is_negated)? {
+    fn term(&self, tree: &Tree, above: Above) -> Result<Translation<T::Query>> {
+        let (field, leaf) = tree.as_term().expect("it is a term");
+        let unweighted = |field: &str| match tree {
+            Tree::AnyCase(_) if self.engine.holding(field) == Some(Holding::Keyword) => {
+                self.engine.in_any_case(field, leaf, above.is_negated).map(Some)
+            }
+            _ => self.engine.term(field, leaf, above.is_negated),
+        };
+        let term = |field: &str| match unweighted(field)? {
             Some(query) if above.weight != 1.0 && !above.is_negated => self.engine.boost(query, above.weight).map(Some),
             query => Ok(query),
         };
@@ -194,18 +177,4 @@ pub(crate) fn combinations<Q: Clone>(count: usize, operands: &[Q], size: impl Fn
         chosen = chosen.into_iter().flat_map(longer).collect();
     }
     Ok(chosen.iter().map(|places| places.iter().map(|&place| operands[place].clone()).collect()).collect())
-}
-
-/// Reads Unix seconds, or a date with or without a time of day. Without a zone it is in UTC.
-pub(crate) fn time(text: &str) -> Result<Timestamp> {
-    read_time(text, &TimeZone::UTC)
-        .with_context(|| format!("`{text:.80}` is not a time such as `2026-01-31T23:59:59Z`, or Unix seconds"))
-}
-
-/// The range of times that a term stands for. A date such as `2026-01-31` is its whole day, and any other text is
-/// itself.
-pub(crate) fn span(text: &str) -> (Bound<String>, Bound<String>) {
-    let next_day = Date::strptime("%Y-%m-%d", text).and_then(Date::tomorrow);
-    let start = Bound::Included(text.to_owned());
-    (start.clone(), next_day.map_or(start, |day| Bound::Excluded(day.to_string())))
 }

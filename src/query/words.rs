@@ -47,7 +47,7 @@ enum Class {
     Space,
 }
 
-fn is_among(ranges: &[RangeInclusive<char>], letter: char) -> bool {
+pub(super) fn is_among(ranges: &[RangeInclusive<char>], letter: char) -> bool {
     ranges.iter().any(|range| range.contains(&letter))
 }
 
@@ -75,6 +75,15 @@ fn class_beyond_ascii(letter: char) -> Class {
 
 pub(crate) fn is_in_words(letter: char) -> bool {
     matches!(class(letter), Class::Letter | Class::Single)
+}
+
+pub(crate) fn has_word(text: &str) -> bool {
+    normalize(text).contains(|letter| is_in_words(letter) && letter != ANY)
+}
+
+/// Whether `text` has a script that is written without spaces, or an emoji.
+pub(super) fn has_single(text: &str) -> bool {
+    text.contains(|letter| class(letter) == Class::Single)
 }
 
 /// Whether all of `text` is one word. Wildcards count as letters.
@@ -141,6 +150,8 @@ pub(crate) fn fold(text: &str) -> String {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Word<'a> {
     pub(crate) text: &'a str,
+    /// Where it begins, in bytes.
+    pub(crate) start: usize,
     /// What joins this word to the one before: the punctuation between them or, if both are single characters with
     /// nothing between them, that pair.
     pub(crate) joint: Option<&'a str>,
@@ -206,7 +217,7 @@ impl<'a> Iterator for Words<'a> {
         if text.len() > self.kept {
             text = text.char_indices().nth(self.kept).map_or(text, |(cut, _)| &text[..cut]);
         }
-        Some(Word { text, joint })
+        Some(Word { text, start, joint })
     }
 }
 

@@ -16,6 +16,17 @@ pub(crate) enum Value<'a> {
     Pair(Cow<'a, str>, Cow<'a, str>),
 }
 
+impl Value<'_> {
+    /// The same value, without a copy of its text.
+    pub(crate) fn borrowed(&self) -> Value<'_> {
+        match self {
+            Self::Text(text) => Value::Text(Cow::Borrowed(text)),
+            Self::Pair(key, text) => Value::Pair(Cow::Borrowed(key), Cow::Borrowed(text)),
+            number => number.clone(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Row<'a> {
     /// Each value with the place of its column in the schema, in the order of the columns.

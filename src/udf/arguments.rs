@@ -87,8 +87,10 @@ impl Arguments {
     pub(crate) fn search(&self) -> Result<Search> {
         let window = if self.function.arguments().contains(&Argument::Since) {
             Window::new(self.number(Argument::Since), self.number(Argument::Until))?
-        } else {
+        } else if self.function.arguments().contains(&Argument::SinceText) {
             Window::new(self.bound(Argument::SinceText, f64::floor)?, self.bound(Argument::UntilText, f64::ceil)?)?
+        } else {
+            Window::default()
         };
         Ok(Search::new(self.text(Argument::Query)?, window))
     }

@@ -8,6 +8,7 @@ mod count;
 mod cursor;
 pub(crate) mod forms;
 mod guards;
+mod highlight;
 mod inserted;
 mod pages;
 mod parameters;

@@ -12,7 +12,8 @@ pub(super) const WINDOW: &str = "ifNull({since:Nullable(String)}, '0'), ifNull({
 /// SQL that calls `function`. With a constant `query`, ClickHouse would call it at each step of its analysis.
 pub(super) fn call(source: &Source, function: Executable, query: &str, others: &str) -> String {
     let key = KeyView::of(source).subquery();
-    format!("{}({key}, materialize({query}), {others}, {CALLER})", function.name(source))
+    let others = if others.is_empty() { String::new() } else { format!("{others}, ") };
+    format!("{}({key}, materialize({query}), {others}{CALLER})", function.name(source))
 }
 
 /// The same as a constant, which is asked for once, however often it is used.

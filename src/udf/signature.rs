@@ -27,6 +27,10 @@ pub(crate) enum Executable {
     Counts,
     /// Give the ids of the newest or the best matches
     Page,
+    /// Complete and correct the text of a search box
+    Suggestions,
+    /// Mark in each row's text what a query has matched
+    Marks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,10 +73,15 @@ pub(crate) enum Argument {
     Paged,
     /// What the page before this one said.
     After,
+    /// The column whose terms are to be marked, or empty for all. Only one row of a block has it.
+    Column,
+    /// How many words of a text are kept, or 0 for all.
+    Words,
+    Text,
 }
 
 impl Executable {
-    pub(super) const ALL: [Self; 9] = [
+    pub(super) const ALL: [Self; 11] = [
         Self::Ids,
         Self::Top,
         Self::Summary,
@@ -82,6 +91,8 @@ impl Executable {
         Self::Inserted,
         Self::Counts,
         Self::Page,
+        Self::Suggestions,
+        Self::Marks,
     ];
 
     pub(super) fn arguments(self) -> &'static [Argument] {
@@ -95,6 +106,8 @@ impl Executable {
             Self::Inserted => &[Query, Since, Until, Fault, Header, Row],
             Self::Counts => &[Key, Query, SinceText, UntilText, Fault, By, Seconds, QueryId, TimeLimit],
             Self::Page => &[Key, Query, SinceText, UntilText, Newest, Top, Spare, Paged, After, QueryId, TimeLimit],
+            Self::Suggestions => &[Key, Query, QueryId, TimeLimit],
+            Self::Marks => &[Key, Query, Column, Words, Text],
         }
     }
 
@@ -112,7 +125,8 @@ impl Executable {
             Self::Summary => filter::summary_type(source),
             Self::Has | Self::Inserted => "UInt8".into(),
             Self::Score => "Float32".into(),
-            Self::Counts => tables::COUNTS_TYPE.into(),
+            Self::Counts | Self::Suggestions => tables::COUNTS_TYPE.into(),
+            Self::Marks => "String".into(),
             Self::Page => tables::page_type(source),
         }
     }
@@ -130,7 +144,7 @@ impl Executable {
 
     /// These answer a search with one tuple.
     pub(crate) fn is_planned(self) -> bool {
-        matches!(self, Self::Summary | Self::Counts | Self::Page)
+        matches!(self, Self::Summary | Self::Counts | Self::Page | Self::Suggestions)
     }
 
     /// The word that stands for it in its name and in the program's options.
@@ -158,8 +172,8 @@ impl Argument {
     pub(super) fn fixed_type(self) -> Option<&'static str> {
         match self {
             Self::Query | Self::QueryId | Self::Snapshot | Self::Header | Self::Row => Some("String"),
-            Self::SinceText | Self::UntilText | Self::By | Self::After => Some("String"),
-            Self::Shard | Self::Top | Self::TimeLimit | Self::Seconds | Self::Spare => Some("UInt32"),
+            Self::SinceText | Self::UntilText | Self::By | Self::After | Self::Column | Self::Text => Some("String"),
+            Self::Shard | Self::Top | Self::TimeLimit | Self::Seconds | Self::Spare | Self::Words => Some("UInt32"),
             Self::Since | Self::Until => Some("DateTime"),
             Self::Fault | Self::Scored | Self::RowShard | Self::Newest | Self::Paged => Some("UInt8"),
             Self::Key => Some(KEY_TYPE),

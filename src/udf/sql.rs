@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 
 use super::forms::{self, NO_WINDOW, inner};
 use super::signature::Executable;
-use super::{guards, views};
+use super::{guards, highlight, views};
 use crate::access::KeyView;
 use crate::clickhouse::sql::{on_cluster, plain_identifier, table_name};
 use crate::config::{Config, Source};
-use crate::query::plain;
+use crate::query::SearchBox;
 
 /// The file that ClickHouse runs, in its `user_scripts`.
 pub(crate) const PROGRAM: &str = "clickwit-udf";
@@ -33,17 +33,31 @@ pub(super) fn patience(source: &Source) -> u64 {
 }
 
 /// The names of the SQL functions that users call.
-pub(crate) fn public_names(source: &str) -> [String; 11] {
+pub(crate) fn public_names(source: &str) -> [String; 14] {
     let filters = ["match_*", "match_*_between", "search_*", "search_*_between", "search_*_all"];
     let others = ["score_*", "score_*_between", "count_*", "count_*_between", "clickwit_ids_*", "clickwit_top_*"];
-    std::array::from_fn(|at| [&filters[..], &others].concat()[at].replace('*', source))
+    let texts = ["highlight_*", "highlight_*_in", "suggest_*"];
+    std::array::from_fn(|at| [&filters[..], &others, &texts].concat()[at].replace('*', source))
 }
 
 /// The names of the SQL functions that those call.
-pub(crate) fn inner_names(source: &str) -> [String; 13] {
+pub(crate) fn inner_names(source: &str) -> [String; 15] {
     [
-        "key", "window", "storable", "inserted", "finds", "matches", "scores", "match", "search", "score", "unstored",
-        "total", "count",
+        "key",
+        "window",
+        "storable",
+        "inserted",
+        "finds",
+        "matches",
+        "scores",
+        "match",
+        "search",
+        "score",
+        "unstored",
+        "groups",
+        "count",
+        "suggest",
+        "highlight",
     ]
     .map(|role| inner(role, source))
 }
@@ -63,7 +77,7 @@ pub(crate) fn statements(
 /// A source's SQL functions, each after those that it calls.
 pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>) -> Result<Vec<Function>> {
     let name = &source.name;
-    for suffix in ["_between", "_all", "_page"] {
+    for suffix in ["_between", "_all", "_page", "_in"] {
         let clash = |other: &&str| other.strip_suffix(suffix) == Some(name) || name.strip_suffix(suffix) == Some(other);
         let other = config.source_names().find(clash).unwrap_or_default();
         ensure!(other.is_empty(), "the sources `{name}` and `{other}` would share an SQL function's name: rename one");
@@ -85,10 +99,13 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         count_between,
         ids,
         top,
+        highlight,
+        highlight_in,
+        suggest,
     ] = public_names(name);
     let key = KeyView::of(source).name;
-    let [window, matching, searching, scoring, counting] =
-        ["window", "match", "search", "score", "count"].map(|role| inner(role, name));
+    let [window, matching, searching, scoring, counting, suggesting, marking] =
+        ["window", "match", "search", "score", "count", "suggest", "highlight"].map(|role| inner(role, name));
 
     // ClickHouse quotes a function's parameters and its body when a call has too many arguments or too few, so the
     // functions that users call are short.
@@ -105,7 +122,12 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         format!("{function}({key}(), query, toUInt32(shard), toDateTime(since), toDateTime(until){more})")
     };
     let mut functions = vec![function(&key, "", guards::unless_stored(&KeyView::of(source).subquery()))];
-    let parts = forms::all(source).chain(super::count::all(source));
+    let parts = forms::all(source).chain(super::count::all(source)).chain([(
+        "highlight",
+        highlight::PARAMETERS,
+        highlight::body(source),
+    )]);
+    functions.extend(SearchBox::ALL.map(|kind| function(kind.function(), "text", boxed_text(kind))));
     functions.extend(parts.map(|(role, parameters, body)| function(&inner(role, name), parameters, body)));
     functions.extend([
         function(&match_, "query", format!("{matching}(query, {NO_WINDOW})")),
@@ -118,7 +140,9 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
         function(&count, "query", format!("{counting}(query, {NO_WINDOW})")),
         function(&count_between, "query, since, until", format!("{counting}(query, {window})")),
         function(&ids, "query, shard, since, until", array(Executable::Ids, "")),
-        function(plain::FUNCTION, "text", plain_text()),
+        function(&highlight, "text, query", format!("{marking}('', text, query, 0)")),
+        function(&highlight_in, highlight::PARAMETERS, format!("{marking}({})", highlight::PARAMETERS)),
+        function(&suggest, "text", format!("{suggesting}({}(text), {NO_WINDOW})", SearchBox::Fuzzy.function())),
     ]);
     if Executable::Top.exists_for(source) {
         functions.push(function(&top, "query, shard, since, until, k", array(Executable::Top, ", toUInt32(k)")));
@@ -126,11 +150,11 @@ pub(crate) fn functions(config: &Config, source: &Source, cluster: Option<&str>)
     Ok(functions)
 }
 
-/// The body of the function that marks the text of a search box as plain text. It writes what [`plain::wrap`] does.
-fn plain_text() -> String {
+/// The body of the function that marks the text of a search box. It writes what [`SearchBox::wrap`] does.
+fn boxed_text(kind: SearchBox) -> String {
     let text = "toValidUTF8(ifNull(toString(text), ''))";
     let escaped = format!(r#"replaceAll(replaceAll({text}, '\\', '\\\\'), '"', '\\"')"#);
-    format!("concat('{}', {escaped}, '\")')", plain::OPENING)
+    format!("concat('{}(\"', {escaped}, '\")')", kind.function())
 }
 
 /// The best condition on the source's own table, for the SQL `query`.

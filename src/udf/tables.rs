@@ -6,7 +6,7 @@ use byteorder::{LE, WriteBytesExt};
 use super::cursor::{Cursor, Endings};
 use crate::answer::Page;
 use crate::config::Source;
-use crate::engine::Counts;
+use crate::engine::Group;
 use crate::filter;
 use crate::id::write_text;
 use crate::request::Order;
@@ -23,11 +23,11 @@ pub(super) fn page_type(source: &Source) -> String {
     format!("Tuple(if_short String, {rows}, scores Array(Float32), has_more UInt8, {paging})")
 }
 
-pub(crate) fn encode_counts(counts: Option<Counts>, error: &str) -> Result<Vec<u8>> {
+pub(crate) fn encode_counts(groups: Option<Vec<(Group, u64)>>, error: &str) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     write_text(error.as_bytes(), &mut out);
-    out.push(counts.is_some().into());
-    let groups = counts.unwrap_or_default().groups();
+    out.push(groups.is_some().into());
+    let groups = groups.unwrap_or_default();
     let (times, keys) = (groups.iter().map(|(group, _)| group.0), groups.iter().flat_map(|(group, _)| &group.1));
     out.write_u64::<LE>(groups.len() as u64)?;
     // Native has a column's NULLs before its values, and the ends of its arrays before their elements.

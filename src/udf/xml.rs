@@ -36,7 +36,7 @@ pub(crate) fn is_pooled(xml: &str) -> bool {
 fn pool_size(function: Executable, source: &Source, pooled: bool) -> Option<u32> {
     match function {
         // These are called for each block of rows, and wait for nothing but the processor.
-        Executable::Has | Executable::Score => Some(16),
+        Executable::Has | Executable::Score | Executable::Marks => Some(16),
         _ => (pooled || source.reaches_clickhouse).then_some(0),
     }
 }

@@ -1,8 +1,10 @@
 """The portable syntax on the indexes that `clickwit follow` creates."""
 
+import itertools
+
 import pytest
 
-from testbed.deployment import examples
+from testbed import until
 from testbed.product import Failure
 
 ROWS = """VALUES
@@ -37,20 +39,32 @@ def test_text_filters_and_maps_are_searched_alike(scene, engine):
         scene.edit("[source.logs]\n", '[source.logs]\nsyntax = "portable"\n')
     scene.once()
     assert {query: scene.ids(query) for query in FOUND} == FOUND
-    assert scene.ids("status>=500") == [] and scene.ids("status:>=500") == [2, 3]
-    assert "after its name: `status:>=500`" in scene.host.cli("explain", "logs", "status>=500")
+    assert scene.ids("status>=500") == scene.ids("status:>=500") == [2, 3]
     for query in ["attrs.user:>a", "attrs:GET"]:
         with pytest.raises(Failure, match="map"):
             scene.ids(query)
 
 
-def test_the_manuals_remedies_for_colour_codes_and_pasted_commands_work(scene):
-    scene.table("id UInt64, message String", "MergeTree ORDER BY id")
-    scene.insert(r"VALUES (1, '\x1b[1;31mERROR\x1b[0m in ls -la'), (2, 'ls')")
-    [add] = [statement for statement in examples("docs/queries.md") if "ADD COLUMN" in statement]
-    for table in ("logs_local", "logs"):
-        scene.cluster.everywhere(add.replace("TABLE logs", f"TABLE {table}"))
-    scene.init(text=["plain"])
+@pytest.mark.parametrize("engine", ["tantivy", "opensearch"])
+def test_a_filter_is_exact(scene, engine):
+    scene.table("id UInt64, Body String, tenant String, attrs Map(String, String)", "MergeTree ORDER BY id")
+    scene.insert("VALUES (1, 'tv', 'acme', {'env': 'prod'}), (2, 'television', 'ACME', {'env': 'not prod'})")
+    scene.init(engine, '--set=synonyms=[["tv", "television"]]', text=["Body", "attrs"])
     scene.once()
-    assert scene.ids("error") == [1]
-    assert [scene.host.cli("search", "logs", "--plain", box).split() for box in ("ls -la", '"ls -la')] == [["2"], ["1"]]
+    scene.edit("[source.logs]\n", '[source.logs]\nfilter = "*"\n')
+    filters = ["*", "tenant:acme", "tenant=acme", "tenant:ac*", "attrs.env:prod", "tv"]
+    for before, text in itertools.pairwise(filters):
+        assert scene.ids(before) == scene.ids("*") == ([1, 2] if before == "*" else [1])
+        assert before != "*" or all(scene.ids(query) == [1, 2] for query in filters)
+        scene.edit(f'filter = "{before}"', f'filter = "{text}"')
+    assert scene.ids("*") == [1]
+
+
+def test_an_answer_that_counts_from_now_is_not_kept(scene):
+    scene.table("id UInt64, Body String, ts DateTime", "MergeTree ORDER BY id")
+    scene.insert("VALUES (1, 'disk', now() + INTERVAL 1 HOUR + 8), (2, 'disk', now() + INTERVAL 1 DAY)")
+    scene.init(lags=False)
+    queries = ["ts:>now+1h", "ts > now+1h", 'clickwit_plain("disk ts:>now+1h")']
+    scene.once()
+    assert [scene.ids(query) for query in ["ts:>now", "ts:<now+2h"]] == [[1, 2], [1]]
+    until(lambda: all(scene.ids(query) == [2] for query in queries), 60)

@@ -37,6 +37,7 @@ def test_a_stored_index_answers(host, kind, is_rebuilt, request):
     if is_rebuilt:
         host.cli("follow", "logs", request.getfixturevalue("node"), "--once")
     found = {"disk": [1, 2, 4], '"disk full"': [1], "replaced": [], "service:api AND NOT disk": [3]}
+    found |= {"service=API -disk": [3], 'clickwit_fuzzy("dsk ful")': [1]}
     if kind == "plain":
         found |= {"attrs.k:w": [3], "tags:a": [1, 3], "status:<0": [2], "extra.a:2": [4], "peer.host:db": [1, 2]}
     assert {query: host.ids(query, source="logs") for query in found} == found
@@ -151,3 +152,16 @@ def test_notes_from_a_later_release_end_the_follower_and_are_left_alone(host, no
         host.cli("follow", "logs", node)
     assert "in another form" in (folder / "meta.json").read_text()
     assert host.ids("disk", source="logs") == [1, 2, 4]
+
+
+def test_a_stored_index_keeps_its_analysis_until_it_is_rebuilt(host, node, cluster):
+    text = re.sub(r"(?m)^(ttl|max_lag) = .*", "", host.config.read_text())
+    host.config.write_text(f'{text}\nclickhouse = {{ url = "{node.partition("=")[2]}" }}')
+    row = """(5, '2026-01-02 12:00:00', '{"level": "KeyError مَدْرَسَة"}')"""
+    cluster.query(f"INSERT INTO logs (id, ts, Body) VALUES {row}", async_insert=0)
+    queries = ["keyerror", "مَدْرَسَة", "error", "مدرسة"]
+    assert [host.ids(query, source="logs") for query in queries] == [[5], [5], [], []]
+    with pytest.raises(Failure, match=r"no field `Body\.level`"):
+        host.ids("Body.level=keyerror", source="logs")
+    host.cli("follow", "logs", node, "--once")
+    assert [host.ids(query, source="logs") for query in [*queries, "Body.level=keyerror"]] == [[5]] * 5

@@ -1,6 +1,8 @@
 """Random documents and portable queries, each query with a naive test of whether a document matches it."""
 
+import ipaddress
 import itertools
+import json
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -12,7 +14,16 @@ WORDS = ["disk", "dusk", "dsik", "disks", "full", "fuel", "net", "nest", "err", 
 RICH_WORDS = ["Café", "cafe", "CAFE\u0301", "Straße", "strasse", "连接", "接", "连接失败", "0", "0", "Ёж", "ガス"]
 STEMS = {"shoe": "shoe", "shoes": "shoe", "run": "run", "running": "run", "runs": "run", "runner": "runner"}
 STEMS |= {"disk": "disk", "disks": "disk"}
-TAGS = ["acme", "acme-labs", "acme labs", "x.y", "b2", "zed"]
+TAGS = ["acme", "acme-labs", "acme labs", "x.y", "b2", "zed", "Zed", "9", "10", "1.5e1", "10.0.0.9", "10.0.1.2"]
+# Words with parts, and each run of those.
+PARTS = {
+    "DiskFull": ["disk", "full"],
+    "netErrOK": ["net", "err", "ok", "neterr", "errok"],
+    "10T101": ["10", "101", "10t", "t101"],
+}
+# What may stand between two words, and how else it reads.
+ESCAPES = {r"\n": "\n", r"\u002e": ".", "#011": "\t", "%20": " "}
+COLOUR = "\x1b[1;31m"
 SINGLE = "连接失败カガス"
 
 
@@ -35,13 +46,32 @@ def cut(text):
 
 def has_phrase(text, slots, slop=0):
     """`slots` are pairs of a test for a word, and the joint that it must have."""
+    decoded = written = text.replace(COLOUR, "")
+    for escape, meant in ESCAPES.items():
+        decoded = decoded.replace(escape, meant)
+    return any(reading_has_phrase(reading, slots, slop) for reading in {written, decoded})
+
+
+def with_parts(word):
+    return [word, *(part for whole, parts in PARTS.items() if whole.lower() == word for part in parts)]
+
+
+def as_number(text):
+    return float(text) if re.fullmatch(r"[\d.]*(e\d)?", text) and text.count(".") < 2 and text else float("nan")
+
+
+def as_address(text):
+    return ipaddress.ip_address(text if text.count(".") == 3 else "0.0.0.0")
+
+
+def reading_has_phrase(text, slots, slop):
     words = cut(text)
+    parts = [(at, part, joint) for at, (word, joint) in enumerate(words) for part in with_parts(word)]
     places = [
-        [at for at, (word, joint) in enumerate(words) if fits(word) and wanted in (None, joint)]
-        for fits, wanted in slots
+        [(at, part) for at, part, joint in parts if fits(part) and wanted in (None, joint)] for fits, wanted in slots
     ]
     for chosen in itertools.product(*places):
-        shifts = [at - place for place, at in enumerate(chosen)]
+        shifts = [at - place for place, (at, _) in enumerate(chosen)]
         if len(set(chosen)) == len(chosen) and max(shifts) - min(shifts) <= slop:
             return True
     return False
@@ -63,6 +93,8 @@ class Generator:
     rich: bool
     # The forms that the engine refuses, and so are not generated.
     lacks: frozenset
+    # Whether the index also reads escapes, the parts of words, and JSON.
+    reads: bool = False
 
     def word(self):
         return self.random.choice(WORDS + RICH_WORDS * self.rich)
@@ -71,12 +103,23 @@ class Generator:
         gaps = [" "] * 4 + [".", ".", "://", ", ", "-", "----", "_"] * self.rich
         return "".join(self.word() + self.random.choice(gaps) for _ in range(count - 1)) + self.word()
 
+    def line(self):
+        """A text, or with `reads` also one as a program writes it."""
+        text, choice = self.text(self.random.randint(1, 9)), self.random.choice
+        if not self.reads or self.random.random() < 0.5:
+            return text
+        if self.random.random() < 0.4:
+            return json.dumps({"k": f"{choice(WORDS)} {choice(WORDS)}", "o": {"v": choice([7, 10, -10, 10.5, "x1"])}})
+        return choice(
+            [f"{text} {choice([*PARTS])} {self.word()}", f"{COLOUR}{text}", text + choice([*ESCAPES]) + choice(WORDS)]
+        )
+
     def documents(self, count):
         for number in range(count):
             prose = " ".join(self.random.choices([*STEMS], k=self.random.randint(1, 4)))
             optional = {"prose": prose, "tag": self.random.choice(TAGS), "n": self.random.randint(-5, 9)}
             kept = {key: value for key, value in optional.items() if number == 0 or self.random.random() < 0.7}
-            yield {"id": number, "body": self.text(self.random.randint(1, 9)), "ts": EPOCH + number * 3600, **kept}
+            yield {"id": number, "body": self.line(), "ts": EPOCH + number * 3600, **kept}
 
     def query(self, depth, documents):
         """The text of a query, and its test."""
@@ -102,7 +145,51 @@ class Generator:
         choice = self.random.choice
         low, tag, other, hour = self.random.randint(-6, 8), choice(TAGS), choice(TAGS), self.random.randint(0, 23)
         n, tagged = (lambda test: lambda d: "n" in d and test(d["n"])), (lambda test: lambda d: test(d.get("tag", "")))
+        word, second = choice(WORDS[:9]), choice(WORDS[:9])
+        if "quoted tag" in self.lacks:
+            # The engine ignores a tag's case, in quotes too.
+            tag, other = (each.replace("zed", "b2").replace("Zed", "b2") for each in (tag, other))
+
+        def has(wanted, test=None):
+            """A word in any text, or there also any word that passes `test`."""
+
+            def fits(name):
+                stem = STEMS.get if self.rich and name == "prose" else {}.get
+                return lambda each: stem(each, each) == stem(wanted, wanted) or (test and test(each))
+
+            return lambda d: any(has_phrase(d.get(name, ""), [(fits(name), None)]) for name in ("body", "prose"))
+
+        def in_json(test):
+            return lambda d: d["body"].startswith("{") and test(json.loads(d["body"]))
+
+        def typos(wanted):
+            return lambda each: is_near(each, wanted, 1)
+
+        is_zed, is_low = tagged(lambda value: value.lower() == "zed"), n(lambda value: value == low)
         forms = {
+            "tag in any case": (choice(["tag:ZED", "tag:IN [ZED]", "tag:zE*"]), is_zed),
+            "equal": (choice(["tag=zEd", "tag == zed"]), is_zed),
+            "quoted tag": ('tag:"Zed"', tagged(lambda value: value == "Zed")),
+            "unequal": (f"n!={low}", lambda d: not is_low(d)),
+            "comparison": (choice([f"n>={low}", f"n >= {low}", f"n>{low - 0.5}"]), n(lambda value: value >= low)),
+            "numbers in a tag": (f"tag:>{low + 6}", tagged(lambda value: as_number(value) > low + 6)),
+            "subnet": (
+                "tag:10.0.0.0/24",
+                tagged(lambda value: as_address(value) in ipaddress.ip_network("10.0.0.0/24")),
+            ),
+            "json word": (f"body.k:{word}", in_json(lambda own: word in own["k"].split())),
+            "json number": ("body.o.v:[-10 TO 10]", in_json(lambda own: own["o"]["v"] in (7, 10, -10))),
+            "box": (
+                f'clickwit_plain("({word} or tag:ZED) AND -{second} OR n={low}")',
+                lambda d: ((has(word)(d) or is_zed(d)) and not has(second)(d)) or is_low(d),
+            ),
+            "box with typos": (
+                f'clickwit_fuzzy("{word} {second}")',
+                lambda d: (
+                    has(word, typos(word))(d)
+                    and has(second, lambda each: typos(second)(each) or each.startswith(second))(d)
+                ),
+            ),
             "all": ("*", lambda d: True),
             "number": (f"n:{low}", n(lambda value: value == low)),
             "range": (f"n:{{{low} TO {low + 4}]", n(lambda value: low < value <= low + 4)),
@@ -119,7 +206,7 @@ class Generator:
             "tag pattern": ("tag:*e?labs", tagged(lambda value: value.endswith("labs"))),
             "text exists": ("prose:*", lambda d: "prose" in d),
         }
-        if self.random.random() < 0.3:
+        if self.random.random() < 0.4:
             return forms[choice([name for name in forms if name not in self.lacks])]
         field = choice(["", "", "body", "prose"])
         text, slots, slop = self.words(field, choice(documents))
@@ -129,7 +216,8 @@ class Generator:
     def words(self, field, document):
         """A term for text, a function from a field to the slots to look for there, and the slop."""
         choice = self.random.choice
-        pieces = (document.get(field or "body") or "shoes").split()
+        pieces = re.sub(r'["\\]', " ", (document.get(field or "body") or "shoes").replace(COLOUR, "")).split()
+        pieces = [piece for piece in pieces if cut(piece)]
         start = self.random.randrange(len(pieces))
         text = choice([" ".join(pieces[start : start + choice([1, 2, 2, 3])]), self.text(choice([1, 2]))])
         word = choice([each for each in [*WORDS, *STEMS, *["cafe", "strasse"] * self.rich] if each[2:].isalpha()])

@@ -9,28 +9,31 @@ import pytest
 from testbed.quickwit import QUICKWITS, is_old
 from tests.queries.naive import Generator
 
-QUERIES = int(os.environ.get("CLICKWIT_QUERIES", 100))
+QUERIES = int(os.environ.get("CLICKWIT_QUERIES", 150))
 SEED = int(os.environ.get("CLICKWIT_SEED", 1))
 PATTERNS = {"suffix", "wildcard", "regex", "tag pattern"}
-BEYOND_LUCENE = {"wildcard in a row"}
-QUICKWIT = BEYOND_LUCENE | {"any slop", "very fuzzy", "text exists", "phrase prefix"}
+# Only the built-in index reads a keyword as a number or an address, and knows the keys of a JSON text.
+ON_SERVERS = {"wildcard in a row", "numbers in a tag", "subnet", "json word", "json number"}
+QUICKWIT = ON_SERVERS | {"any slop", "very fuzzy", "text exists", "phrase prefix", "box with typos"}
 LACKS = {
     "embedded": set(),
-    "embedded-format-1": {"wildcard in a row"},
-    "opensearch": BEYOND_LUCENE,
-    "opensearch-standard": BEYOND_LUCENE,
-    # Its phrases may match too much, so they have a test of their own.
-    "redisearch": BEYOND_LUCENE
+    "embedded-format-1": {"wildcard in a row", "json word", "json number"},
+    "opensearch": ON_SERVERS,
+    "opensearch-standard": ON_SERVERS,
+    # Its phrases may match too much, so they have a test of their own. The words of a comparison are a phrase too.
+    "redisearch": ON_SERVERS
     | PATTERNS
-    | {"any slop", "very fuzzy", "text exists", "tag exists", "tag range"}
-    | {"phrase prefix", "phrase", "another phrase", "slop"},
+    | {"any slop", "very fuzzy", "text exists", "tag exists", "tag range", "quoted tag", "box with typos", "box"}
+    | {"phrase prefix", "phrase", "another phrase", "slop", "equal", "unequal", "comparison"},
     **{name: QUICKWIT | (PATTERNS | {"fuzzy", "tag range"} if is_old(name) else set()) for name in QUICKWITS},
 }
 
 
 @pytest.mark.parametrize("engine", LACKS)
 def test_each_engine_agrees_with_a_naive_matcher(host, index, engine):
-    generator = Generator(random.Random(SEED), engine in ("embedded", "opensearch"), frozenset(LACKS[engine]))
+    generator = Generator(
+        random.Random(SEED), engine in ("embedded", "opensearch"), frozenset(LACKS[engine]), engine == "embedded"
+    )
     documents = list(generator.documents(300))
     index(engine, documents)
     wrong, telling = [], 0
@@ -48,7 +51,11 @@ def test_each_engine_agrees_with_a_naive_matcher(host, index, engine):
 
 
 def test_a_phrase_on_redisearch_loses_no_match(host, index):
-    generator = Generator(random.Random(SEED), False, frozenset(LACKS["redisearch"] - {"phrase", "slop"}))
+    generator = Generator(
+        random.Random(SEED),
+        False,
+        frozenset(LACKS["redisearch"] - {"phrase", "slop", "equal", "unequal", "comparison"}),
+    )
     documents = list(generator.documents(300))
     index("redisearch", documents)
     found = expected = 0
@@ -69,10 +76,15 @@ def test_the_text_of_a_line_finds_that_line(host, index, engine):
     pieces += ["disk", "Full", "0", "x", "café", "连接", "ß", "Ω", "🔥", "e\u0301", "ﬁ", "\u00a0", "\t", "\\", "\u200b"]
     if engine == "redisearch":
         # It lets these be part of a word, while plain text ends a term at them.
-        pieces = [piece for piece in pieces if piece not in "“”\u00a0\\"]
+        # It also drops the word `not`, so only the operator is left.
+        pieces = [piece for piece in pieces if piece not in "“”\u00a0\\" and piece != " NOT "]
     lines = ["".join(rng.choices(pieces, k=rng.randint(0, 14))) for _ in range(QUERIES // 2)]
-    # A dash before a word excludes it, so such a line finds itself only in quotes.
-    lines = [line for line in lines if not re.search(r"(^|\s)-[^-\d\s]", line)]
-    index(engine, [{"id": number, "body": line} for number, line in enumerate(["some text", *lines])])
+    if engine == "embedded":
+        pieces += [" -la", " tag=a", " n>", " body:", r"\n", r"\u00fc", "\x1b[31m", "getUser", " ts:>now"]
+        lines += ["".join(rng.choices(pieces, k=rng.randint(0, 14))) for _ in range(2 * QUERIES)]
+    # A dash excludes a phrase. It excludes a word too, unless the index knows that the line has the dash.
+    excluding = r'-["“”]' if engine == "embedded" else r"-[^-\d\s]"
+    lines = [line for line in lines if not re.search(rf"(^|\s)\(*{excluding}", line)]
+    index(engine, [{"id": number, "body": line, "n": 1} for number, line in enumerate(["some text", *lines])])
     search = ["search", "events", "--plain", "--"]
     assert [line for number, line in enumerate(lines, 1) if str(number) not in host.cli(*search, line).split()] == []

@@ -134,6 +134,8 @@ def test_a_boost_decides_the_order(host, index, engine):
 def test_a_fuzzy_term_ranks_the_word_itself_first(host, index, engine):
     index(engine, [{"id": number, "body": body} for number, body in enumerate(["dusk", "disk", "desk"])])
     assert [row[0] for row in host.top("disk~1", 3)] == [1, 0, 2]
+    index(engine, [{"id": number, "body": body} for number, body in enumerate(["Drama", "Oracle Night", "Dracula"])])
+    assert host.top("dracla~2", 1)[0][0] == 2
 
 
 def test_a_long_list_fits_opensearch(host, index):
@@ -150,29 +152,37 @@ def test_plain_text_works_under_the_native_syntax_too(host, index, engine):
 
 def test_equal_trees_share_a_cache_entry(host, index):
     index("embedded", SMALL, ttl="1h")
-    assert host.ids("disk -full") == host.ids(' NOT "full" AND (disk)') == plain(host, "-full  disk") == [1]
+    assert host.ids("disk -full") == host.ids(' NOT "full" AND (disk)') == [1]
     assert len(host.entries()) == 1
 
 
 @pytest.mark.parametrize(
     ("engine", "tokens", "sent"),
     [
-        ("embedded", "cafe <.>shoes", '"cafe"'),
+        ("embedded", "cafe <.>shoes", ""),
         ("opensearch", "cafe .shoes shoes", '"match_phrase"'),
         ("redisearch", "café shoes", '(@body:("café shoes"))'),
         *((name, "café shoes", '(+body:"Café.Shoes" -n:[2 TO *])') for name in OLD),
         *((name, "café shoes", '"match_phrase"') for name in NEW),
     ],
 )
-def test_explain_shows_the_tree_the_tokens_and_what_is_sent(host, index, engine, tokens, sent):
+def test_explain_shows_the_meaning_the_tokens_and_what_is_sent(host, index, engine, tokens, sent):
     index(engine, SMALL)
     shown, _, request = host.cli("explain", "events", "body:Café.Shoes -n:>=2").partition("Sent to ")
     assert shown.splitlines() == [
-        *["Query:", '  NOT n:[2 TO *] AND body:"Café.Shoes"'],
-        *["Tree:", "  AND", "    NOT", "      n:[2 TO *]", '    body:"Café.Shoes"'],
+        *["Query:", "  NOT n:[2 TO *] AND body:Café.Shoes"],
+        *["A row matches if:", "  all of these hold:", "    this does not hold:", "      n is at least 2"],
+        '    body has "Café.Shoes"',
         *["Tokens:", f'  body:"Café.Shoes" -> {tokens}'],
     ]
-    assert sent in request and not host.entries()
+    assert sent in request and bool(request) == bool(sent) and not host.entries()
+
+
+def test_explain_shows_both_readings_of_a_comparison_or_why_there_is_one(host, index):
+    index("embedded", SMALL)
+    lines = [line.strip() for line in host.cli("explain", "events", "tag=Acme size>5").splitlines()]
+    assert {'tag is "Acme", in any case', 'body or prose has "tag=Acme"', 'body or prose has "size>5"'} < set(lines)
+    assert [line for line in lines if line.startswith("`size>5` is searched for only as text")]
 
 
 def test_the_examples_of_the_manual_are_valid(host, index):
@@ -182,3 +192,25 @@ def test_the_examples_of_the_manual_are_valid(host, index):
     examples = [query for row in table.splitlines() for query in re.findall("`(.*?)`", row.split(" | ")[0])]
     found = [query for query in examples if host.ids(query.replace(r"\|", "|")) == [0]]
     assert len(examples) > 30 and len(found) > 15
+
+
+@pytest.mark.parametrize(
+    ("schema", "found", "refused"),
+    [
+        ("SCHEMA body TEXT", {"running": [0]}, {"xrun~1": "NOSTEM"}),
+        (
+            "NOFIELDS SCHEMA body TEXT title TEXT",
+            {"running shoe": [0]},
+            {"title:running": "NOFIELDS", "title=running": "NOFIELDS"},
+        ),
+    ],
+)
+def test_redisearch_is_not_asked_what_its_index_would_answer_wrongly(host, engines, schema, found, refused):
+    name = engines.name()
+    engines.redis.call("FT.CREATE", name, *schema.split(), "id", "TAG", "NOINDEX")
+    engines.redis.call("FT.ADD", name, f"{name}:0", 1, "FIELDS", "id", 0, "body", "running", "title", "shoe")
+    host.source(engine="redisearch", url=engines.redis.url, index=name, syntax="portable", allow_prefix_queries=True)
+    assert {query: host.ids(query) for query in found} == found
+    for query, cause in refused.items():
+        with pytest.raises(Failure, match=cause):
+            host.ids(query)

@@ -35,7 +35,9 @@ def test_opensearch_expands_past_its_default_of_50_words(host, index):
 
 def test_opensearch_fails_where_its_own_syntax_would_stop_at_1024_words(host, index):
     index("opensearch-standard", PHRASES, syntax="native")
-    for query in ["body:erroaa~2", "user -erroaa~2"]:
+    host.source(allow_dsl=True)
+    simple = json.dumps({"simple_query_string": {"query": "a/b erroaa~2", "fields": ["body"]}})
+    for query in ["body:erroaa~2", "user -erroaa~2", simple]:
         if elasticsearch.RELEASE.startswith("8."):
             # Its limit grows with its heap, and is above the number of these words.
             assert len(host.ids(query)) == (0 if "-" in query else len(NEAR))

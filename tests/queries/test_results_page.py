@@ -48,9 +48,9 @@ def test_pages_are_ranked_after_the_filter_and_add_up_to_the_facets(cluster):
 
 
 def test_the_words_are_highlighted_and_the_rest_stays_text(cluster):
-    assert {row["html"] for row in page(cluster, "disk amp or net -tape or net")} == {
+    assert {row["html"] for row in page(cluster, "disk amp OR net -tape OR net")} == {
         "&lt;b&gt;<em>Disk</em>&lt;/b&gt; &amp; <em>amp</em> full",
-        "<em>net</em> or  tape",
+        "<em>net</em> or \x02tape",
     }
 
 

@@ -243,7 +243,8 @@ fn undo(args: &Args, config: &Config, files: &Files, servers: &[Server]) -> Resu
         }
     }
     if installed.iter().all(|source| known.contains(&source.as_str())) {
-        statements.push(format!("DROP FUNCTION IF EXISTS {}{on_cluster}", crate::query::plain::FUNCTION));
+        let shared = crate::query::SearchBox::ALL.map(|kind| kind.function());
+        statements.extend(shared.map(|name| format!("DROP FUNCTION IF EXISTS {name}{on_cluster}")));
         files.remove(&args.scripts_dir.join(PROGRAM))?;
         files.remove_cache(&config.cache.dir)?;
     }

@@ -9,8 +9,10 @@ use anyhow::anyhow;
 use super::{Udf, admitted, is_trial, seal};
 use crate::answer::{Host, Outcome};
 use crate::deadline::Deadline;
+use crate::engine::Highlighter;
 use crate::filter::lookup::{Probe, SnapshotName, Snapshots};
 use crate::follow::inserted;
+use crate::id::write_text;
 use crate::request::Collect;
 use crate::udf::{Argument, Arguments, Executable};
 use crate::wire::blocks::Reply;
@@ -50,7 +52,7 @@ impl Udf {
     }
 
     pub(super) fn answer_blocks(&mut self, function: Executable) -> Outcome {
-        if matches!(function, Executable::Has | Executable::Score | Executable::Inserted) {
+        if matches!(function, Executable::Has | Executable::Score | Executable::Inserted | Executable::Marks) {
             wire::widen_input();
         }
         let mut input = open_input()?;
@@ -68,6 +70,7 @@ impl Udf {
                 _ if function.is_planned() => self.plan(function, &arguments)?,
                 Executable::Set => self.send_set(&arguments)?,
                 Executable::Inserted => self.search_inserted(&arguments)?,
+                Executable::Marks => self.highlight(&arguments)?,
                 _ => self.look_up(function, &arguments, &mut snapshots, &mut results)?,
             }
             self.subject = None;
@@ -101,6 +104,22 @@ impl Udf {
         let results = inserted::matches(&source, &search, arguments.text(Argument::Header)?, &rows)?;
         self.pipe.limit(Deadline::after(source.timeout), source.timeout);
         Reply::new(&mut self.pipe, &Executable::Inserted.return_type(&source)).send(rows.len(), &results)
+    }
+
+    fn highlight(&mut self, arguments: &Arguments) -> Outcome {
+        let (config, source) = self.settings()?;
+        arguments.check(&source)?;
+        let search = admitted(&seal(&config, &source)?, arguments)?;
+        self.subject = Some((search.query.clone(), 0));
+        let search = source.checked(source.request(search, Collect::Ids, 0, None))?.search;
+        let followed = source.follow.as_ref().map(|follow| [&follow.text[..], &follow.filters]);
+        let mut highlighter = Highlighter::new(&source.engine, followed, &search, arguments.text(Argument::Column)?)?;
+        let (words, mut results) = (arguments.number(Argument::Words) as usize, Vec::new());
+        for text in arguments.strings(Argument::Text) {
+            write_text(highlighter.html(&String::from_utf8_lossy(text), words).as_bytes(), &mut results);
+        }
+        self.pipe.limit(Deadline::after(source.timeout), source.timeout);
+        Reply::new(&mut self.pipe, &Executable::Marks.return_type(&source)).send(arguments.rows(), &results)
     }
 
     fn look_up(

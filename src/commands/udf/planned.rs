@@ -1,4 +1,4 @@
-//! The functions that answer a search with one tuple: summaries, counts and pages.
+//! The functions that answer a search with one tuple: summaries, counts, pages and suggestions.
 //!
 //! A failure is a field of that tuple, so that its cause comes first in ClickHouse's message.
 
@@ -13,7 +13,7 @@ use crate::answer::{Answer, Call, Outcome, Page, Stop, Summary};
 use crate::cache::PinNames;
 use crate::config::{Config, Source};
 use crate::deadline::Deadline;
-use crate::engine::Counts;
+use crate::engine::{Counts, Group};
 use crate::filter;
 use crate::filter::lookup::SnapshotName;
 use crate::request::{Collect, Grouping};
@@ -39,7 +39,7 @@ impl Udf {
         }
         // A tuple that tells nothing fails any query that runs with it.
         let blank = |error: &str| match function {
-            Executable::Counts => tables::encode_counts(None, error),
+            Executable::Counts | Executable::Suggestions => tables::encode_counts(None, error),
             Executable::Page => tables::encode_page(source, None, error),
             _ => filter::encode_summary(source, &Summary::default(), "", error),
         };
@@ -75,6 +75,7 @@ impl Udf {
         match function {
             Executable::Counts => self.counts(asked),
             Executable::Page => self.page(asked),
+            Executable::Suggestions => self.suggestions(asked),
             _ => self.summary(asked),
         }
         .map(Some)
@@ -96,7 +97,13 @@ impl Udf {
     fn counts(&mut self, asked: &Asked) -> Outcome<Vec<u8>> {
         let grouping = Grouping::new(asked.arguments.text(Argument::By)?, asked.arguments.number(Argument::Seconds))?;
         let (_, answer, _) = self.ask(asked, Collect::Counts(grouping))?;
-        Ok(tables::encode_counts(Some(Counts::read(&answer)?), "")?)
+        Ok(tables::encode_counts(Some(Counts::read(&answer)?.groups()), "")?)
+    }
+
+    fn suggestions(&mut self, asked: &Asked) -> Outcome<Vec<u8>> {
+        let texts: Vec<(String, u64)> = serde_json::from_slice(self.ask(asked, Collect::Suggestions)?.1.table())?;
+        let groups = texts.into_iter().map(|(text, count)| (Group(None, vec![Some(text)]), count));
+        Ok(tables::encode_counts(Some(groups.collect()), "")?)
     }
 
     fn page(&mut self, asked: &Asked) -> Outcome<Vec<u8>> {

@@ -51,9 +51,8 @@ fn lift_limit(kind: &str, body: &mut Json, probes: &mut Vec<Json>) -> bool {
         "fuzzy" => ("rewrite", json!(REWRITE)),
         // These pass over a rewrite, and cut the words off at the server's limit on clauses.
         "query_string" | "simple_query_string" => {
-            probes.extend(
-                fuzzy_terms(options["query"].as_str().unwrap_or_default()).iter().map(|term| term.probe(options)),
-            );
+            let terms = fuzzy_terms(options["query"].as_str().unwrap_or_default(), kind == "simple_query_string");
+            probes.extend(terms.iter().map(|term| term.probe(options)));
             ("fuzzy_max_expansions", json!(i32::MAX))
         }
         _ if kind == "match_phrase_prefix" || options["type"] == "phrase_prefix" => ("max_expansions", json!(i32::MAX)),
@@ -87,8 +86,9 @@ impl FuzzyTerm {
     }
 }
 
-/// The fuzzy terms of a query string, each with the field that it or its group names.
-fn fuzzy_terms(text: &str) -> Vec<FuzzyTerm> {
+/// The fuzzy terms of a query string, each with the field that it or its group names. A string that `is_simple` has
+/// neither fields nor regular expressions.
+fn fuzzy_terms(text: &str, is_simple: bool) -> Vec<FuzzyTerm> {
     let (mut terms, mut groups) = (Vec::new(), Vec::new());
     let (mut field, mut word, mut closer) = (None, String::new(), None);
     let mut letters = text.chars().peekable();
@@ -97,6 +97,8 @@ fn fuzzy_terms(text: &str) -> Vec<FuzzyTerm> {
         match letter {
             '\\' => word.extend(letters.next().filter(|_| closer.is_none())),
             _ if closer.is_some() => closer = closer.filter(|&closer| closer != letter),
+            '/' | ':' if is_simple => word.push(letter),
+            '|' | '+' if is_simple => word.clear(),
             '"' | '/' => (closer, field, word) = (Some(letter), None, String::new()),
             ':' => field = Some(std::mem::take(&mut word)),
             '(' => groups.push(field.take().or_else(outer)),
@@ -122,10 +124,11 @@ mod tests {
 
     #[test]
     fn each_fuzzy_term_is_found_with_its_field() {
-        let found = fuzzy_terms(r#"a~ t:(b~1 (-c~2) u: d~9) v:x e~1 "f~1 g"~2 /h~/ i\~1"#);
+        let found = fuzzy_terms(r#"a~ t:(b~1 (-c~2) u: d~9) v:x e~1 "f~1 g"~2 /h~/ i\~1"#, false);
         let spell = |term: &FuzzyTerm| {
             format!("{}:{}~{}", term.field.as_deref().unwrap_or(""), term.word, term.edits.unwrap_or('A'))
         };
         assert_eq!(Vec::from_iter(found.iter().map(spell)), [":a~A", "t:b~1", "t:c~2", "u:d~2", ":e~1"]);
+        assert_eq!(Vec::from_iter(fuzzy_terms("a/b c~1 x|d:e~2", true).iter().map(spell)), [":c~1", ":d:e~2"]);
     }
 }

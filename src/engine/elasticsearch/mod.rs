@@ -198,7 +198,7 @@ impl Engine for Elasticsearch<'_> {
                 let query = query::within(self.timeless(search)?, self.settings, search.window)?;
                 Collected::table(&self.find_cover(&query, request)?)
             }
-            Collect::Summary { .. } => Err(unsupported(collect)),
+            Collect::Summary { .. } | Collect::Suggestions => Err(unsupported(collect)),
         };
         self.across_a_switch(|| collected().and_then(|collected| self.check_doubts(search).map(|()| collected)))
     }

@@ -11,8 +11,12 @@ use super::mapping::{Capabilities, Capability, parents};
 use super::{Elasticsearch, reply};
 use crate::query::loss::FLAGS;
 use crate::query::pattern::{self, Terms};
+use crate::query::values::Interval;
 use crate::query::words::{self, ANY, Words};
-use crate::query::{self, Leaf, TOKENIZER, Translator, Tree};
+use crate::query::{self, Holding, Leaf, MAP_WORDS, Question, TOKENIZER, Translator};
+
+/// The types of a map in OpenSearch and in Elasticsearch.
+const MAPS: [&str; 2] = ["flat_object", "flattened"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum FieldType {
@@ -31,19 +35,20 @@ pub(super) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// Asks for the fields that `trees` need.
-    pub(super) fn fetch(engine: &'a Elasticsearch, trees: &[&Tree]) -> Result<Self> {
+    /// Asks for the fields that `questions` need.
+    pub(super) fn fetch(engine: &'a Elasticsearch, questions: &[&Question]) -> Result<Self> {
         let mut names = BTreeSet::new();
-        for (field, _) in trees.iter().flat_map(|tree| tree.terms()) {
+        for field in questions.iter().flat_map(|question| question.tree.fields()) {
             // Elasticsearch lists a map among the fields, but not its keys.
             let name = field.unwrap_or("*");
-            names.extend(parents(name).chain([name]));
+            names.extend(parents(name).flat_map(|parent| [parent.to_owned(), format!("{parent}{MAP_WORDS}")]));
+            names.insert(name.to_owned());
         }
         // The server takes an address of 4 KiB.
         if names.is_empty() || names.iter().map(|name| name.len() + 1).sum::<usize>() > 1000 {
-            names = ["*"].into();
+            names = ["*".to_owned()].into();
         }
-        Ok(Self { engine, found: engine.capabilities(names.into_iter().chain([FLAGS]), false)? })
+        Ok(Self { engine, found: engine.capabilities(names.iter().map(String::as_str).chain([FLAGS]), false)? })
     }
 
     /// Whether `clickwit follow` fills the index.
@@ -51,12 +56,19 @@ impl<'a> Fields<'a> {
         self.found.fields.contains_key(FLAGS)
     }
 
+    /// The name by which the server knows `field`. To it, a map's own name stands for all its keys.
+    fn name<'n>(&self, field: &'n str) -> Result<&'n str> {
+        let Some(map) = field.strip_suffix(".*") else { return Ok(field) };
+        ensure!(self.holding(map) == Some(Holding::Map), "on this engine, `*` can stand only for all keys of a map");
+        Ok(map)
+    }
+
     fn field_type(&self, name: &str) -> Result<FieldType> {
         ensure!(
             !self.found.lies_in(name, &["nested"]),
             "the field `{name}` lies in a nested object, which the portable syntax cannot search"
         );
-        if self.found.lies_in(name, &["flat_object", "flattened"]) {
+        if self.found.lies_in(name, &MAPS) {
             return Ok(FieldType::MapKey);
         }
         let mut types = Vec::new();
@@ -94,15 +106,69 @@ impl Translator for Fields<'_> {
         texts.map(|(name, _)| name.clone()).collect()
     }
 
+    fn declared_fields(&self) -> Vec<String> {
+        let is_own = |name: &&String| !name.starts_with('_') && !self.found.lies_in(name, &MAPS);
+        self.found.fields.keys().filter(is_own).cloned().collect()
+    }
+
+    fn holding(&self, field: &str) -> Option<Holding> {
+        let mapped =
+            Vec::from_iter(self.found.fields.get(field).into_iter().flat_map(BTreeMap::keys).map(String::as_str));
+        if mapped.iter().any(|own| MAPS.contains(own)) && !self.found.lies_in(field, &MAPS) {
+            return Some(Holding::Map);
+        }
+        Some(match (self.field_type(field).ok()?, &mapped[..]) {
+            (FieldType::Text(_), _) => Holding::Words,
+            (FieldType::Keyword | FieldType::MapKey, _) => Holding::Keyword,
+            (FieldType::Date, _) => Holding::Time,
+            (_, ["unsigned_long"]) => Holding::integer(64, false),
+            (_, ["long"]) => Holding::integer(64, true),
+            (_, ["integer"]) => Holding::integer(32, true),
+            (_, ["short"]) => Holding::integer(16, true),
+            (_, ["byte"]) => Holding::integer(8, true),
+            (_, ["ip"]) => Holding::Address,
+            (_, ["boolean"]) => Holding::Boolean,
+            _ if mapped
+                .iter()
+                .all(|own| ["long", "integer", "short", "byte", "double"].contains(own) || own.ends_with("float")) =>
+            {
+                Holding::Float
+            }
+            _ => Holding::Other,
+        })
+    }
+
+    fn is_filled_by_us(&self) -> bool {
+        self.has_flags()
+    }
+
     fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Json>> {
-        ensure!(
-            !(matches!(leaf, Leaf::Wildcard(_) | Leaf::Regex(_)) && self.found.lies_in(field, &["flattened"])),
-            "Elasticsearch takes no pattern but a prefix for the key `{field}` of a map"
-        );
+        let is_flattened = self.found.lies_in(field, &["flattened"]);
+        ensure!(!(matches!(leaf, Leaf::Wildcard(_) | Leaf::Regex(_)) && is_flattened), no_pattern(field));
         match self.field_type(field)? {
             FieldType::Text(terms) => in_text(field, leaf, terms, is_negated),
-            field_type => in_values(field, leaf, field_type).map(Some),
+            // A range of its values needs both bounds.
+            _ if is_flattened && *leaf == Leaf::Exists => {
+                Ok(Some(json!({"range": {self.name(field)?: {"gt": "", "lt": char::MAX}}})))
+            }
+            field_type => in_values(self.name(field)?, leaf, field_type).map(Some),
         }
+    }
+
+    fn in_any_case(&self, field: &str, leaf: &Leaf, _: bool) -> Result<Json> {
+        let name = self.name(field)?;
+        // The server's own option knows only the letters of ASCII.
+        let is_enough = |text: &str| text.chars().all(|letter| letter.is_ascii() || pattern::cases(letter).len() == 1);
+        Ok(match leaf {
+            Leaf::Text(text) if is_enough(text) => json!({"term": {name: {"value": text, "case_insensitive": true}}}),
+            Leaf::Prefix(text) if is_enough(text) => {
+                json!({"prefix": {name: {"value": text, "case_insensitive": true}}})
+            }
+            _ if self.found.lies_in(field, &["flattened"]) => {
+                bail!("{}, and ignores case only in ASCII", no_pattern(field))
+            }
+            _ => regexp(name, pattern::in_any_case(leaf)?),
+        })
     }
 
     fn all(&self, required: Vec<Json>, excluded: Vec<Json>) -> Json {
@@ -113,7 +179,11 @@ impl Translator for Fields<'_> {
         // The values of one field become one clause, since the server takes only about a thousand.
         let (mut lists, mut others) = (BTreeMap::<String, Vec<Json>>::new(), Vec::new());
         for part in parts {
-            match part["term"].as_object().and_then(|term| term.iter().next()).filter(|_| count == 1) {
+            match part["term"]
+                .as_object()
+                .and_then(|term| term.iter().next())
+                .filter(|(_, value)| count == 1 && value.is_string())
+            {
                 Some((field, value)) => lists.entry(field.clone()).or_default().push(value.clone()),
                 None => others.push(part),
             }
@@ -138,6 +208,10 @@ impl Translator for Fields<'_> {
         let tokens = reply["tokens"].as_array().into_iter().flatten().filter_map(|token| token["token"].as_str());
         Ok(tokens.map(|token| token.replace(query::MARK, "")).collect())
     }
+}
+
+fn no_pattern(key: &str) -> String {
+    format!("Elasticsearch takes no pattern but a prefix for the key `{key}` of a map")
 }
 
 fn regexp(field: &str, pattern: String) -> Json {
@@ -175,9 +249,13 @@ fn in_values(field: &str, leaf: &Leaf, field_type: FieldType) -> Result<Json> {
             return range(lower.as_ref(), upper.as_ref());
         }
         (Leaf::Text(text) | Leaf::Slop(text, _), _) => json!({"term": {field: text}}),
-        // OpenSearch's `exists` does not find a key that has a dot in it.
-        (Leaf::Exists, FieldType::MapKey) => json!({"prefix": {field: ""}}),
+        // The server's `exists` takes an empty text for a value.
+        (Leaf::Exists, FieldType::MapKey) => regexp(field, ".+".to_owned()),
+        (Leaf::Exists, FieldType::Keyword) => json!({"range": {field: {"gt": ""}}}),
         (Leaf::Exists, _) => exists(field),
+        (Leaf::Range(lower, upper), FieldType::Keyword | FieldType::MapKey) if Interval::of(lower, upper).is_some() => {
+            bail!(Interval::refusal(field))
+        }
         (Leaf::Range(..) | Leaf::Fuzzy(..), FieldType::MapKey) => {
             bail!("the key `{field}` of a map takes no range or fuzzy term")
         }
@@ -237,11 +315,11 @@ fn in_text(field: &str, leaf: &Leaf, terms: Terms, is_negated: bool) -> Result<O
         Leaf::Regex(source) => regexp(field, pattern::of_regex(source, terms)?),
         Leaf::Fuzzy(text, edits) => {
             ensure!(words::is_one_word(text), "a fuzzy term must be one word");
-            let near = unstemmed("match", fuzzy(text, *edits));
-            // The word itself ranks above those that are only near it.
-            json!({"bool": {"should": [{"match": {field: text}}, near], "minimum_should_match": 1}})
+            // A word passes more of these the nearer it is, and so ranks higher.
+            let near = (1..=*edits).map(|edits| unstemmed("match", fuzzy(text, edits)));
+            json!({"bool": {"should": Vec::from_iter(near.chain([json!({"match": {field: text}})])), "minimum_should_match": 1}})
         }
-        Leaf::Exists => exists(field),
+        Leaf::Exists => regexp(field, ".+".to_owned()),
         Leaf::Range(..) => bail!("the field `{field}` holds text that is cut into words, and takes no range"),
     }))
 }

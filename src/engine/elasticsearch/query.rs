@@ -10,7 +10,7 @@ pub(super) use super::portable::exists;
 use super::{Elasticsearch, expansion};
 use crate::engine::{Search, Settings};
 use crate::query::loss::FLAGS;
-use crate::query::{self, Explanation, Syntax, Translation, Translator, Tree, doubt};
+use crate::query::{Explanation, Question, Syntax, Translation, doubt};
 use crate::window::Window;
 
 impl Elasticsearch<'_> {
@@ -21,39 +21,41 @@ impl Elasticsearch<'_> {
             ensure!(self.own.allow_dsl, "the query is JSON, and Query DSL needs `allow_dsl = true` in the source");
             ensure!(search.fields.is_empty(), "a Query DSL query names its own fields");
         }
-        let (asked_tree, filter_tree) = (search.tree(syntax)?, self.filter_tree()?);
-        let trees: Vec<&Tree> = asked_tree.iter().chain(&filter_tree).collect();
-        let fields = (!trees.is_empty()).then(|| Fields::fetch(self, &trees)).transpose()?;
+        let (question, filter_question) = (self.settings.question(search)?, self.filter_question(search)?);
+        let questions = Vec::from_iter(question.iter().chain(&filter_question));
+        let fields = (!questions.is_empty()).then(|| Fields::fetch(self, &questions)).transpose()?;
         self.has_flags.fetch_or(fields.as_ref().is_some_and(Fields::has_flags), Ordering::Relaxed);
-        let asked = match fields.as_ref().zip(asked_tree.as_ref()) {
-            Some((fields, tree)) => dsl(fields.translate(tree, &search.fields, &search.rule).context("bad query")?),
+        let asked = match fields.as_ref().zip(question.as_ref()) {
+            Some((fields, question)) => dsl(question.translate(fields).context("bad query")?),
             None => self.native(&search.query, &search.fields)?,
         };
-        let filter = filter.map(|text| match fields.as_ref().zip(filter_tree.as_ref()) {
-            Some((fields, tree)) => fields.translate_filter(tree).map(dsl),
+        let filter = filter.map(|text| match fields.as_ref().zip(filter_question.as_ref()) {
+            Some((fields, question)) => question.translate(fields).map(dsl),
             None => self.native(text, &[]),
         });
         let filters = Vec::from_iter(filter.transpose().context("the source's `filter`")?);
         Ok(json!({"bool": {"must": [asked], "filter": filters}}))
     }
 
-    fn filter_tree(&self) -> Result<Option<Tree>> {
-        let Some(text) = self.settings.filter.as_deref().filter(|text| !is_dsl(text)) else { return Ok(None) };
-        query::read(self.settings.syntax, text).context("the source's `filter`")
+    fn filter_question(&self, search: &Search) -> Result<Option<Question<'static>>> {
+        if self.settings.filter.as_deref().is_some_and(is_dsl) {
+            return Ok(None);
+        }
+        self.settings.filter_question(search, |_| Ok(None))
     }
 
     /// Fails if the answer depends on a part of a row that the index does not hold. It follows the search, so that it
     /// sees each document that the search saw.
     pub(super) fn check_doubts(&self, search: &Search) -> Result<()> {
-        let asked = search.tree(self.settings.syntax)?.filter(|_| self.has_flags.load(Ordering::Relaxed));
-        let (Some(asked), filter) = (asked, self.filter_tree()?) else { return Ok(()) };
+        let asked = self.settings.question(search)?.filter(|_| self.has_flags.load(Ordering::Relaxed));
+        let (Some(asked), filter) = (asked, self.filter_question(search)?) else { return Ok(()) };
         let has_match = |query| Ok(self.count(&within(query, self.settings, search.window)?)? > 0);
-        doubt::check_keys(&asked)?;
+        doubt::check_keys(&asked.tree)?;
         if !has_match(exists(FLAGS))? {
             return Ok(());
         }
         let fields = Fields::fetch(self, &Vec::from_iter(filter.iter().chain([&asked])))?;
-        doubt::check(&fields, (&asked, &search.fields, &search.rule), filter.as_ref(), has_match)
+        doubt::check(&fields, &asked, filter.as_ref(), has_match)
     }
 
     fn native(&self, text: &str, fields: &[String]) -> Result<Json> {
@@ -68,11 +70,9 @@ impl Elasticsearch<'_> {
     }
 
     pub(super) fn explanation(&self, search: &Search) -> Result<Explanation> {
-        let tokens = match query::read(self.settings.syntax, &search.query)? {
-            Some(tree) => Fields::fetch(self, &[&tree])?.tokens_of_terms(&tree, &search.fields)?,
-            None => Vec::new(),
-        };
-        Ok(Explanation { tokens, sent: format!("{:#}", within(self.timeless(search)?, self.settings, search.window)?) })
+        let sent = Some(format!("{:#}", within(self.timeless(search)?, self.settings, search.window)?));
+        let explained = self.settings.question(search)?.map(|asked| asked.explain(&Fields::fetch(self, &[&asked])?));
+        Ok(Explanation { sent, ..explained.transpose()?.unwrap_or_default() })
     }
 }
 

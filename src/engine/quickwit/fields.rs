@@ -7,9 +7,9 @@ use serde_json::Value as Json;
 use super::mapping::Index;
 use super::reply;
 use super::words::SPACES;
-use crate::query::TOKENIZER;
-use crate::query::loss::FLAGS;
+use crate::query::loss::{FLAGS, GAP};
 use crate::query::pattern::Terms;
+use crate::query::{Holding, TOKENIZER};
 
 const PRECISIONS: [(&str, i64); 4] =
     [("seconds", 1_000_000_000), ("milliseconds", 1_000_000), ("microseconds", 1000), ("nanoseconds", 1)];
@@ -26,6 +26,7 @@ struct Mapping {
     name: String,
     r#type: String,
     tokenizer: Option<String>,
+    indexed: Json,
     fast: Json,
     fast_precision: String,
     field_mappings: Vec<Mapping>,
@@ -51,6 +52,10 @@ pub(super) struct Field {
     /// As Quickwit spells it, with a backslash before a dot that is part of a name.
     pub(super) name: String,
     pub(super) content: Content,
+    pub(super) holding: Holding,
+    pub(super) is_array: bool,
+    /// Whether its values may be of any type, as those of a JSON object are.
+    pub(super) is_untyped: bool,
     /// Whether words end at every sign of punctuation.
     pub(super) has_plain_words: bool,
     /// Whether text must be [cut into words](super::words) before it is sent.
@@ -83,6 +88,11 @@ impl Fields {
     }
 
     pub(super) fn get(&self, name: &str) -> Result<Field> {
+        if let Some(map) =
+            name.strip_suffix(".*").filter(|map| self.has_readings() && self.declared().contains(&map.to_string()))
+        {
+            return self.get(&format!("{map}.{GAP}"));
+        }
         // An index in the dynamic mode takes any field, so it cannot tell an unknown one.
         let dynamic = || self.root.dynamic_mapping.as_deref().filter(|_| self.root.mode == "dynamic");
         let found = find(&self.root, &name.replace("\\.", ".")).or_else(|| Some((dynamic()?, name.to_owned())));
@@ -102,19 +112,48 @@ impl Fields {
             (_, TOKENIZER) => Content::Words(Terms::Folded),
             _ => Content::Words(Terms::Unknown),
         };
+        let is_map_key =
+            element == "json" && (self.has_flags() || self.root.tokenizers.iter().any(|own| own.name == TOKENIZER));
+        let holding = match (content, element) {
+            (_, "json") if self.declared().contains(&name.replace("\\.", ".")) => Holding::Map,
+            (Content::Words(_), _) => Holding::Words,
+            (Content::Keyword(_), _) => Holding::Keyword,
+            (Content::Time, _) => Holding::Time,
+            (_, "u64" | "i64") => Holding::integer(64, element == "i64"),
+            (_, "f64") => Holding::Float,
+            (_, "ip") => Holding::Address,
+            (_, "bool") => Holding::Boolean,
+            _ => Holding::Other,
+        };
         Ok(Field {
             name,
             content,
+            holding,
+            is_array: mapping.r#type.starts_with("array<"),
+            is_untyped: matches!(element, "json" | "") && !is_map_key,
             has_plain_words: matches!(tokenizer, "default" | TOKENIZER),
             is_spaced,
             knows_presence: self.root.index_field_presence || mapping.fast == true || mapping.fast.is_object(),
-            is_map_key: element == "json"
-                && (self.has_flags() || self.root.tokenizers.iter().any(|own| own.name == TOKENIZER)),
+            is_map_key,
             precision: PRECISIONS
                 .into_iter()
                 .find(|(unit, _)| *unit == mapping.fast_precision)
                 .unwrap_or(PRECISIONS[0]),
         })
+    }
+
+    /// The fields that the index maps and indexes.
+    pub(super) fn declared(&self) -> Vec<String> {
+        fn within(object: &Mapping) -> Vec<String> {
+            let each = object.field_mappings.iter().filter(|field| field.indexed != false).flat_map(|field| {
+                match &*field.r#type {
+                    "object" => within(field).into_iter().map(|inner| format!("{}.{inner}", field.name)).collect(),
+                    _ => vec![field.name.clone()],
+                }
+            });
+            each.collect()
+        }
+        within(&self.root)
     }
 
     /// Whether `clickwit follow` marks the rows that the index does not hold whole.
@@ -124,6 +163,12 @@ impl Fields {
 
     pub(super) fn has_spaced_text(&self) -> bool {
         self.has_flags() && self.root.field_mappings.iter().any(|field| field.tokenizer.as_deref() == Some(SPACES))
+    }
+
+    /// Whether the follower sends it [more than the written text](crate::engine::writer::texts).
+    pub(super) fn has_readings(&self) -> bool {
+        let is_list = |field: &Mapping| field.tokenizer.as_deref() == Some(SPACES) && field.r#type == "array<text>";
+        self.has_flags() && self.root.field_mappings.iter().any(is_list)
     }
 
     /// The fields whose values each split may list as its tags. Those of the `partition_key` are among them.

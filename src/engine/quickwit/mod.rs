@@ -35,7 +35,7 @@ use crate::deadline::Deadline;
 use crate::http::{Client, Refusal};
 use crate::id::IdType;
 use crate::parallel;
-use crate::query::{self, Explanation, doubt};
+use crate::query::{Explanation, doubt};
 use crate::request::Order;
 use crate::window::Window;
 
@@ -164,11 +164,11 @@ impl<'a> Quickwit<'a> {
     /// Fails if the answer depends on a part of a row that the index does not hold. It follows the search, so that it
     /// sees each document that the search saw.
     fn check_doubts(&self, index: &Index, search: &Search) -> Result<()> {
-        let (fields, syntax) = (Fields::of(index)?, self.settings.syntax);
-        let Some(asked) = search.tree(syntax)?.filter(|_| fields.has_flags()) else { return Ok(()) };
-        let filter = self.settings.filter.as_ref().map(|text| query::read(syntax, text)).transpose()?.flatten();
+        let fields = Fields::of(index)?;
+        let Some(asked) = self.settings.question(search)?.filter(|_| fields.has_flags()) else { return Ok(()) };
+        let filter = self.settings.filter_question(search, |_| Ok(None))?;
         let scope = Scope { filter: None, ..Scope::new(self.settings, index, search)? };
-        doubt::check(&fields, (&asked, &search.fields, &search.rule), filter.as_ref(), |clause| {
+        doubt::check(&fields, &asked, filter.as_ref(), |clause| {
             Ok(self.count(&Scope { asked: clause.into(), ..scope.clone() })? > 0)
         })
     }
@@ -202,7 +202,7 @@ impl Engine for Quickwit<'_> {
             }
             Collect::Counts(grouping) => self.count_groups(search, grouping).map(Collected::Counts),
             Collect::Cover(request) => Collected::table(&self.find_cover(search, request)?),
-            Collect::Summary { .. } => Err(unsupported(collect)),
+            Collect::Summary { .. } | Collect::Suggestions => Err(unsupported(collect)),
         }
     }
 
@@ -223,7 +223,7 @@ impl Engine for Quickwit<'_> {
 
     fn explain(&self, search: &Search) -> Result<Explanation> {
         let indexes = self.client.retry(|| self.indexes())?;
-        Scope::new(self.settings, &indexes[0], search)?.explanation(self.settings.syntax)
+        Scope::new(self.settings, &indexes[0], search)?.explanation(self.settings)
     }
 
     fn describe(&self) -> Result<Description> {

@@ -10,11 +10,17 @@ use super::followed::MAX_TOKEN;
 use super::words::{fold, spaced};
 use crate::query::loss::{FLAGS, Loss, MAX_SECONDS};
 use crate::query::pattern::{self, Terms};
+use crate::query::values::Interval;
 use crate::query::words::{self, ONE, Words};
-use crate::query::{self, Leaf, MARK, Translation, Translator, combinations};
+use crate::query::{self, Holding, Leaf, MARK, Translation, Translator, combinations};
 
 pub(super) const NO_PHRASE_PREFIX: &str =
     "Quickwit cannot find every match of a phrase's prefix: give the last word by itself, as in `\"no space\" le*`";
+
+/// Without regular expressions, a value is sent in each way to spell its case, and this is the most ways.
+const MAX_SPELLINGS: usize = 256;
+/// The stream takes its query in the address, so it serves no value with more spellings than this.
+const MAX_STREAMED: usize = 32;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Clause {
@@ -41,6 +47,23 @@ impl Fields {
             Translation::Nothing => Clause { text: None, ..self.all(Vec::new(), vec![Clause::everything()]) },
             Translation::Query(clause) => clause,
         }
+    }
+
+    fn regexp(&self, field: &Field, pattern: String) -> Result<(Json, Option<String>)> {
+        ensure!(!self.is_old, "this form needs Quickwit 0.9");
+        // `clickwit follow` ends some values of a map with a mark.
+        let pattern = if field.is_map_key { format!("({pattern}){MARK}?") } else { pattern };
+        tantivy_fst::Regex::new(&pattern).context("the pattern is too intricate")?;
+        Ok((json!({"regexp": {&field.name: {"value": pattern}}}), None))
+    }
+
+    /// The documents whose only value of the keyword `name` is empty.
+    fn empty(&self, name: &str, field: &Field, is_negated: bool) -> Result<Clause> {
+        let has_several = field.is_array || field.is_map_key && !self.is_old;
+        let others =
+            has_several.then(|| self.term(name, &Leaf::Regex(".+".into()), !is_negated)).transpose()?.flatten();
+        let empty = self.term(name, &Leaf::Text(String::new()), is_negated)?;
+        Ok(self.all(Vec::from_iter(empty), Vec::from_iter(others)))
     }
 
     /// The DSL for the start of one term, and its text if it has one.
@@ -85,8 +108,50 @@ impl Translator for Fields {
         self.defaults.clone()
     }
 
+    fn declared_fields(&self) -> Vec<String> {
+        self.declared()
+    }
+
+    fn holding(&self, field: &str) -> Option<Holding> {
+        self.get(field).ok().map(|field| field.holding)
+    }
+
+    fn is_filled_by_us(&self) -> bool {
+        self.has_readings()
+    }
+
+    fn in_any_case(&self, asked: &str, leaf: &Leaf, is_negated: bool) -> Result<Clause> {
+        let (field, term) =
+            (self.get(asked)?, |leaf: &Leaf| Ok(self.term(asked, leaf, is_negated)?.expect("a keyword needs no word")));
+        let exact = term(leaf)?;
+        if field.content != Content::Keyword(Terms::Whole) {
+            return Ok(exact);
+        }
+        if !self.is_old {
+            // No pattern finds a value that Quickwit holds as a boolean or a time.
+            let (dsl, text) = self.regexp(&field, pattern::in_any_case(leaf)?)?;
+            return self
+                .at_least(1, vec![exact, self.guard_term(Clause { dsl, text }, &field, &Leaf::Exists, is_negated)]);
+        }
+        let mut spellings = vec![String::new()];
+        for letter in leaf.text().unwrap_or_default().chars() {
+            let mut cases = pattern::cases(letter);
+            cases.retain(|other| other.is_ascii() == letter.is_ascii());
+            spellings =
+                spellings.iter().flat_map(|start| cases.iter().map(move |last| format!("{start}{last}"))).collect();
+            ensure!(
+                spellings.len() <= MAX_SPELLINGS,
+                "Quickwit 0.8 can ignore the case of at most 8 letters: put the value in quotes, spelled as it is stored"
+            );
+        }
+        let each = spellings.iter().map(|spelling| term(&leaf.with_text(|_| spelling.clone())));
+        let Clause { dsl, text } = self.at_least(1, each.collect::<Result<_>>()?)?;
+        Ok(Clause { dsl, text: text.filter(|_| spellings.len() <= MAX_STREAMED) })
+    }
+
     fn term(&self, asked: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<Clause>> {
         let field = self.get(asked)?;
+        ensure!(!field.name.ends_with(".*"), "Quickwit cannot search all keys of this map: name one");
         let (name, content) = (&field.name, field.content);
         if let Leaf::Text(text) | Leaf::Slop(text, _) | Leaf::Prefix(text) = leaf {
             let tokens = tokens(&field, text);
@@ -97,13 +162,7 @@ impl Translator for Fields {
                 content == Content::Words(Terms::Folded) || tokens.iter().all(|token| token.len() < MAX_TOKEN);
             ensure!(is_indexed, "Quickwit indexes no word or keyword of {MAX_TOKEN} bytes or more");
         }
-        let regexp = |pattern: Result<String>| {
-            ensure!(!self.is_old, "this form needs Quickwit 0.9");
-            // `clickwit follow` ends some values of a map with a mark.
-            let pattern = if field.is_map_key { format!("({}){MARK}?", pattern?) } else { pattern? };
-            tantivy_fst::Regex::new(&pattern).context("the pattern is too intricate")?;
-            Ok((json!({"regexp": {name: {"value": pattern}}}), None))
-        };
+        let regexp = |pattern: Result<String>| self.regexp(&field, pattern?);
         let phrase = |text: &str, slop: u32| {
             let text = &if field.is_spaced { spaced(text) } else { text.to_owned() };
             let spelled = if slop == 0 { format!("\"{text}\"") } else { format!("\"{text}\"~{slop}") };
@@ -132,6 +191,11 @@ impl Translator for Fields {
                     "the field `{name}` needs `fast: true`, or the index `index_field_presence: true`"
                 );
                 (json!({"exists": {"field": name}}), Some("*".to_owned()))
+            }
+            (Leaf::Range(lower, upper), Content::Keyword(_))
+                if !field.is_untyped && Interval::of(lower, upper).is_some() =>
+            {
+                bail!(Interval::refusal(asked))
             }
             (Leaf::Range(..), _) if field.is_map_key => {
                 bail!("the values of a map are text, so `{name}` takes no range")
@@ -166,7 +230,10 @@ impl Translator for Fields {
         };
         let clause =
             Clause { dsl, text: value.filter(|_| field.has_plain_name()).map(|value| format!("{name}:{value}")) };
-        let clause = self.guard_term(clause, &field, leaf, is_negated);
+        let mut clause = self.guard_term(clause, &field, leaf, is_negated);
+        if *leaf == Leaf::Exists && field.holding == Holding::Keyword && name != FLAGS {
+            clause = self.all(vec![clause], vec![self.empty(asked, &field, !is_negated)?]);
+        }
         // Quickwit drops a long keyword, but its flag shows that it is there and how it begins.
         let start = match (leaf, content) {
             _ if field.is_map_key || name == FLAGS || !self.has_flags() => return Ok(Some(clause)),

@@ -10,7 +10,6 @@ use super::fields::Fields;
 use super::mapping::{Column, Index};
 use super::portable::{Clause, NO_PHRASE_PREFIX};
 use crate::engine::{Search, Settings};
-use crate::query::{self, Translator};
 use crate::schema::HASH;
 use crate::window::Window;
 
@@ -44,7 +43,7 @@ impl<'a> Scope<'a> {
     pub(super) fn new(settings: &'a Settings, index: &'a Index, search: &'a Search) -> Result<Self> {
         let key = settings.sharding_field.as_ref().map(|field| index.ids_of_type(field, "sharding_field"));
         let time = (!search.window.is_unbounded()).then(|| index.times(settings.time_field.as_deref()));
-        let tree = search.tree(settings.syntax)?;
+        let question = settings.question(search)?;
         let fields = Fields::of(index)?;
         // The follower's own searches, for the hashes of its documents, name no text.
         let may_have_words = |text: &str| !matches!(text.trim(), "" | "*") && settings.id.name != HASH;
@@ -57,12 +56,13 @@ impl<'a> Scope<'a> {
             );
             native(fields, text, named)
         };
-        let asked = match &tree {
-            Some(tree) => fields.clause(fields.translate(tree, &search.fields, &search.rule).context("bad query")?),
+        let asked = match &question {
+            Some(question) => fields.clause(question.translate(&fields).context("bad query")?),
             None => native(&fields, &search.query, &search.fields)?,
         };
-        let filter = settings.filter.as_deref().map(|text| match query::read(settings.syntax, text)? {
-            Some(tree) => Ok(fields.clause(fields.translate_filter(&tree)?)),
+        let filter_question = settings.filter_question(search, |_| Ok(None))?;
+        let filter = settings.filter.as_deref().map(|text| match filter_question {
+            Some(question) => Ok(fields.clause(question.translate(&fields)?)),
             None => native(&fields, text, &[]),
         });
         Ok(Self {
@@ -71,7 +71,7 @@ impl<'a> Scope<'a> {
             window: search.window,
             step: None,
             asked: asked.into(),
-            is_native: tree.is_none(),
+            is_native: question.is_none(),
             filter: filter.transpose().context("the source's `filter`")?.map(Arc::new),
             id: index.ids_of_type(&settings.id, "id_field")?,
             key: key.transpose()?,

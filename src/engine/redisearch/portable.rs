@@ -10,7 +10,7 @@ use super::attempt::Attempt;
 use super::connection::Release;
 use super::schema::Attribute;
 use crate::engine::RedisearchSettings;
-use crate::query::{self, Leaf, Translator, Tree, combinations};
+use crate::query::{self, Holding, Leaf, Question, Translation, Translator, Tree, combinations};
 
 /// The servers' default for `MINPREFIX`. A shorter prefix matches nothing.
 const MIN_PREFIX: usize = 2;
@@ -20,6 +20,19 @@ const MAX_FUZZY: usize = 32;
 pub(super) struct Printer<'a, 'b>(pub(super) RefCell<&'a mut Attempt<'b>>);
 
 impl Printer<'_, '_> {
+    pub(super) fn print(&self, question: &Question) -> Result<Translation<String>> {
+        let (tree, searched) = (question.resolve(self)?, question.searched(self));
+        for field in tree.fields() {
+            let is_named = |own: &Attribute| {
+                field.map_or(searched.contains(&own.name), |name| {
+                    self.attribute(name).is_ok_and(|named| named.name == own.name)
+                })
+            };
+            self.0.borrow().schema.check_named(is_named)?;
+        }
+        question.translate_as(&with_negated_terms(&tree, false), self)
+    }
+
     fn is_first_generation(&self) -> bool {
         self.0.borrow().connection.release.is_first_generation()
     }
@@ -86,6 +99,10 @@ impl Printer<'_, '_> {
             },
             Leaf::Fuzzy(text, edits) => {
                 self.check_expansion()?;
+                ensure!(
+                    !attribute.is_stemmed,
+                    "RediSearch would match a fuzzy term against the stems of `{name}` too: it needs a field with NOSTEM"
+                );
                 let is_word = words(text).len() == 1 && !text.contains(|letter| is_separator(letter) || letter == '\\');
                 ensure!(
                     is_word && text.chars().count() <= MAX_FUZZY,
@@ -124,6 +141,30 @@ impl Translator for Printer<'_, '_> {
         let texts =
             attempt.schema.attributes.iter().filter(|attribute| attribute.field_type == "TEXT" && attribute.is_indexed);
         texts.map(|attribute| attribute.name.clone()).collect()
+    }
+
+    fn declared_fields(&self) -> Vec<String> {
+        self.0.borrow().schema.attributes.iter().map(|attribute| attribute.name.clone()).collect()
+    }
+
+    fn holding(&self, field: &str) -> Option<Holding> {
+        Some(match &*self.attribute(field).ok()?.field_type {
+            "TEXT" => Holding::Words,
+            "TAG" => Holding::Keyword,
+            _ => Holding::NumberOrTime,
+        })
+    }
+
+    fn is_filled_by_us(&self) -> bool {
+        false
+    }
+
+    fn in_any_case(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<String> {
+        ensure!(
+            self.attribute(field)?.ignores_case,
+            "the TAG `{field}` is CASESENSITIVE, so RediSearch cannot ignore its case: put the value in quotes"
+        );
+        Ok(self.term(field, leaf, is_negated)?.expect("a TAG needs no word"))
     }
 
     fn term(&self, field: &str, leaf: &Leaf, is_negated: bool) -> Result<Option<String>> {
@@ -197,7 +238,7 @@ pub(super) fn escape(name: &str) -> String {
 }
 
 /// The same query, or its negation, with NOT only right before terms. 1.x excludes a group wrongly.
-pub(super) fn with_negated_terms(tree: &Tree, is_negated: bool) -> Tree {
+fn with_negated_terms(tree: &Tree, is_negated: bool) -> Tree {
     let parts: Vec<Tree> = match tree {
         Tree::Not(inner) => return with_negated_terms(inner, !is_negated),
         _ => tree.operands().iter().map(|part| with_negated_terms(part, is_negated)).collect(),

@@ -5,16 +5,17 @@ use std::cell::RefCell;
 use anyhow::{Context, Result, ensure};
 
 use super::attempt::Attempt;
-use super::portable::{Printer, check_expansion, escape, with_negated_terms};
+use super::portable::{Printer, check_expansion, escape};
 use crate::engine::Search;
-use crate::query::{self, Explanation, Translation, Translator};
+use crate::query::{Explanation, Translation};
 
 impl<'a> Attempt<'a> {
     /// The user's query, the source's filter and the window on the field `time`. `None` if nothing can match them all.
     pub(super) fn compose(&mut self, search: &Search, time: Option<&str>) -> Result<Option<String>> {
         let settings = self.engine.settings;
-        let filter = settings.filter.as_deref().map(|text| match query::read(settings.syntax, text)? {
-            Some(tree) => self.printer().translate_filter(&with_negated_terms(&tree, false)),
+        let filter_question = settings.filter_question(search, |_| Ok(None))?;
+        let filter = settings.filter.as_deref().map(|text| match filter_question {
+            Some(question) => self.printer().print(&question),
             None => self.native(text, &[]),
         });
         let mut parts = Vec::from_iter(filter.transpose().context("the source's `filter`")?);
@@ -26,11 +27,8 @@ impl<'a> Attempt<'a> {
             parts.push(Translation::Query(format!("@{}:[{since} {until}]", escape(time))));
         }
         let is_alone = search.fields.is_empty() && parts.iter().all(|part| matches!(part, Translation::Everything));
-        parts.push(match search.tree(settings.syntax)? {
-            Some(tree) => self
-                .printer()
-                .translate(&with_negated_terms(&tree, false), &search.fields, &search.rule)
-                .context("bad query")?,
+        parts.push(match settings.question(search)? {
+            Some(question) => self.printer().print(&question).context("bad query")?,
             None => match self.native(&search.query, &search.fields)? {
                 _ if is_alone => return Ok(Some(search.query.to_owned())),
                 // The server must parse the text by itself first. `a) | (b` would leave its parentheses, and only the
@@ -63,6 +61,8 @@ impl<'a> Attempt<'a> {
             "RediSearch 1.x misses matches when its own syntax excludes something with `-`: set `syntax = \"portable\"` \
              in the source, or write `\\-` for a hyphen"
         );
+        let is_named = |name: &String| fields.contains(name) || text.contains(&format!("@{}", escape(name)));
+        self.schema.check_named(|attribute| is_named(&attribute.name))?;
         if fields.is_empty() {
             return Ok(Translation::Query(format!("({text})")));
         }
@@ -76,9 +76,8 @@ impl<'a> Attempt<'a> {
     }
 
     pub(super) fn explanation(&mut self, search: &Search) -> Result<Explanation> {
-        let tree = query::read(self.engine.settings.syntax, &search.query)?;
-        let tokens = tree.map(|tree| self.printer().tokens_of_terms(&tree, &search.fields)).transpose()?;
-        Ok(Explanation { tokens: tokens.unwrap_or_default(), sent: self.query.clone() })
+        let explained = self.engine.settings.question(search)?.map(|asked| asked.explain(&self.printer()));
+        Ok(Explanation { sent: Some(self.query.clone()), ..explained.transpose()?.unwrap_or_default() })
     }
 
     fn printer(&mut self) -> Printer<'_, 'a> {
@@ -88,7 +87,7 @@ impl<'a> Attempt<'a> {
 
 /// The explanation of a search that is not sent.
 pub(super) fn nothing() -> Explanation {
-    Explanation { tokens: Vec::new(), sent: "nothing, since no document can match".to_owned() }
+    Explanation { sent: Some("nothing, since no document can match".to_owned()), ..Explanation::default() }
 }
 
 fn is_everything(text: &str) -> bool {

@@ -18,6 +18,8 @@ pub(super) struct Schema {
     /// The number that the index gave to the last document it took.
     pub(super) last_document: Option<f64>,
     pub(super) attributes: Vec<Attribute>,
+    /// Whether it was created with `NOFIELDS`, and so does not know in which TEXT field a word stands.
+    pub(super) ignores_fields: bool,
 }
 
 #[derive(Clone)]
@@ -30,6 +32,7 @@ pub(super) struct Attribute {
     pub(super) field_type: String,
     pub(super) is_indexed: bool,
     pub(super) is_stemmed: bool,
+    pub(super) ignores_case: bool,
     separator: Option<char>,
 }
 
@@ -58,7 +61,9 @@ impl Schema {
         let listed = get(info, "attributes").or_else(|| get(info, "fields")).and_then(items);
         let attributes = listed.and_then(|listed| listed.iter().map(Attribute::read).collect());
         let key_type = get(info, "index_definition").and_then(|definition| text(get(definition, "key_type")?));
+        let options = get(info, "index_options").and_then(items).unwrap_or_default();
         Ok(Self {
+            ignores_fields: options.iter().any(|option| text(option) == Some("NOFIELDS")),
             is_json: key_type == Some("JSON"),
             last_document: get(info, "max_doc_id").and_then(number),
             attributes: attributes.context("`FT.INFO` names no fields")?,
@@ -77,6 +82,17 @@ impl Schema {
             field_types.join(" or ")
         );
         Ok(found)
+    }
+
+    /// Fails unless the server can keep a search to the TEXT fields that pass `is_named`.
+    pub(super) fn check_named(&self, is_named: impl Fn(&Attribute) -> bool) -> Result<()> {
+        let texts =
+            || self.attributes.iter().filter(|attribute| attribute.field_type == "TEXT" && attribute.is_indexed);
+        ensure!(
+            !self.ignores_fields || texts().all(&is_named) || !texts().any(&is_named),
+            "the index was created with NOFIELDS, so it cannot search only some of its TEXT fields"
+        );
+        Ok(())
     }
 
     pub(super) fn time(&self, name: &str) -> Result<&Attribute> {
@@ -128,6 +144,7 @@ impl Attribute {
         Some(Self {
             is_indexed: lacks("NOINDEX"),
             is_stemmed: lacks("NOSTEM"),
+            ignores_case: lacks("CASESENSITIVE"),
             name: text(name)?.to_owned(),
             path: text(path)?.to_owned(),
             field_type: option("type")?.to_owned(),

@@ -3,16 +3,12 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tantivy::tokenizer::{
-    LowerCaser, RawTokenizer, SimpleTokenizer, Stemmer, TextAnalyzer, Token, TokenStream, Tokenizer,
-};
+use tantivy::tokenizer::{Language, LowerCaser, RawTokenizer, SimpleTokenizer, Stemmer, TextAnalyzer};
 use unicode_normalization::UnicodeNormalization;
 
+use super::tokenizer::{WordTokenizer, write_joint, write_stem};
 use crate::query::words::{self, ANY, ONE, Word, Words};
 use crate::query::{Analysis, MARK};
-
-/// The positions between two values of an array. No slop is as large, so no phrase runs from one into the next.
-const VALUE_GAP: usize = 100;
 
 /// What a variant does to a text must never change, since indexes on disk depend on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,22 +21,34 @@ pub(super) enum Analyzer {
     /// at the word's position.
     Words,
     /// The same, and each word's stem at its position too.
-    Stemmed(tantivy::tokenizer::Language),
+    Stemmed(Language),
+    /// The same for each of a text's [readings](crate::query::readings), with stems if there is a language. The
+    /// [parts](crate::query::parts) of a word stand at its position too, and so does the key of the value that it is in.
+    Readings(Option<Language>),
 }
 
 impl Analyzer {
     /// The analyzer for a new column, or `None` if its values are keywords.
     pub(super) fn of(analysis: Analysis) -> Option<Self> {
         match analysis {
-            Analysis::Words => Some(Self::Words),
-            Analysis::Stemmed(language) => Some(Self::Stemmed(language)),
+            Analysis::Words => Some(Self::Readings(None)),
+            Analysis::Stemmed(language) => Some(Self::Readings(Some(language))),
             Analysis::Keyword => None,
         }
     }
 
-    /// The analysis that [`Self::of`] takes for this. Format 1's has none, and is closest to `Words`.
+    /// The analysis that this serves. Format 1's has none, and is closest to `Words`.
     pub(super) fn analysis(self) -> Analysis {
-        if let Self::Stemmed(language) = self { Analysis::Stemmed(language) } else { Analysis::Words }
+        if let Self::Stemmed(language) | Self::Readings(Some(language)) = self {
+            Analysis::Stemmed(language)
+        } else {
+            Analysis::Words
+        }
+    }
+
+    /// Whether it records under which key of a map or of a JSON object each word stands.
+    pub(super) fn knows_keys(self) -> bool {
+        matches!(self, Self::Readings(_))
     }
 
     /// The name under which [`Self::build`] is registered with tantivy.
@@ -48,7 +56,8 @@ impl Analyzer {
         match self {
             Self::Simple => "words".to_owned(),
             Self::Words => "folded".to_owned(),
-            Self::Stemmed(language) => Analysis::Stemmed(language).to_string(),
+            Self::Stemmed(_) => self.analysis().to_string(),
+            Self::Readings(_) => format!("readings of {}", self.analysis()),
         }
     }
 
@@ -56,7 +65,7 @@ impl Analyzer {
         match self {
             // tantivy's default would drop words of 40 bytes or more, such as hashes.
             Self::Simple => TextAnalyzer::builder(SimpleTokenizer::default()).filter(LowerCaser).build(),
-            _ => WordTokenizer { stemmer: self.stemmer(), normal: String::new(), token: Token::default() }.into(),
+            _ => WordTokenizer::new(self.stemmer(), self.knows_keys()).into(),
         }
     }
 
@@ -70,7 +79,7 @@ impl Analyzer {
             return runs.filter(|run| !run.is_empty()).map(piece).collect();
         }
         let mut stemmer = self.stemmer();
-        let piece = |Word { text, joint }| {
+        let piece = |Word { text, joint, .. }| {
             let (mut joint_term, mut stem_term) = (String::new(), String::new());
             Piece {
                 word: words::fold(text),
@@ -82,7 +91,7 @@ impl Analyzer {
     }
 
     fn stemmer(self) -> Option<TextAnalyzer> {
-        let Self::Stemmed(language) = self else { return None };
+        let Analysis::Stemmed(language) = self.analysis() else { return None };
         Some(TextAnalyzer::builder(RawTokenizer::default()).filter(LowerCaser).filter(Stemmer::new(language)).build())
     }
 }
@@ -102,84 +111,6 @@ impl fmt::Display for Piece {
     }
 }
 
-/// Appends the term of a joint.
-fn write_joint(joint: &str, term: &mut String) {
-    term.push(MARK);
-    words::fold_into(joint, term);
-}
-
-/// Appends the term of a word's stem. The accents come off last, since the stemmers need them.
-fn write_stem(stemmer: &mut TextAnalyzer, word: &str, term: &mut String) {
-    term.extend([MARK, MARK]);
-    stemmer.token_stream(word).process(&mut |stem| words::fold_into(&stem.text, term));
-}
-
-#[derive(Clone)]
-struct WordTokenizer {
-    stemmer: Option<TextAnalyzer>,
-    /// The text at hand, if normalizing changed it.
-    normal: String,
-    token: Token,
-}
-
-impl Tokenizer for WordTokenizer {
-    type TokenStream<'a> = WordStream<'a>;
-
-    fn token_stream<'a>(&'a mut self, mut text: &'a str) -> WordStream<'a> {
-        if let std::borrow::Cow::Owned(normal) = words::normalize(text) {
-            self.normal = normal;
-            text = &self.normal;
-        }
-        self.token.reset();
-        self.token.position_length = VALUE_GAP;
-        WordStream {
-            words: Words::new(text),
-            stemmer: self.stemmer.as_mut(),
-            token: &mut self.token,
-            joint: None,
-            unstemmed: None,
-        }
-    }
-}
-
-struct WordStream<'a> {
-    words: Words<'a>,
-    stemmer: Option<&'a mut TextAnalyzer>,
-    token: &'a mut Token,
-    /// The terms that are still to come at this position.
-    joint: Option<&'a str>,
-    unstemmed: Option<&'a str>,
-}
-
-impl TokenStream for WordStream<'_> {
-    #[inline]
-    fn advance(&mut self) -> bool {
-        let term = &mut self.token.text;
-        term.clear();
-        if let Some(joint) = self.joint.take() {
-            write_joint(joint, term);
-        } else if let Some(stemmer) = &mut self.stemmer
-            && let Some(word) = self.unstemmed.take()
-        {
-            write_stem(stemmer, word, term);
-        } else {
-            let Some(Word { text, joint }) = self.words.next() else { return false };
-            words::fold_into(text, term);
-            (self.joint, self.unstemmed) = (joint, Some(text));
-            self.token.position = self.token.position.wrapping_add(1);
-        }
-        true
-    }
-
-    fn token(&self) -> &Token {
-        self.token
-    }
-
-    fn token_mut(&mut self) -> &mut Token {
-        self.token
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -192,9 +123,16 @@ mod tests {
 
     #[test]
     fn each_analyzer_keeps_its_terms() {
-        let (text, english) = ("Café a.Shoes 连接", Analyzer::Stemmed(tantivy::tokenizer::Language::English));
+        let (text, english) = ("Café a.Shoes 连接", Analyzer::Stemmed(Language::English));
         assert_eq!(terms(Analyzer::Simple, text), "0=café 1=a 2=shoes 3=连接");
         assert_eq!(terms(Analyzer::Words, text), "0=cafe 1=a 2=shoes 2=#. 3=连 4=接 4=#连接");
         assert_eq!(terms(english, "a.Shoes"), "0=a 0=##a 1=shoes 1=#. 1=##shoe");
+        let readings = |text| terms(Analyzer::Readings(None), text).replace('\0', "|");
+        assert_eq!(
+            readings(r"a.KeyError\nb"),
+            "0=a 1=keyerror 1=#. 1=key 1=error 2=nb 2=#\\ 103=a 104=keyerror 104=#. 104=key 104=error 105=b"
+        );
+        assert_eq!(readings("ls -la"), "0=ls 1=la 102=\u{a66e} 103=la 103=#-");
+        assert_eq!(readings(r#"{"k": "v", "n": 7}"#), "0=k 1=v 1=#|k 2=n 3=7 3=#|n|7");
     }
 }

@@ -11,6 +11,7 @@ use tantivy::indexer::NoMergePolicy;
 use tantivy::{Index, TantivyDocument};
 
 use super::column::{Cell, Columns};
+use super::guess::Guess;
 use super::{file, try_lock};
 use crate::engine::Settings;
 use crate::id;
@@ -22,8 +23,6 @@ const MAX_COLUMNS: usize = 1000;
 const MAX_LINE: usize = 8 << 20;
 const ONE_PER_LINE: &str = "expected one JSON object per line, as FORMAT JSONEachRow writes";
 const WRITER_MEMORY: usize = 256 << 20;
-/// A column that the source does not name has the first of these kinds that fits all its values, or else is text.
-const GUESSES: [Kind; 5] = [Kind::Signed, Kind::Unsigned, Kind::Float, Kind::Time, Kind::Keyword];
 
 pub(crate) struct Builder<'a> {
     settings: &'a Settings,
@@ -32,8 +31,7 @@ pub(crate) struct Builder<'a> {
     rows: BufWriter<fs_err::File>,
     /// The columns whose kind is known beforehand.
     given: BTreeMap<String, Kind>,
-    /// For every column seen, the guesses that still hold. `None` while it has had no value.
-    seen: BTreeMap<String, Option<Vec<Kind>>>,
+    seen: BTreeMap<String, Guess>,
     pub(crate) counts: Counts,
 }
 
@@ -96,12 +94,13 @@ impl<'a> Builder<'a> {
             if read.with_context(|| format!("cannot read {name}"))? == 0 {
                 break;
             }
-            self.add(&line).with_context(|| format!("{name}, line {number}"))?;
+            let place = || format!("{name}, line {number}");
+            self.add(&line, &place).with_context(place)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, line: &[u8]) -> Result<()> {
+    fn add(&mut self, line: &[u8], place: &dyn Fn() -> String) -> Result<()> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let line = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
         ensure!(line.len() <= MAX_LINE, "it is longer than the limit of {} MiB; {ONE_PER_LINE}", MAX_LINE >> 20);
@@ -118,7 +117,7 @@ impl<'a> Builder<'a> {
         let mut has_id = false;
         flatten(&row, "", &mut |name, value| {
             has_id |= self.settings.id.columns().any(|(part, _)| part == name) && !value.is_null();
-            self.learn(name, value)
+            self.learn(name, value, place)
         })?;
         if has_id {
             self.counts.documents += 1;
@@ -129,14 +128,13 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn learn(&mut self, name: &str, value: &Json) -> Result<()> {
+    fn learn(&mut self, name: &str, value: &Json, place: &dyn Fn() -> String) -> Result<()> {
         if !self.seen.contains_key(name) {
             ensure!(self.seen.len() < MAX_COLUMNS, "`{name:.80}` is one field above the limit of {MAX_COLUMNS}");
-            self.seen.insert(name.to_owned(), None);
+            self.seen.insert(name.to_owned(), Guess::default());
         }
         let Some(text) = &text_of(value) else { return Ok(()) };
-        let guesses = self.seen.get_mut(name).expect("just added").get_or_insert_with(|| GUESSES.to_vec());
-        guesses.retain(|&kind| suggests(value, text, kind));
+        self.seen.get_mut(name).expect("just added").learn(value, text, place);
 
         let field = |what: &str| format!("the {what} `{name}`");
         for (_, _, id_type) in self.settings.columns().filter(|column| column.1 == name) {
@@ -174,11 +172,13 @@ impl<'a> Builder<'a> {
         if let Some(name) = self.given.keys().find(|name| !self.seen.is_empty() && !self.seen.contains_key(*name)) {
             bail!("no row has the field `{name}`; they have {:.400}", seen());
         }
-        let guessed = |guesses: Option<Vec<Kind>>| guesses.and_then(|kinds| kinds.first().copied());
-        let guesses = self.seen.into_iter().map(|(name, guesses)| (name, guessed(guesses).unwrap_or(Kind::Text)));
+        let unnamed = self.seen.iter().filter(|(name, _)| !self.given.contains_key(*name));
+        let mut kinds =
+            unnamed.map(|(name, guess)| Ok((name.clone(), guess.kind(name)?))).collect::<Result<BTreeMap<_, _>>>()?;
+        let guessed = Vec::from_iter(kinds.keys().cloned());
+        kinds.extend(self.given);
         // Queries in tantivy's own syntax go with its simple way of cutting text into words.
         let usual = (self.settings.syntax != Syntax::Native).then(Analysis::default);
-        let kinds: BTreeMap<_, _> = guesses.chain(self.given).collect();
         let columns = Columns::new(kinds.into_iter().map(|(name, kind)| {
             let analysis = self.settings.analysis.get(&name).copied().or(usual);
             (name, kind, analysis)
@@ -195,6 +195,9 @@ impl<'a> Builder<'a> {
             let mut document = TantivyDocument::new();
             flatten(&parse(&line?)?, "", &mut |name, value| {
                 let (Some(text), column) = (text_of(value), by_name[name]) else { return Ok(()) };
+                if text.is_empty() && column.kind != Kind::Text && guessed.iter().any(|own| own == name) {
+                    return Ok(());
+                }
                 match column.cell(&text).with_context(|| format!("`{text:.80}` does not fit `{name}`"))? {
                     Cell::Unsigned(value) => document.add_u64(column.field, value),
                     Cell::Signed(value) => document.add_i64(column.field, value),
@@ -245,16 +248,5 @@ fn text_of(value: &Json) -> Option<std::borrow::Cow<'_, str>> {
         Json::Null => None,
         Json::String(text) => Some(text.into()),
         other => Some(other.to_string().into()),
-    }
-}
-
-/// Whether a column with this value may be of `kind`. ClickHouse may quote integers, but never writes them as `007`.
-fn suggests(value: &Json, text: &str, kind: Kind) -> bool {
-    let is_integer = || text.parse::<i128>().is_ok_and(|integer| integer.to_string() == text);
-    match kind {
-        Kind::Signed | Kind::Unsigned => is_integer() && Cell::parse(kind, text).is_some(),
-        Kind::Float => value.is_number() || text.len() < 16 && is_integer(),
-        Kind::Time => text.get(4..5) == Some("-") && Cell::parse(kind, text).is_some(),
-        _ => value.is_boolean(),
     }
 }

@@ -10,6 +10,7 @@ use tantivy::tokenizer::{MAX_TOKEN_LEN, TokenizerManager};
 use unicode_normalization::UnicodeNormalization;
 
 use super::analysis::Analyzer;
+use super::tokenizer::key_term;
 use crate::query::Analysis;
 use crate::query::loss::FLAGS;
 use crate::query::words::MAX_WORD;
@@ -66,7 +67,8 @@ pub(super) struct Column<'a> {
     pub(super) kind: Kind,
     pub(super) field: Field,
     pub(super) analyzer: Analyzer,
-    /// Set if this is not a whole field, but the keywords under one key of a map.
+    /// Set if this is not a whole field, but what stands under one key of a map or of a JSON text. A key that
+    /// ends with `*` stands for all that begin so.
     pub(super) key: Option<&'a str>,
 }
 
@@ -85,6 +87,12 @@ impl Columns {
         all
     }
 
+    /// Whether `other` has the same columns, even if it is of a release that cuts their text in another way.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.kinds == other.kinds
+            && self.iter().zip(other.iter()).all(|(a, b)| a.analyzer.analysis() == b.analyzer.analysis())
+    }
+
     /// Each column's field is its place in the order of names.
     pub(super) fn iter(&self) -> impl Iterator<Item = Column<'_>> {
         self.kinds.iter().zip(0..).map(|((name, &kind), place)| Column {
@@ -96,17 +104,25 @@ impl Columns {
         })
     }
 
-    /// The column of this name, or for `map.key` that key of the map.
-    pub(super) fn get<'a>(&'a self, name: &'a str) -> Result<Column<'a>> {
-        if let Some(column) = self.iter().find(|column| column.name == name) {
-            ensure!(column.kind != Kind::Map, "the field `{name}` is a map: name a key, as in `{name}.key`");
-            return Ok(column);
-        }
-        let under_key = |map: Column<'a>| {
-            let key = name.strip_prefix(map.name)?.strip_prefix('.')?;
-            Some(Column { name, kind: Kind::Keyword, key: Some(key), ..map })
+    /// The column of this name, or for `map.key` that key of the map or of the text.
+    pub(super) fn find<'a>(&'a self, name: &'a str) -> Option<Column<'a>> {
+        let under_key = |outer: Column<'a>| {
+            let key = name.strip_prefix(outer.name)?.strip_prefix('.')?;
+            let kind = if outer.kind == Kind::Map { Kind::Keyword } else { Kind::Text };
+            Some(Column { name, kind, key: Some(key), ..outer })
         };
-        self.iter().filter(|column| column.kind == Kind::Map).filter_map(under_key).last().with_context(|| {
+        let with_keys = self.iter().filter(|column| column.kind == Kind::Map || column.analyzer.knows_keys());
+        self.iter().find(|column| column.name == name).or_else(|| with_keys.filter_map(under_key).last())
+    }
+
+    /// The same, if a term can search it.
+    pub(super) fn get<'a>(&'a self, name: &'a str) -> Result<Column<'a>> {
+        let column = self.find(name);
+        ensure!(
+            column.is_none_or(|own| own.kind != Kind::Map),
+            "the field `{name}` is a map: name a key, as in `{name}.key`, or all, as in `{name}.*`"
+        );
+        column.with_context(|| {
             let known = self
                 .kinds
                 .keys()
@@ -155,9 +171,18 @@ impl Column<'_> {
         format!("f{}", self.field.field_id())
     }
 
-    /// What each of this column's terms begins with.
+    /// What each term for a whole value of this column begins with.
     pub(super) fn prefix(self) -> String {
-        self.key.map(|key| format!("{key}\0")).unwrap_or_default()
+        match (self.key, self.kind) {
+            (None, _) => String::new(),
+            (Some(key), Kind::Text) => key_term(key) + "\0",
+            (Some(key), _) => format!("{key}\0"),
+        }
+    }
+
+    /// If the key stands for many, what their terms begin with.
+    pub(super) fn prefix_of_keys(self) -> Option<String> {
+        self.name.ends_with(".*").then(|| self.prefix().strip_suffix("*\0").map(str::to_owned))?
     }
 
     /// What a document holds for `text`.

@@ -1,6 +1,6 @@
 //! The index on disk: tantivy's files, packed into one that is written once.
 //!
-//!     "clickwit index 2\n" | tantivy's files | contents, as JSON | where the contents begin, as a u64
+//!     "clickwit index 3\n" | tantivy's files | contents, as JSON | where the contents begin, as a u64
 //!
 //! So a rename replaces a whole index, a reader keeps the one that it mapped, and reading needs no lock and no right
 //! to write. The file of an index that is added to holds none of tantivy's files, but names their folder.
@@ -25,7 +25,7 @@ use crate::engine::watermark::{Fingerprint, Parity, Watermark};
 pub(super) const NAME: &str = "clickwit.index";
 const MAGIC: &str = "clickwit index ";
 /// Goes up when an earlier release would misread a new index, because of its layout or of how its text is cut into words.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 /// The version of a followed index's schema, which is how tantivy is told to index each kind of column and the
 /// follower's own fields. tantivy refuses to write to files of another schema, so any change to it raises this number,
 /// and `clickwit follow` then builds a new index beside the old one. Searches must still read every earlier version.

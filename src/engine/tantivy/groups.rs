@@ -266,5 +266,6 @@ pub(super) fn check(column: Column) -> Result<Column> {
         "cannot group by `{}`: the index has only its words, so group in SQL, over a search",
         column.name
     );
+    ensure!(column.prefix_of_keys().is_none(), "cannot group by `{}`: name one key", column.name);
     Ok(column)
 }

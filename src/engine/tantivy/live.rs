@@ -168,12 +168,9 @@ impl LiveIndex {
         self.writer.as_ref().expect("the index is not dropped")
     }
 
-    /// The field of a column, or one of those that were given as `own`.
+    /// One of the fields that were given as `own`.
     pub(super) fn field(&self, name: &str) -> Result<Field> {
-        match self.columns.iter().find(|column| column.name == name) {
-            Some(column) => Ok(column.field),
-            None => Ok(self.writer().index().schema().get_field(name)?),
-        }
+        Ok(self.writer().index().schema().get_field(name)?)
     }
 
     /// The version of the schema.

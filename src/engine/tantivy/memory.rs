@@ -5,15 +5,13 @@ use anyhow::Result;
 use tantivy::directory::RamDirectory;
 use tantivy::indexer::SingleSegmentIndexWriter;
 use tantivy::query::EnableScoring;
-use tantivy::schema::Field;
 use tantivy::tokenizer::TokenizerManager;
 use tantivy::{Index, ReloadPolicy, TantivyDocument};
 
 use super::column::Columns;
 use super::query;
-use super::writer::{add_values, columns};
+use super::writer::{Targets, columns};
 use crate::engine::{Search, Settings};
-use crate::query::loss::FLAGS;
 use crate::schema::{Column, Row};
 
 /// tantivy sizes its first table of terms by this many bytes. It is no limit.
@@ -21,8 +19,7 @@ const FIRST_MEMORY: usize = 1 << 20;
 
 pub(crate) struct MemoryIndex {
     columns: Columns,
-    /// tantivy's field for each column of the schema.
-    fields: Vec<Field>,
+    targets: Targets,
     /// It starts no thread, and numbers the documents in the order in which they are added.
     writer: SingleSegmentIndexWriter,
 }
@@ -30,17 +27,16 @@ pub(crate) struct MemoryIndex {
 impl MemoryIndex {
     pub(crate) fn new(schema: &[Column]) -> Result<Self> {
         let columns = columns(schema, true);
-        let field = |own: &Column| columns.iter().find(|column| column.name == own.name).map(|column| column.field);
-        let fields = schema.iter().map(|own| field(own).expect("each column has a field")).collect();
+        let targets = Targets::new(schema, &columns);
         let tokenizers = TokenizerManager::default();
         columns.register_analyzers(&tokenizers);
         let index = Index::builder().schema(columns.schema().build()).tokenizers(tokenizers);
-        Ok(Self { columns, fields, writer: index.single_segment_index_writer(RamDirectory::create(), FIRST_MEMORY)? })
+        Ok(Self { columns, targets, writer: index.single_segment_index_writer(RamDirectory::create(), FIRST_MEMORY)? })
     }
 
     pub(crate) fn add(&mut self, row: &Row) -> Result<()> {
         let mut document = TantivyDocument::new();
-        add_values(&mut document, &self.fields, Some(self.columns.get(FLAGS)?.field), row);
+        self.targets.add(row, &mut document);
         Ok(self.writer.add_document(document)?)
     }
 

@@ -7,9 +7,12 @@ mod column;
 mod counts;
 mod cover;
 mod directory;
+mod expanded;
 mod expansion;
 mod file;
 mod groups;
+mod guess;
+mod highlight;
 mod kept;
 mod listed;
 mod live;
@@ -26,9 +29,13 @@ mod query;
 mod queue;
 mod rank;
 mod segment;
+mod snippet;
+mod sought;
 mod steady;
+mod suggest;
 #[cfg(test)]
 mod tests;
+mod tokenizer;
 mod vocabulary;
 mod writer;
 
@@ -44,6 +51,7 @@ pub(crate) use self::build::Builder;
 use self::column::{Column, MICROS};
 use self::cover::Covering;
 use self::file::{Packed, REBUILD};
+pub(crate) use self::highlight::Highlighter;
 pub(crate) use self::lock::try_lock;
 use self::matches::Share;
 pub(crate) use self::memory::MemoryIndex;
@@ -63,7 +71,7 @@ use crate::window::Window;
 const CHUNK: usize = 1 << 15;
 /// This goes into an index's version. Raise it when a release answers a query differently from the one before, so that
 /// cached answers of that release are fetched again once they expire, and not renewed.
-const QUERY_REVISION: u64 = 2;
+const QUERY_REVISION: u64 = 3;
 
 pub(super) struct Tantivy<'a> {
     settings: &'a Settings,
@@ -195,6 +203,7 @@ impl Engine for Tantivy<'_> {
             Collect::Cover(request) => {
                 Collected::table(&self.scan(search, None, Some(request))?.expect("a cover was asked for"))
             }
+            Collect::Suggestions => Collected::table(&self.index()?.suggest(search, self.deadline)?),
             Collect::Summary { .. } => Err(unsupported(collect)),
         }
     }
@@ -230,9 +239,7 @@ impl Engine for Tantivy<'_> {
     }
 
     fn explain(&self, search: &Search) -> Result<Explanation> {
-        let index = OpenIndex::open(self.settings)?;
-        let columns = &index.packed.contents.columns;
-        query::explain(self.settings.syntax, search, columns, &*query::whole(self.settings, search, columns)?)
+        query::explain(self.settings, search, &Packed::open(folder(self.settings)?)?.contents.columns)
     }
 
     fn describe(&self) -> Result<Description> {

@@ -9,14 +9,14 @@ use tantivy::schema::IndexRecordOption::{Basic, WithFreqsAndPositions};
 use tantivy::{DocId, DocSet, Result, Score, SegmentReader, TERMINATED, TantivyError, Term};
 
 use super::expansion::Expansion;
-use super::positions::{Cursor, PhraseScorer, SlotCursor};
+use super::positions::{Cursor, PhraseScorer, Places};
 
 /// One place of a phrase.
 #[derive(Clone, Debug)]
 pub(super) struct Slot {
     pub(super) choice: Choice,
-    /// A term that must stand at the same position.
-    pub(super) joint: Option<Term>,
+    /// What must stand at the same position: the joint to the word before, and the key of the value.
+    pub(super) beside: Vec<Choice>,
 }
 
 #[derive(Clone, Debug)]
@@ -26,9 +26,20 @@ pub(super) enum Choice {
     Expansion(Expansion),
 }
 
+impl Choice {
+    pub(super) fn terms(&self) -> &[Term] {
+        if let Self::Terms(terms) = self { terms } else { &[] }
+    }
+}
+
 impl Slot {
     pub(super) fn terms(&self) -> &[Term] {
-        if let Choice::Terms(terms) = &self.choice { terms } else { &[] }
+        self.choice.terms()
+    }
+
+    /// The word, and then what stands beside it.
+    pub(super) fn choices(&self) -> impl Iterator<Item = &Choice> {
+        [&self.choice].into_iter().chain(&self.beside)
     }
 }
 
@@ -38,6 +49,19 @@ pub(super) struct Phrase {
     pub(super) field: Field,
     pub(super) slots: Vec<Slot>,
     pub(super) slop: u32,
+}
+
+impl Phrase {
+    /// One for each slot, without positions as yet.
+    pub(super) fn places(&self) -> Vec<Places> {
+        fn lasts(slot: &Slot) -> impl Iterator<Item = Option<&Term>> {
+            slot.choices().map(|choice| choice.terms().last())
+        }
+        let twin = |(place, slot): (usize, &Slot)| {
+            self.slots[..place].iter().rposition(|other| !slot.terms().is_empty() && lasts(other).eq(lasts(slot)))
+        };
+        self.slots.iter().enumerate().map(twin).map(Places::new).collect()
+    }
 }
 
 impl Query for Phrase {
@@ -70,8 +94,9 @@ impl Weight for PhraseWeight {
         };
         // An expansion may have millions of terms, so they are read one by one, and kept only where the rarest word is.
         let mut candidates = None;
-        if slots.iter().any(|slot| slot.terms().is_empty()) {
-            let words = slots.iter().map(Slot::terms).filter(|terms| !terms.is_empty()).map(|terms| open(terms, Basic));
+        let choices = || slots.iter().flat_map(Slot::choices).map(Choice::terms);
+        if choices().any(<[_]>::is_empty) {
+            let words = choices().filter(|terms| !terms.is_empty()).map(|terms| open(terms, Basic));
             let frequency = |any: &Vec<SegmentPostings>| any.iter().map(SegmentPostings::doc_freq).sum::<u32>();
             candidates = words.collect::<Result<Vec<_>>>()?.into_iter().min_by_key(frequency).map(|rarest| {
                 let mut has_word = vec![false; reader.max_doc() as usize];
@@ -81,36 +106,29 @@ impl Weight for PhraseWeight {
                 has_word
             });
         }
-        let mut cursors = Vec::new();
-        for (place, slot) in slots.iter().enumerate() {
-            let cursor = match &slot.choice {
-                Choice::Terms(terms) => Cursor::Open(open(terms, WithFreqsAndPositions)?),
-                Choice::Expansion(expansion) => {
-                    let (mut found, mut positions) = (Vec::new(), Vec::new());
-                    for info in expansion.terms(None, reader)? {
-                        each(index.read_postings_from_terminfo(&info, WithFreqsAndPositions)?, |postings| {
-                            if candidates.as_ref().is_none_or(|has_word| has_word[postings.doc() as usize]) {
-                                postings.positions(&mut positions);
-                                found.extend(positions.iter().map(|&position| (postings.doc(), position)));
-                            }
-                        });
+        let cursor = |choice: &Choice| {
+            let Choice::Expansion(expansion) = choice else {
+                return open(choice.terms(), WithFreqsAndPositions).map(Cursor::Open);
+            };
+            let (mut found, mut positions) = (Vec::new(), Vec::new());
+            expansion.each_term(None, reader, |_, _, term| {
+                each(index.read_postings_from_terminfo(term, WithFreqsAndPositions)?, |postings| {
+                    if candidates.as_ref().is_none_or(|has_word| has_word[postings.doc() as usize]) {
+                        postings.positions(&mut positions);
+                        found.extend(positions.iter().map(|&position| (postings.doc(), position)));
                     }
-                    found.sort_unstable_by(|a, b| b.cmp(a));
-                    Cursor::Gathered(found)
-                }
-            };
-            let joint = slot.joint.as_ref().map(|joint| open(std::slice::from_ref(joint), WithFreqsAndPositions));
-            let is_same = |other: &Slot| {
-                !slot.terms().is_empty() && other.terms().last() == slot.terms().last() && other.joint == slot.joint
-            };
-            let twin = slots[..place].iter().rposition(is_same);
-            cursors.push(SlotCursor::new(cursor, joint.transpose()?.map(Cursor::Open), twin));
-        }
+                });
+                Ok(())
+            })?;
+            found.sort_unstable_by(|a, b| b.cmp(a));
+            Ok(Cursor::Gathered(found))
+        };
+        let cursors = slots.iter().map(|slot| slot.choices().map(cursor).collect()).collect::<Result<_>>()?;
         let bm25 = self
             .bm25
             .as_ref()
             .map(|bm25| reader.get_fieldnorms_reader(*field).map(|norms| (bm25.boost_by(boost), norms)));
-        Ok(Box::new(PhraseScorer::new(cursors, *slop, bm25.transpose()?, boost)))
+        Ok(Box::new(PhraseScorer::new(cursors, self.phrase.places(), *slop, bm25.transpose()?, boost)))
     }
 
     fn explain(&self, _: &SegmentReader, _: DocId) -> Result<Explanation> {

@@ -44,23 +44,53 @@ impl Cursor {
     }
 }
 
-pub(super) struct SlotCursor {
-    cursor: Cursor,
-    joint: Option<Cursor>,
+/// Where one word of a phrase stands in one text.
+pub(super) struct Places {
     /// The last slot before this one with the same word. One word of the text cannot serve both.
     twin: Option<usize>,
-    positions: Vec<u32>,
-    chosen: i64,
+    /// In order.
+    pub(super) positions: Vec<u32>,
+    /// Its position in the match that was found last.
+    pub(super) chosen: i64,
 }
 
-impl SlotCursor {
-    pub(super) fn new(cursor: Cursor, joint: Option<Cursor>, twin: Option<usize>) -> Self {
-        Self { cursor, joint, twin, positions: Vec::new(), chosen: 0 }
+impl Places {
+    pub(super) fn new(twin: Option<usize>) -> Self {
+        Self { twin, positions: Vec::new(), chosen: 0 }
     }
 }
 
+/// Shows `take` each match of the phrase whose words stand at `slots`, while it returns true.
+pub(super) fn each_match(slots: &mut [Places], slop: u32, mut take: impl FnMut(&[Places]) -> bool) {
+    let mut least_shift = -(slots.len() as i64);
+    while let Some((least, most)) = choose(slots, least_shift) {
+        if most - least > i64::from(slop) {
+            least_shift = most - i64::from(slop);
+        } else if take(slots) {
+            least_shift = least + 1;
+        } else {
+            break;
+        }
+    }
+}
+
+/// Gives each slot its first position that is shifted by `least_shift` or more, and tells the range of the shifts.
+fn choose(slots: &mut [Places], least_shift: i64) -> Option<(i64, i64)> {
+    let (mut least, mut most) = (i64::MAX, i64::MIN);
+    for place in 0..slots.len() {
+        let after_twin = slots[place].twin.map_or(0, |twin| slots[twin].chosen + 1);
+        let (slot, first) = (&mut slots[place], after_twin.max(least_shift + place as i64));
+        slot.chosen = (*slot.positions.get(slot.positions.partition_point(|&at| i64::from(at) < first))?).into();
+        let shift = slot.chosen - place as i64;
+        (least, most) = (least.min(shift), most.max(shift));
+    }
+    Some((least, most))
+}
+
 pub(super) struct PhraseScorer {
-    slots: Vec<SlotCursor>,
+    /// For each slot, the cursors that must all stand at its position. The first is its word's.
+    cursors: Vec<Vec<Cursor>>,
+    slots: Vec<Places>,
     slop: u32,
     bm25: Option<(Bm25Weight, FieldNormReader)>,
     boost: Score,
@@ -73,20 +103,20 @@ pub(super) struct PhraseScorer {
 impl PhraseScorer {
     /// Without `bm25`, every match has the score `boost`.
     pub(super) fn new(
-        slots: Vec<SlotCursor>,
+        cursors: Vec<Vec<Cursor>>,
+        slots: Vec<Places>,
         slop: u32,
         bm25: Option<(Bm25Weight, FieldNormReader)>,
         boost: Score,
     ) -> Self {
-        let mut scorer = Self { slots, slop, bm25, boost, document: 0, count: 0, spare: Vec::new() };
+        let mut scorer = Self { cursors, slots, slop, bm25, boost, document: 0, count: 0, spare: Vec::new() };
         scorer.find(0);
         scorer
     }
 
     fn find(&mut self, mut target: DocId) -> DocId {
         while target < TERMINATED {
-            let cursors = self.slots.iter_mut().flat_map(|slot| [&mut slot.cursor].into_iter().chain(&mut slot.joint));
-            let furthest = cursors.fold(target, |furthest, cursor| cursor.seek(furthest));
+            let furthest = self.cursors.iter_mut().flatten().fold(target, |furthest, cursor| cursor.seek(furthest));
             if furthest == target && self.holds_phrase(target) {
                 break;
             }
@@ -97,40 +127,19 @@ impl PhraseScorer {
     }
 
     fn holds_phrase(&mut self, document: DocId) -> bool {
-        for slot in &mut self.slots {
-            slot.cursor.read(document, &mut slot.positions);
-            if let Some(joint) = &mut slot.joint {
-                joint.read(document, &mut self.spare);
+        for (cursors, slot) in self.cursors.iter_mut().zip(&mut self.slots) {
+            cursors[0].read(document, &mut slot.positions);
+            for beside in &mut cursors[1..] {
+                beside.read(document, &mut self.spare);
                 slot.positions.retain(|position| self.spare.binary_search(position).is_ok());
             }
         }
-        let mut least_shift = -(self.slots.len() as i64);
         self.count = 0;
-        while let Some((least, most)) = self.choose(least_shift) {
-            if most - least > i64::from(self.slop) {
-                least_shift = most - i64::from(self.slop);
-                continue;
-            }
+        each_match(&mut self.slots, self.slop, |_| {
             self.count += 1;
-            least_shift = least + 1;
-            if self.bm25.is_none() {
-                break;
-            }
-        }
+            self.bm25.is_some()
+        });
         self.count > 0
-    }
-
-    /// Gives each slot its first position that is shifted by `least_shift` or more, and tells the range of the shifts.
-    fn choose(&mut self, least_shift: i64) -> Option<(i64, i64)> {
-        let (mut least, mut most) = (i64::MAX, i64::MIN);
-        for place in 0..self.slots.len() {
-            let after_twin = self.slots[place].twin.map_or(0, |twin| self.slots[twin].chosen + 1);
-            let (slot, first) = (&mut self.slots[place], after_twin.max(least_shift + place as i64));
-            slot.chosen = (*slot.positions.get(slot.positions.partition_point(|&at| i64::from(at) < first))?).into();
-            let shift = slot.chosen - place as i64;
-            (least, most) = (least.min(shift), most.max(shift));
-        }
-        Some((least, most))
     }
 }
 
@@ -148,11 +157,11 @@ impl DocSet for PhraseScorer {
     }
 
     fn size_hint(&self) -> u32 {
-        let size = |slot: &SlotCursor| match &slot.cursor {
+        let size = |cursors: &Vec<Cursor>| match &cursors[0] {
             Cursor::Open(all) => all.iter().map(SegmentPostings::doc_freq).sum(),
             Cursor::Gathered(found) => found.len() as u32,
         };
-        self.slots.iter().map(size).min().unwrap_or(0)
+        self.cursors.iter().map(size).min().unwrap_or(0)
     }
 }
 

@@ -16,14 +16,15 @@ use super::operators::{respell, unmask};
 use super::steady::steady;
 use crate::engine::{Search, Settings};
 use crate::query::loss::FLAGS;
-use crate::query::{self, Explanation, Leaf, Rule, Syntax, Translation, Translator, Tree, doubt};
+use crate::query::{Explanation, Leaf, Question, Rule, Translation, Translator, Tree, doubt};
 use crate::schema::Kind;
 use crate::window::Window;
 
 /// The user's query and the filter. Each is parsed alone, so neither can change the other's meaning.
 pub(super) fn timeless(settings: &Settings, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
-    let filter = settings.filter.as_ref().map(|text| filter(settings.syntax, text, columns)).transpose()?;
-    Ok(narrowed(asked(settings.syntax, search, columns)?, filter))
+    let filter = filter(settings, search)?.map(|filter| filter.translate(columns).map(boxed));
+    let filter = filter.transpose().context("the source's `filter`")?;
+    Ok(narrowed(asked(settings, search, columns).context("bad query")?, filter))
 }
 
 /// The same with the window.
@@ -41,15 +42,14 @@ fn narrowed(query: Box<dyn Query>, limit: Option<Box<dyn Query>>) -> Box<dyn Que
 /// Fails if the answer depends on a part of a row that the index does not hold.
 pub(super) fn check_doubts(settings: &Settings, search: &Search, columns: &Columns, searcher: &Searcher) -> Result<()> {
     let Some(flags) = columns.iter().find(|column| column.name == FLAGS) else { return Ok(()) };
-    let asked = search.tree(settings.syntax)?.map_or_else(|| native(&search.query), Ok)?;
-    doubt::check_keys(&asked)?;
+    let asked = question(settings, search)?;
+    doubt::check_keys(&asked.tree)?;
     // Most indexes have no flag at all, which their dictionaries tell without a search.
     let mut dictionaries = searcher.segment_readers().iter().map(|segment| segment.inverted_index(flags.field));
     if dictionaries.all(|index| index.is_ok_and(|index| index.terms().num_terms() == 0)) {
         return Ok(());
     }
-    let filter = settings.filter.as_ref().map(|text| tree(settings.syntax, text)).transpose()?;
-    doubt::check(columns, (&asked, &search.fields, &search.rule), filter.as_ref(), |query| {
+    doubt::check(columns, &asked, filter(settings, search)?.as_ref(), |query| {
         // Few documents have a flag, so the window is worth working out only if one of them matches.
         let Some(window) = window(settings, search.window, columns)? else { return Ok(query.count(searcher)? > 0) };
         Ok(query.count(searcher)? > 0 && columns.all(vec![query, window], Vec::new()).count(searcher)? > 0)
@@ -76,25 +76,28 @@ pub(super) fn time_field<'a>(settings: &'a Settings, columns: &'a Columns) -> Re
     Ok(column)
 }
 
-/// The user's query. Terms without a field search the fields of `search`, or every text column if it has none.
-fn asked(syntax: Syntax, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
-    let text = &search.query;
-    let query = || match search.tree(syntax)? {
-        Some(tree) => {
-            // For any other user, the translation gives the error, and names its term.
-            for field in
-                tree.terms().into_iter().filter_map(|(field, _)| field.filter(|_| search.rule.columns.is_some()))
-            {
-                named(columns, field, &search.rule)?;
-            }
-            columns.translate(&tree, &search.fields, &search.rule)
+/// The user's query, in either syntax.
+pub(super) fn question<'a>(settings: &'a Settings, search: &'a Search) -> Result<Question<'a>> {
+    settings.question(search)?.map_or_else(|| Ok(settings.question_of(search, native(&search.query)?)), Ok)
+}
+
+fn asked(settings: &Settings, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
+    let (question, text) = (question(settings, search)?, &search.query);
+    // For any other user, the translation gives the error, and names its term.
+    let fields = question.tree.fields().into_iter().flatten().filter(|_| search.rule.columns.is_some());
+    for field in fields.filter(|field| {
+        !columns
+            .iter()
+            .any(|own| field.strip_suffix('*').is_some_and(|start| own.name.starts_with(start) && start.ends_with('.')))
+    }) {
+        named(columns, field, &search.rule)?;
+    }
+    match question.translate(columns)? {
+        Translation::Wordless if settings.question(search)?.is_none() => {
+            bail!("`{text:.200}` has no word to search for; `*` matches every document")
         }
-        None => match columns.translate(&native(text)?, &search.fields, &search.rule)? {
-            Translation::Wordless => bail!("`{text:.200}` has no word to search for; `*` matches every document"),
-            translation => Ok(translation),
-        },
-    };
-    query().map(boxed).context("bad query")
+        translation => Ok(boxed(translation)),
+    }
 }
 
 /// The column that a user has named. The usual error lists the index's fields, which not every user may see.
@@ -105,24 +108,14 @@ pub(super) fn named<'a>(columns: &'a Columns, name: &'a str, rule: &Rule) -> Res
     })
 }
 
-fn filter(syntax: Syntax, text: &str, columns: &Columns) -> Result<Box<dyn Query>> {
-    tree(syntax, text).and_then(|tree| columns.translate_filter(&tree)).map(boxed).context("the source's `filter`")
+fn filter(settings: &Settings, search: &Search) -> Result<Option<Question<'static>>> {
+    settings.filter_question(search, |text| native(text).map(Some))
 }
 
-/// `whole` is the query with the filter.
-pub(super) fn explain(syntax: Syntax, search: &Search, columns: &Columns, whole: &dyn Query) -> Result<Explanation> {
-    let tokens = columns.tokens_of_terms(&tree(syntax, &search.query)?, &search.fields)?;
-    // Indentation shows the nesting well enough, so lines of brackets alone are left out.
-    let shown = format!("{whole:#?}").replace("    ", " ");
-    let lines = shown.lines().filter(|line| line.contains(char::is_alphanumeric) && line.trim() != "Steady(");
-    Ok(Explanation {
-        tokens,
-        sent: Vec::from_iter(lines.map(|line| line.trim_end_matches([' ', ',', '(', '[', '{']))).join("\n"),
-    })
-}
-
-fn tree(syntax: Syntax, text: &str) -> Result<Tree> {
-    query::read(syntax, text)?.map_or_else(|| native(text), Ok)
+/// It fails as the search would.
+pub(super) fn explain(settings: &Settings, search: &Search, columns: &Columns) -> Result<Explanation> {
+    whole(settings, search, columns)?;
+    question(settings, search)?.explain(columns)
 }
 
 fn boxed(translation: Translation<Box<dyn Query>>) -> Box<dyn Query> {

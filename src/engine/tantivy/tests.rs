@@ -207,8 +207,8 @@ fn a_damaged_index_or_another_format_is_named() {
     let whole = std::fs::read(&path).unwrap();
     std::fs::write(&path, &whole[..whole.len() - 1]).unwrap();
     assert!(index.refusal("*").contains("is damaged"));
-    std::fs::write(&path, [b"clickwit index 3", &whole[16..]].concat()).unwrap();
-    assert!(index.refusal("*").contains("has format 3, but this release reads up to 2"));
+    std::fs::write(&path, [b"clickwit index 4", &whole[16..]].concat()).unwrap();
+    assert!(index.refusal("*").contains("has format 4, but this release reads up to 3"));
 
     std::fs::write(&path, &whole).unwrap();
     let files = Packed::open(path.parent().unwrap()).unwrap().contents.files.clone();

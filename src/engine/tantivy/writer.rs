@@ -9,10 +9,12 @@ use tantivy::query::{EnableScoring, Explanation, Query, Scorer, Weight};
 use tantivy::schema::{FAST, Field, IndexRecordOption, NumericOptions};
 use tantivy::{DocId, DocSet, Score, SegmentReader, TERMINATED, TantivyDocument, TantivyError, Term};
 
+use super::analysis::Analyzer;
 use super::column::{Column, Columns};
 use super::file::SCHEMA;
 use super::listed;
 use super::live::{self, LiveIndex};
+use super::tokenizer::keyed;
 use crate::engine::Settings;
 use crate::engine::watermark::Watermark;
 use crate::engine::writer::{Generation, Location, Saved, Selection, Served, Writer};
@@ -24,9 +26,7 @@ const BATCH: usize = 64 << 10;
 
 pub(crate) struct TantivyWriter {
     index: LiveIndex,
-    /// tantivy's field for each column of the schema.
-    fields: Vec<Field>,
-    flags: Option<Field>,
+    targets: Targets,
     /// The fields of the shard, the partition, the block and the hash.
     own: [Field; 4],
     /// The name of the id's field, if documents hold their hash [`masked`] by it.
@@ -61,15 +61,16 @@ impl TantivyWriter {
         let folder = super::folder(settings)?;
         // An index of an earlier release has no flags, and is kept current without them until it is replaced.
         let served = live::served_contents(folder)?.filter(|_| which == Generation::Served);
-        let has_flags = served.is_none_or(|served| served.columns.get(FLAGS).is_ok());
-        let columns = columns(&schema.columns, has_flags);
+        let columns = columns(&schema.columns, served.as_ref().is_none_or(|served| served.columns.get(FLAGS).is_ok()));
+        // It also keeps its own way to cut text.
+        let columns =
+            served.map(|served| served.columns.clone()).filter(|own| own.is_like(&columns)).unwrap_or(columns);
         let index = LiveIndex::open(folder, columns.clone(), &own, which)?;
         let id = schema.columns.first().filter(|id| id.kind == Kind::Unsigned && index.version() > 1);
         let masking_id = id.map(|id| columns.get(&id.name).map(Column::stored_name)).transpose()?;
         Ok(Self {
             masking_id,
-            fields: schema.columns.iter().map(|field| index.field(&field.name)).collect::<Result<_>>()?,
-            flags: has_flags.then(|| index.field(FLAGS)).transpose()?,
+            targets: Targets::new(&schema.columns, &columns),
             own: [index.field(SHARD)?, index.field(PARTITION)?, index.field(BLOCK)?, index.field(HASH)?],
             notes: index.notes()?,
             batch: Default::default(),
@@ -116,7 +117,7 @@ impl Writer for TantivyWriter {
         };
         let bytes = 32 + row.values.iter().map(size).sum::<usize>();
         let mut document = TantivyDocument::with_capacity(bytes);
-        add_values(&mut document, &self.fields, self.flags, row);
+        self.targets.add(row, &mut document);
         let hash = match row.values.first() {
             Some(&(0, Value::Unsigned(id))) if self.masking_id.is_some() => masked(row.hash, id),
             _ => row.hash,
@@ -165,19 +166,38 @@ fn masked(hash: u64, id: u64) -> u64 {
     hash ^ id >> 1
 }
 
-/// `fields` has tantivy's field for each column of the schema.
-pub(super) fn add_values(document: &mut TantivyDocument, fields: &[Field], flags: Option<Field>, row: &Row) {
-    if let Some(field) = flags {
-        row.flags.iter().for_each(|(_, flag)| document.add_text(field, flag));
+/// Where the values of a row go in a document.
+pub(super) struct Targets {
+    /// For each column of the schema: its field, its kind, and how its text is cut.
+    columns: Vec<(Field, Kind, Analyzer)>,
+    flags: Option<Field>,
+}
+
+impl Targets {
+    /// `columns` must have each column of `schema`.
+    pub(super) fn new(schema: &[schema::Column], columns: &Columns) -> Self {
+        let find = |name: &str| columns.iter().find(|column| column.name == name);
+        let each = schema.iter().map(|own| find(&own.name).expect("each column has a field"));
+        Self {
+            columns: each.map(|own| (own.field, own.kind, own.analyzer)).collect(),
+            flags: find(FLAGS).map(|own| own.field),
+        }
     }
-    for (place, value) in &row.values {
-        let field = fields[*place];
-        match value {
-            Value::Unsigned(value) => document.add_u64(field, *value),
-            Value::Signed(value) => document.add_i64(field, *value),
-            Value::Float(value) => document.add_f64(field, *value),
-            Value::Text(text) => document.add_text(field, text),
-            Value::Pair(key, text) => document.add_text(field, [key, "\0", text].concat()),
+
+    pub(super) fn add(&self, row: &Row, document: &mut TantivyDocument) {
+        if let Some(field) = self.flags {
+            row.flags.iter().for_each(|(_, flag)| document.add_text(field, flag));
+        }
+        for (place, value) in &row.values {
+            let (field, kind, analyzer) = self.columns[*place];
+            match value {
+                Value::Unsigned(value) => document.add_u64(field, *value),
+                Value::Signed(value) => document.add_i64(field, *value),
+                Value::Float(value) => document.add_f64(field, *value),
+                Value::Pair(key, text) if kind == Kind::Map => document.add_text(field, [key, "\0", text].concat()),
+                Value::Pair(key, text) if analyzer.knows_keys() => document.add_text(field, keyed(key, text)),
+                Value::Text(text) | Value::Pair(_, text) => document.add_text(field, text),
+            }
         }
     }
 }

@@ -9,6 +9,7 @@
 pub(super) mod lease;
 pub(super) mod remote;
 mod selection;
+pub(super) mod texts;
 
 use std::collections::BTreeMap;
 use std::fmt;

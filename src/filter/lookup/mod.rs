@@ -48,14 +48,16 @@ pub(super) fn call(role: &str, source: &Source, row: &Operands) -> String {
     )
 }
 
-/// SQL for the constant `text` in one row of each block, and for an empty String in the others. ClickHouse would send a
-/// constant again with every row, and this one holds a whole query. It needs a lambda's parameter `clickwit_one` that is 1.
+/// SQL that is true in one row of each block. It needs a lambda's parameter `clickwit_one` that is 1.
 ///
 /// The dictionary of that column is `0, 1`, padded with zeros to the block's length, so it marks the second row. A block of
 /// one byte has only a first. `rowNumberInBlock` would not do: ClickHouse computes it outside the lambda, before an earlier
 /// condition has taken rows away.
+pub(crate) const IS_CHOSEN_ROW: &str =
+    "lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1";
+
+/// SQL for the constant `text` in [that row](IS_CHOSEN_ROW), and for an empty String in the others. ClickHouse would send a
+/// constant again with every row, and this one holds a whole query.
 pub(crate) fn once_per_block(text: &str) -> String {
-    format!(
-        "repeat({text}, lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1)"
-    )
+    format!("repeat({text}, {IS_CHOSEN_ROW})")
 }

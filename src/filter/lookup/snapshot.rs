@@ -37,11 +37,20 @@ pub(crate) struct SnapshotName {
 
 impl SnapshotName {
     pub(crate) fn sealed(&self, seal: &Seal) -> Result<String> {
-        let Search { query, fields, window, rule } = &self.search;
+        let Search { query, fields, window, rule, now } = &self.search;
         let millis = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
         let answer = self.answer.map(|(digest, checked)| (digest, millis(checked)));
         // The fields go without their names, because only a short name can be used for a set.
-        Ok(seal.seal(&serde_json::to_vec(&(query, fields, window.since, window.until, rule, answer, &self.query_id))?))
+        Ok(seal.seal(&serde_json::to_vec(&(
+            query,
+            fields,
+            window.since,
+            window.until,
+            rule,
+            now,
+            answer,
+            &self.query_id,
+        ))?))
     }
 
     pub(crate) fn read(seal: &Seal, text: &[u8]) -> Result<Self> {
@@ -49,11 +58,11 @@ impl SnapshotName {
             !text.is_empty(),
             "a lookup came without the search that it belongs to: use the functions of `clickwit sql`"
         );
-        let (query, fields, since, until, rule, answer, query_id): (_, _, _, _, _, Option<(_, _)>, _) =
+        let (query, fields, since, until, rule, now, answer, query_id): (_, _, _, _, _, _, Option<(_, _)>, _) =
             serde_json::from_slice(&seal.unseal(text)?)
                 .context("the search comes from a host with another release of clickwit")?;
         let answer = answer.map(|(digest, millis)| (digest, UNIX_EPOCH + Duration::from_millis(millis)));
-        Ok(Self { search: Search { query, fields, window: Window { since, until }, rule }, answer, query_id })
+        Ok(Self { search: Search { query, fields, window: Window { since, until }, rule, now }, answer, query_id })
     }
 
     /// The request for `shard`'s rows of this answer.

@@ -15,8 +15,9 @@ use crate::query::Analysis;
 use crate::query::loss::FLAGS;
 use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
-/// Creates the index unless it exists, and refuses one that was not created for these fields.
-pub(super) fn prepare(api: &Api, schema: &Schema) -> Result<()> {
+/// Creates the index unless it exists, and refuses one that was not created for these fields. Says whether it has the latest
+/// [`FORMAT`].
+pub(super) fn prepare(api: &Api, schema: &Schema) -> Result<bool> {
     let name = &api.index;
     ensure!(!name.contains(['*', ',']), Fatal(format!("`follow` fills one index, and `{name}` is a pattern")));
     let read = || api.call(Method::GET, &["_mapping"], &[], None);
@@ -30,12 +31,13 @@ pub(super) fn prepare(api: &Api, schema: &Schema) -> Result<()> {
     let remedy = "delete it, or give the source another `index`";
     let indexes = found.as_object().into_iter().flat_map(Map::values);
     let has_flags = indexes.clone().all(|index| index["mappings"]["properties"][FLAGS].is_object());
+    let is_latest = indexes.clone().all(|index| index["mappings"]["_meta"]["format"] == FORMAT);
     match Vec::from_iter(indexes.map(|index| &index["mappings"]["_meta"]["clickwit"]))[..] {
-        [made_for] if *made_for == definition(schema) && has_flags => Ok(()),
+        [made_for] if *made_for == definition(schema) && has_flags => Ok(is_latest),
         [made_for] if *made_for == definition(schema) => {
             let flags = json!({"properties": {FLAGS: Analysis::Keyword.elasticsearch_field()}});
             let added = api.call(Method::PUT, &["_mapping"], &[], Some(&flags));
-            added.map(drop).with_context(|| format!("cannot add the field `{FLAGS}` to the index `{name}`"))
+            added.map(|_| is_latest).with_context(|| format!("cannot add the field `{FLAGS}` to the index `{name}`"))
         }
         [Json::String(_)] => {
             bail!(Fatal(format!("the index `{name}` was created for other columns or types: {remedy}")))

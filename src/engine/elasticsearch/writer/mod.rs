@@ -22,6 +22,7 @@ use crate::deadline::Deadline;
 use crate::engine::watermark::Watermark;
 use crate::engine::writer::lease::{Lease, RENEWAL};
 use crate::engine::writer::remote::{self, BATCH, Requests};
+use crate::engine::writer::texts::Texts;
 use crate::engine::writer::{Generation, Location, Numbers, Saved, Selection, Writer};
 use crate::engine::{Backend, Endpoint, Settings};
 use crate::http::{Client, Refusal};
@@ -40,6 +41,7 @@ pub(crate) struct ElasticsearchWriter {
     /// The name under which searches are to find this index, once it is whole.
     succeeds: Option<String>,
     schema: Schema,
+    texts: Texts,
     records: BTreeMap<u32, (Record, Condition)>,
     renewed: Instant,
     batch: Vec<u8>,
@@ -89,7 +91,7 @@ impl ElasticsearchWriter {
             api.index = generations::next_name(&api.index, schema);
             own.endpoint.index.clone_from(&api.index);
         }
-        index::prepare(&api, schema)?;
+        let texts = if index::prepare(&api, schema)? { Texts::WithCuts } else { Texts::AsWritten };
         let mut start = [0; 16];
         aws_lc_rs::rand::fill(&mut start).ok().context("the system gives no random numbers")?;
         Ok(Self {
@@ -98,6 +100,7 @@ impl ElasticsearchWriter {
             api,
             succeeds,
             schema: schema.clone(),
+            texts,
             records: BTreeMap::new(),
             renewed: Instant::now(),
             batch: Vec::new(),
@@ -226,7 +229,7 @@ impl Writer for ElasticsearchWriter {
         writeln!(self.batch, r#"{{"index":{{"_id":"{:032x}"}}}}"#, self.last_id)?;
         let own =
             [(SHARD, location.shard.into()), (PARTITION, location.partition), (BLOCK, row.block), (HASH, row.hash)];
-        remote::write_document(&self.schema, row, &own, &mut self.batch)?;
+        remote::write_document(&self.schema, &self.texts.spell(&self.schema, row), &own, &mut self.batch)?;
         if self.batch.len() < BATCH { Ok(()) } else { self.flush() }
     }
 

@@ -10,6 +10,7 @@ use crate::engine::quickwit::followed::{metadata, records_index, uid};
 use crate::engine::quickwit::words::SPACES;
 use crate::engine::writer::Fatal;
 use crate::engine::writer::remote::definition;
+use crate::engine::writer::texts::Texts;
 use crate::http::Client;
 use crate::query::loss::FLAGS;
 use crate::query::{Analysis, Syntax};
@@ -25,6 +26,7 @@ pub(super) struct Prepared {
     pub(super) has_flags: bool,
     /// Whether it takes text that is [cut into words](crate::engine::quickwit::words) already.
     pub(super) is_spaced: bool,
+    pub(super) texts: Texts,
 }
 
 pub(super) fn prepare(client: &Client, name: &str, schema: &Schema, settings: &Settings) -> Result<Prepared> {
@@ -59,9 +61,11 @@ fn ensure_index(client: &Client, name: &str, mut config: Json, purpose: &str) ->
     let remedy = "delete it, or give the source another `index`";
     let has_flags = mappings.clone().any(|mapping| mapping["name"] == FLAGS);
     let is_spaced = mappings.clone().any(|mapping| mapping["tokenizer"] == SPACES);
+    let takes_one = mappings.clone().any(|mapping| mapping["tokenizer"] == SPACES && mapping["type"] == "text");
+    let texts = if is_spaced && !takes_one { Texts::WithParts } else { Texts::AsWritten };
     match mappings.find(|mapping| mapping["name"] == MARKED) {
         Some(mark) if mark["description"] == purpose => {
-            Ok(Prepared { uid: uid(&found)?, is_new, has_flags, is_spaced })
+            Ok(Prepared { uid: uid(&found)?, is_new, has_flags, is_spaced, texts })
         }
         Some(_) => bail!(Fatal(format!("the index `{name}` was created for other columns or types: {remedy}"))),
         None => bail!(Fatal(format!("`clickwit follow` did not create the index `{name}`: {remedy}"))),
@@ -80,7 +84,7 @@ fn config(schema: &Schema, time_field: Option<&str>, is_spaced: bool) -> Result<
             Kind::Text => ("text", field.analysis.quickwit_field()?),
             Kind::Map => ("json", Analysis::Keyword.quickwit_field()?),
         };
-        let is_one = field.is_single() || field.kind == Kind::Map;
+        let is_one = field.is_single() && !(field.kind == Kind::Text && is_spaced) || field.kind == Kind::Map;
         mapping["type"] = json!(if is_one { element.to_owned() } else { format!("array<{element}>") });
         // A search reads long ids and some times from the stored documents. ClickHouse has all else.
         (mapping["name"], mapping["stored"]) =

@@ -209,7 +209,8 @@ impl Writer for QuickwitWriter<'_> {
     }
 
     fn add(&mut self, location: Location, row: &Row) -> Result<()> {
-        let row = values::fitted(&self.schema, row, &self.prepared)?;
+        let row = self.prepared.texts.spell(&self.schema, row);
+        let row = values::fitted(&self.schema, &row, &self.prepared)?;
         let Shard { tags, drops, .. } = self.shards.get_mut(&location.shard).expect("the shard is claimed");
         let tag = *tags.entry(location.partition).or_insert((location.partition + *drops) & ANY.end());
         let own = [
