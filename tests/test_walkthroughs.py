@@ -108,3 +108,9 @@ def test_grafanas_box_takes_any_text_and_its_range_includes_both_ends(with_logs)
     for typed in ["C:\\temp\\", "can't", "x\\') OR 1 --", '"open', "100% a+b", "$__toTime", "café 磁盘"]:
         sent = as_grafana_sends("SELECT decodeURLComponent('${search:percentencode}')", typed)
         assert (with_logs.cluster.query(f"{sent} = {literal(typed)}"), lines(typed)) == ("1", 0)
+
+
+def test_search_boxes(with_logs):
+    shown = steps("docs/search-boxes.md")
+    assert len(shown) == 4 and all(step.shown for step in shown)
+    with_logs.take(shown)

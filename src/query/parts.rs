@@ -21,11 +21,12 @@ pub(crate) fn cuts(word: &str) -> Vec<usize> {
     let is_time = is_time(word);
     let begins_a_part = |&place: &usize| {
         let (before, own, after) = (at(place - 1), at(place), at(place + 1));
-        // The last capital of `IOException` begins a word, but that of `URLs` does not.
-        let begins_a_word = after.is_lowercase() && (after != 's' || at(place + 2).is_lowercase());
+        // The last capital of `IOException` begins a word, but that of `URLs` ends one.
+        let is_plural = |place| at(place) == 's' && at(place - 1).is_uppercase() && !at(place + 1).is_lowercase();
         match is_time {
             true => before.is_ascii_digit() != own.is_ascii_digit(),
-            false => own.is_uppercase() && (before.is_lowercase() || begins_a_word),
+            false if is_plural(place) => place > 1 && at(place - 2).is_uppercase(),
+            false => own.is_uppercase() && (before.is_lowercase() || after.is_lowercase() && !is_plural(place + 1)),
         }
     };
     let cuts = Vec::from_iter((1..letters.len()).filter(begins_a_part).map(|place| letters[place].0));
@@ -61,7 +62,8 @@ mod tests {
             ("IOException", "IO Exception"),
             ("iPhone", "Phone"),
             ("Http2Client", "Http2 Client"),
-            ("getURLs", "get URLs"),
+            ("getURLs", "get getURL URL URLs"),
+            ("Is", ""),
             ("ошибкаСети", "ошибка Сети"),
             ("31T12", "31 31T T12 12"),
             ("00Z", "00"),

@@ -18,7 +18,7 @@ def index(host, engines, request):
     `embedded` and `opensearch` have clickwit's analysis. The others have the engine's own, and no stems.
     """
 
-    def make(engine, documents, syntax="portable", **keys):
+    def make(engine, documents, syntax="portable", keywords=(), **keys):
         documents, name = [{"ts": EPOCH, **each} for each in documents], engines.name()
         if engine.startswith("embedded"):
             analysis = {"tag": "keyword", "prose": "english"} if engine == "embedded" else {"tag": "keyword"}
@@ -26,7 +26,7 @@ def index(host, engines, request):
             # Under the native syntax, an index cuts words as the first release did.
             host.source(syntax="portable" if engine == "embedded" else "native")
             rows = "".join(json.dumps({"tag": None, "prose": None, **each}) + "\n" for each in documents)
-            host.cli("index", "events", stdin=rows.encode())
+            host.cli("index", "events", *(f"--keyword={name}" for name in keywords), stdin=rows.encode())
         elif engine.startswith("opensearch"):
             texts = {"body": ANALYSIS["words"], "prose": ANALYSIS["english"]}
             fields = {"id": "long", "tag": "keyword", "n": "long", "ts": "date", "map": "flat_object"}

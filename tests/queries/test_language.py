@@ -186,8 +186,8 @@ def test_explain_shows_both_readings_of_a_comparison_or_why_there_is_one(host, i
 
 
 def test_the_examples_of_the_manual_are_valid(host, index):
-    fields = {"title": "x", "my field": "x", "level": "warn", "status": 200, "user": "x"}
-    index("embedded", [{**SMALL[0], **fields, "attributes": {"http": {"method": "GET"}}}])
+    fields = {"title": "x", "my field": "x", "level": "warn", "status": 200, "user": "x", "client": "10.0.0.1"}
+    index("embedded", [{**SMALL[0], **fields, "attributes": {"http": {"method": "GET"}}}], keywords=["client"])
     table = (ROOT / "docs/queries.md").read_text().split("## The language by example")[1].split("\n\n")[1]
     examples = [query for row in table.splitlines() for query in re.findall("`(.*?)`", row.split(" | ")[0])]
     found = [query for query in examples if host.ids(query.replace(r"\|", "|")) == [0]]
