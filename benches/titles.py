@@ -32,7 +32,7 @@ def mistyped(word: str, chance: random.Random) -> str:
 
 
 def typed(title: str, typos: int, chance: random.Random) -> str | None:
-    """The title without its series in parentheses, in lower case, with a typo in so many words of four letters or more."""
+    """The title in lower case and without its series, with a typo in so many words of four letters or more."""
     words = re.findall(r"[\w']+", re.sub(r" \(.*", "", title).lower())
     long = [at for at, word in enumerate(words) if len(word) >= 4 and word.isalpha()]
     if len(long) < max(typos, 1):

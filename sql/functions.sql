@@ -191,8 +191,8 @@ CREATE OR REPLACE FUNCTION clickwit_highlight_events AS (column_name, text, quer
         'max_threads'))) != '',
     arrayMap((clickwit_one, clickwit_text) -> clickwit_run_marks_events(
         if(lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1, (SELECT clickwit_key FROM default.clickwit_key_events), []),
-        repeat(CAST(query, 'String'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
-        repeat(CAST(column_name, 'String'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
+        repeat(CAST(ifNull(query, ''), 'String'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
+        repeat(CAST(ifNull(column_name, ''), 'String'), lowCardinalityKeys(toLowCardinality(clickwit_one)) OR blockSerializedSize(clickwit_one) = 1),
         accurateCast(words, 'UInt32'), clickwit_text),
         [1], [CAST(ifNull(toString(text), ''), 'String')])[1], '');
 

@@ -202,7 +202,18 @@ def test_counts_and_pages_keep_to_each_users_rule(site):
             site.ids(sql, user)
 
 
-@pytest.mark.parametrize("query", ["pay:[0 TO 50]", "fraud AND NOT review:fraud", "absent:x", "ts.x:y"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "pay:[0 TO 50]",
+        "fraud AND NOT review:fraud",
+        "absent:x",
+        "ts.x:y",
+        "a/b:(pay:0)",
+        "x=(pay:0 OR y)",
+        "pay:'0'",
+    ],
+)
 def test_a_hidden_column_cannot_be_searched_and_is_not_named(site, query):
     with pytest.raises(RuntimeError, match=r"may not search the field|no field `ts\.x`") as refusal:
         site.ids(FORMS["constants"], "clerk", query)

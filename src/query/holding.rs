@@ -43,7 +43,7 @@ impl Holding {
             Self::Integer(_) | Self::Float => values::is_number(text),
             Self::Time => is_time(text),
             Self::NumberOrTime => values::is_number(text) || is_time(text),
-            Self::Address => values::address(text).is_some() || values::subnet(text).is_some(),
+            Self::Address => values::is_address(text) || values::subnet(text).is_some(),
             Self::Uuid => text.parse::<uuid::Uuid>().is_ok(),
             Self::Boolean => matches!(text, "true" | "false"),
             Self::Words => words::has_word(text),

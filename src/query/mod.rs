@@ -36,7 +36,7 @@ pub(crate) use self::explanation::{Explanation, dropped_backslash};
 pub(crate) use self::holding::{Holding, MAP_WORDS};
 pub(crate) use self::question::Question;
 pub(crate) use self::rule::Rule;
-pub(crate) use self::search_box::typos;
+pub(crate) use self::search_box::{plain_words_start, typos};
 pub(crate) use self::synonyms::Synonyms;
 pub(crate) use self::time::{mentions_now, span, time};
 pub(crate) use self::translate::{Translation, Translator, combinations};
@@ -59,7 +59,9 @@ pub(crate) fn read(syntax: Syntax, text: &str) -> Result<Option<Tree>> {
 
 /// The spelling of `text` that goes into the cache's key and to the engine. Equal trees have the same one.
 pub(crate) fn canonical(syntax: Syntax, text: &str) -> Result<String> {
-    Ok(read(syntax, text)?
-        .filter(|_| syntax == Syntax::Portable)
-        .map_or_else(|| text.to_owned(), |tree| tree.to_string()))
+    let Some(tree) = read(syntax, text)?.filter(|_| syntax == Syntax::Portable) else { return Ok(text.to_owned()) };
+    let spelled = tree.to_string();
+    // A comparison keeps its own spelling. In another order, a stray quote in it could pair with one of a later term.
+    let is_faithful = parser::parse(&spelled).is_ok_and(|again| again == tree);
+    Ok(if is_faithful { spelled } else { text.to_owned() })
 }

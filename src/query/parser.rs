@@ -131,12 +131,17 @@ impl<'a> Scope<'a> {
         if input.is_empty() || skip(input, peek(alt((token::or, token::and, ')'.void()))))? {
             return refuse(input, "a term is missing");
         }
-        let mut tree = match opt(token::field).parse_next(input)? {
+        // In `level:'error'`, the quotes may be those of SQL.
+        let may_be_test = self.takes_tests && self.field.is_none();
+        let is_sql = may_be_test
+            && (token::field, token::sql_string).parse_peek(start).is_ok()
+            && self.test(&mut &*start).is_some();
+        let mut tree = match if is_sql { None } else { opt(token::field).parse_next(input)? } {
             Some(name) if name.chars().count() > MAX_LEN => {
                 return refuse(start, format!("a field's name has at most {MAX_LEN} characters"));
             }
             Some(name) => spaces(input).and_then(|()| Scope { field: Some(&name), ..self }.operand(input))?,
-            None if self.takes_tests && self.field.is_none() && self.test(input).is_some() => {
+            None if may_be_test && self.test(input).is_some() => {
                 Tree::Loose(None, Loose::Test, start[..start.len() - input.len()].to_owned())
             }
             None => self.operand(input)?,
@@ -154,14 +159,16 @@ impl<'a> Scope<'a> {
         let (mut rest, before) = (*input, [self.terms, self.patterns].map(Cell::get));
         let mut read = || {
             let (field, sign) = token::comparison(&mut rest).ok()?;
-            if sign == Sign::Colon && field.chars().count() <= MAX_LEN {
+            let is_operand = token::is_group(rest, sign) || sign == Sign::Colon && !rest.starts_with('\'');
+            if is_operand && field.chars().count() <= MAX_LEN {
                 return Some(FieldTest {
                     tree: Scope { field: Some(&field), ..self }.operand(&mut rest).ok()?,
                     field,
                     sign,
                 });
             }
-            let mut value = alt((quoted.map(|text| (text, true)), bare(&[]).map(|text| (text, false))));
+            let in_quotes = alt((quoted, token::sql_string, token::sql_time));
+            let mut value = alt((in_quotes.map(|text| (text, true)), bare(&[]).map(|text| (text, false))));
             let (value, is_quoted) = value.parse_next(&mut rest).ok()?;
             let test = FieldTest::of_value(field, sign, value, is_quoted)?;
             test.tree.terms().into_iter().try_for_each(|(_, leaf)| self.count(rest, leaf)).ok().map(|()| test)
@@ -204,7 +211,7 @@ impl<'a> Scope<'a> {
                 ),
             };
         }
-        if let Some(open) = opt(preceded(("IN", spaces), one_of(['[', '(']))).parse_next(input)? {
+        if let Some(open) = opt(token::list_start).parse_next(input)? {
             match self.field {
                 Some(_) => return self.list(input, if open == '[' { ']' } else { ')' }),
                 None if open == '[' => {
@@ -277,7 +284,9 @@ impl<'a> Scope<'a> {
 
     /// The term that begins at `place`.
     fn term(self, place: &str, leaf: Leaf) -> Parsed<Tree> {
-        self.count(place, &leaf).map(|()| Tree::term(self.field, leaf, place.starts_with(['"', '“', '”'])))
+        let is_quoted = place.starts_with(['"', '“', '”'])
+            || place.starts_with('\'') && !leaf.text().is_some_and(|text| text.starts_with('\''));
+        self.count(place, &leaf).map(|()| Tree::term(self.field, leaf, is_quoted))
     }
 
     /// Fails unless `leaf` keeps the query within its limits.
@@ -311,7 +320,13 @@ impl<'a> Scope<'a> {
 
 /// A value of a list, or a bound of a range.
 fn value(input: &mut &str) -> Parsed<String> {
-    alt((quoted, bare(&[',', ']', '}']).verify(|text: &str| !text.contains([ANY, ONE])))).parse_next(input)
+    alt((
+        quoted,
+        token::sql_string,
+        token::sql_time,
+        bare(&[',', ']', '}']).verify(|text: &str| !text.contains([ANY, ONE])),
+    ))
+    .parse_next(input)
 }
 
 fn bound(value: Option<String>, is_included: bool) -> Bound<String> {

@@ -34,6 +34,11 @@ impl Rule {
         self.columns.as_ref().is_none_or(|columns| columns.iter().any(holds))
     }
 
+    pub(super) fn check(&self, field: &str) -> Result<()> {
+        ensure!(self.shows(field), "this user may not search the field `{field:.80}`");
+        Ok(())
+    }
+
     /// The tree to search by, for the one that the user asked. `None` stands for a text in the engine's own syntax.
     pub(crate) fn restrict(&self, asked: Option<Tree>) -> Result<Option<Tree>> {
         if self.hides_nothing() {
@@ -45,9 +50,7 @@ impl Rule {
                 SearchBox::Plain.function()
             )
         })?;
-        for field in asked.fields().into_iter().flatten() {
-            ensure!(self.shows(field), "this user may not search the field `{field:.80}`");
-        }
+        asked.fields().into_iter().flatten().try_for_each(|field| self.check(field))?;
         Ok(Some(Tree::all([asked].into_iter().chain(self.filter_tree()?).collect())))
     }
 
@@ -57,7 +60,7 @@ impl Rule {
         // A term without a field would search other fields for each user, and is left out if it has no word.
         ensure!(
             !tree.fields().is_empty() && tree.fields().iter().all(Option::is_some),
-            "each term of a user's filter must name its field, as in `tenant:acme`"
+            "each term of a user's filter must name its field with a colon, as in `tenant:acme` or `tenant:\"a b\"`"
         );
         Ok(Some(Tree::Exact(tree.into())))
     }

@@ -23,6 +23,18 @@ pub(crate) fn typos(word: &str) -> u8 {
     }
 }
 
+/// Where the words at the end of a box begin that are no operator, exclusion or test of a field.
+pub(crate) fn plain_words_start(text: &str) -> usize {
+    let is_special = |piece: &&str| {
+        let is_test = test(piece.trim().trim_start_matches('(')).is_some();
+        is_test
+            || matches!(piece.trim(), "AND" | "OR" | "NOT")
+            || piece.strip_prefix('-').and_then(option_name).is_some()
+    };
+    let pieces = text.split_inclusive(char::is_whitespace).rev();
+    text.len() - pieces.take_while(|piece| !is_special(piece)).map(str::len).sum::<usize>()
+}
+
 /// The text of a box, with the pieces that must all match in a list, and such lists as alternatives.
 pub(super) struct Group<'a>(pub(super) Vec<Vec<Operand<'a>>>);
 
@@ -147,7 +159,8 @@ fn bare_len(text: &str) -> usize {
 fn test(text: &str) -> Option<(FieldTest, usize)> {
     let mut rest = text;
     let (field, sign) = token::comparison(&mut rest).ok()?;
-    if sign == Sign::Colon && rest.starts_with(['(', '[', '{', '<', '>']) {
+    let is_sql = token::sql_string(&mut &*rest).is_ok() || token::sql_time(&mut &*rest).is_ok();
+    if is_sql || token::is_group(rest, sign) || sign == Sign::Colon && rest.starts_with(['[', '{', '<', '>']) {
         let mut after = text;
         if let Some(test) = FieldTest::read(&mut after) {
             return Some((test, text.len() - after.len()));

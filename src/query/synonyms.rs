@@ -23,7 +23,10 @@ impl TryFrom<Vec<Vec<String>>> for Synonyms {
 
     fn try_from(groups: Vec<Vec<String>>) -> Result<Self> {
         let entry = |written: String| {
-            ensure!(words::has_word(&written), "the synonym `{written:.80}` has no word");
+            ensure!(
+                written.trim().starts_with(words::is_in_words) && written.trim().ends_with(words::is_in_words),
+                "the synonym `{written:.80}` must begin and end with a letter or a digit, since an index holds no other sign there"
+            );
             Ok(Entry { words: folded(&written), written })
         };
         let group = |group: Vec<String>| {

@@ -36,6 +36,10 @@ const FORMS: &[(&str, &str)] = &[
     ("(a OR b)^0.5 (-c)^2 d^1", "(NOT c)^2 AND (a OR b)^0.5 AND d"),
     ("t:clickwit_plain(\"a -b\") c", "c AND t:clickwit_plain(\"a -b\")"),
     (r#"t:Api-2 t:"Api-2" t:"a"* t:a\ b* t:"7""#, r#"t:"Api-2" AND t:"a"* AND t:7 AND t:Api-2 AND t:a\ b*"#),
+    (
+        "l NOT IN ('a b', c) l:'x' l:IN ['a', b] t:>2026-01-31 12:00",
+        r#"l NOT IN ('a b', c) AND (l:"a" OR l:b) AND l:'x' AND t:{"2026-01-31 12:00" TO *]"#,
+    ),
     (r#"-a=b (n >= 5)^2 m['k']:(x OR y) a.b/c:"d e""#, r#"NOT a=b AND a.b/c:"d e" AND m['k']:(x OR y) AND n >= 5^2"#),
 ];
 
@@ -59,7 +63,7 @@ fn an_error_points_at_its_place() {
         ("200 != status", "write a comparison"),
         ("status >", "write a comparison"),
         ("level:!info", "an operator stands before the field"),
-        ("level IN [a]", "a list needs a field"),
+        ("7 IN [a]", "a list needs a field"),
         ("l:IN [a* b]", "a list holds plain values"),
         ("n:[1 5]", "`[1 5]`: write a range"),
         ("a~3", "1 or 2 edits"),
@@ -120,7 +124,8 @@ fn damaged_queries_are_refused_or_keep_their_tree_when_spelled() {
     for bytes in fuzz::mutations(&samples) {
         let text = String::from_utf8_lossy(&bytes);
         if let Ok(tree) = parser::parse(&text) {
-            assert_eq!(parser::parse(&tree.to_string()).ok().as_ref(), Some(&tree), "{text}");
+            assert_eq!(parser::parse(&spelled(&text)).ok().as_ref(), Some(&tree), "{text}");
+            assert!(spelled(&text) == tree.to_string() || text.contains(['\'', '/']), "{text}");
             valid += 1;
         }
     }

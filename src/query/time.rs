@@ -26,7 +26,9 @@ pub(crate) fn span(text: &str) -> (Bound<String>, Bound<String>) {
 
 /// The time that a bound such as `now` or `now-1h` stands for.
 pub(super) fn relative(text: &str, now: Timestamp) -> Option<Timestamp> {
+    let text = text.to_ascii_lowercase();
     let shift = text.strip_prefix("now")?;
+    let shift = shift.strip_prefix("()").unwrap_or(shift);
     let length = || SignedDuration::try_from(humantime::parse_duration(&shift[1..]).ok()?).ok();
     match shift.chars().next() {
         None => Some(now),
@@ -38,8 +40,8 @@ pub(super) fn relative(text: &str, now: Timestamp) -> Option<Timestamp> {
 
 /// Whether `query` may have a [relative] bound, so that its answer depends on when it is asked.
 pub(crate) fn mentions_now(query: &str) -> bool {
-    query.match_indices("now").any(|(at, _)| {
-        let before = query[..at].trim_end_matches(|sign: char| sign.is_whitespace() || "\"“”„\\=,".contains(sign));
+    query.to_ascii_lowercase().match_indices("now").any(|(at, _)| {
+        let before = query[..at].trim_end_matches(|sign: char| sign.is_whitespace() || "\"'“”„\\=,".contains(sign));
         before.ends_with(['<', '>', '[', '{']) || before.ends_with("TO")
     })
 }
@@ -51,9 +53,9 @@ mod tests {
     #[test]
     fn a_bound_may_count_from_now() {
         let second = |text| relative(text, Timestamp::from_second(10_000).unwrap()).map(Timestamp::as_second);
-        assert_eq!(["now", "now-1h", "now+90s"].map(second), [10_000, 6400, 10_090].map(Some));
+        assert_eq!(["now", "NOW()-1h", "now+90s"].map(second), [10_000, 6400, 10_090].map(Some));
         assert_eq!(["nowhere", "now-", "now/d", "now–1h"].map(second), [None; 4]);
-        assert_eq!(["t:>=now", r#"t:[1 TO "now-1h"]"#, "t > now"].map(mentions_now), [true; 3]);
+        assert_eq!(["t:>=now", r#"t:[1 TO "now-1h"]"#, "t > 'NOW()'"].map(mentions_now), [true; 3]);
         assert_eq!(["now", "a:now", "snow > 1"].map(mentions_now), [false; 3]);
     }
 }

@@ -1,5 +1,6 @@
 //! The smallest pieces of the portable syntax: spaces, operators, names, words and quoted text.
 
+use winnow::ascii::Caseless;
 use winnow::combinator::{alt, delimited, eof, not, opt, peek, preceded, repeat, terminated};
 use winnow::error::{ErrMode, ParserError};
 use winnow::prelude::*;
@@ -99,6 +100,31 @@ pub(super) fn field(input: &mut &str) -> Parsed<String> {
     terminated(alt((quoted, name)), (':', not(alt(("//", ":"))))).parse_next(input)
 }
 
+/// Whether several values follow `sign`, as in `level=(a OR b)` and `level IN (a, b)`.
+pub(super) fn is_group(mut rest: &str, sign: Sign) -> bool {
+    matches!(sign, Sign::Colon | Sign::Equal | Sign::Unequal)
+        && (rest.starts_with('(') || list_start(&mut rest).is_ok())
+}
+
+/// `IN` and its bracket, which is the result.
+pub(super) fn list_start(input: &mut &str) -> Parsed<char> {
+    preceded(("IN", spaces), one_of(['[', '('])).parse_next(input)
+}
+
+/// A value in single quotes, as SQL writes it.
+pub(super) fn sql_string(input: &mut &str) -> Parsed<String> {
+    let inside = repeat(0.., alt(("''".value('\''), none_of('\''))));
+    delimited('\'', inside, ('\'', alt((word_end, peek(one_of([',', ']', '}'])).void())))).parse_next(input)
+}
+
+/// A time as SQL writes it, at whose space or parentheses a bare word would end.
+pub(super) fn sql_time(input: &mut &str) -> Parsed<String> {
+    let digits = |count: usize| take_while(count, '0'..='9');
+    let clock = (digits(4), '-', digits(2), '-', digits(2), ' ', digits(2), ':').void();
+    let rest = take_while(0.., |sign: char| sign.is_ascii_alphanumeric() || ":.+-".contains(sign));
+    (alt((clock, Caseless("now()").void())), rest).take().map(str::to_owned).parse_next(input)
+}
+
 /// How a field is compared with a value.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sign {
@@ -123,8 +149,12 @@ pub(super) fn comparison(input: &mut &str) -> Parsed<(String, Sign)> {
         '<' => Sign::Below(equals.is_some()),
         _ => Sign::Above(equals.is_some()),
     });
-    let colon = (':', not(alt(("//", ":")))).value(Sign::Colon);
-    let sign = terminated(alt((colon, preceded(spaces, alt((equality, order))))), spaces).parse_next(input)?;
+    // The third colon is that of an address such as `::1`.
+    let colon = (':', alt((peek("::").void(), not(alt(("//", ":")))))).value(Sign::Colon);
+    let list = terminated(opt(("NOT", space, spaces)), peek(list_start));
+    let list = list.map(|not| if not.is_some() { Sign::Unequal } else { Sign::Equal });
+    let sign = alt((colon, preceded(spaces, alt((equality, order))), preceded((space, spaces), list)));
+    let sign = terminated(sign, spaces).parse_next(input)?;
     Ok((name, sign))
 }
 

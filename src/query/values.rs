@@ -42,6 +42,10 @@ pub(crate) fn is_number(text: &str) -> bool {
     Number::parse(text).is_some()
 }
 
+pub(crate) fn is_address(text: &str) -> bool {
+    address(text).is_some()
+}
+
 /// An IPv4 address is taken as the IPv6 address that ClickHouse maps it to.
 pub(super) fn address(text: &str) -> Option<Ipv6Addr> {
     Some(match text.parse().ok()? {
@@ -93,6 +97,10 @@ impl Interval {
         format!(
             "this engine holds `{field}` as text, and cannot compare its values as numbers or addresses: test it in SQL"
         )
+    }
+
+    pub(crate) fn is_of_addresses(&self) -> bool {
+        matches!(self.0, Ends::Addresses(_))
     }
 
     pub(crate) fn contains(&self, text: &str) -> bool {

@@ -14,7 +14,8 @@ pub(super) fn body(source: &Source) -> String {
         "only the text to highlight may differ from row to row".into(),
     );
     let key = format!("if({IS_CHOSEN_ROW}, {}, [])", KeyView::of(source).subquery());
-    let [query, column] = ["query", "column_name"].map(|name| once_per_block(&format!("CAST({name}, 'String')")));
+    let [query, column] =
+        ["query", "column_name"].map(|name| once_per_block(&format!("CAST(ifNull({name}, ''), 'String')")));
     format!(
         "if({},\n    arrayMap((clickwit_one, clickwit_text) -> {}(\n        {key},\n        {query},\n        {column},\n        \
          accurateCast(words, 'UInt32'), clickwit_text),\n        [1], [CAST(ifNull(toString(text), ''), 'String')])[1], '')",

@@ -182,7 +182,21 @@ def test_explain_shows_both_readings_of_a_comparison_or_why_there_is_one(host, i
     index("embedded", SMALL)
     lines = [line.strip() for line in host.cli("explain", "events", "tag=Acme size>5").splitlines()]
     assert {'tag is "Acme", in any case', 'body or prose has "tag=Acme"', 'body or prose has "size>5"'} < set(lines)
-    assert [line for line in lines if line.startswith("`size>5` is searched for only as text")]
+    assert [line for line in lines if line.startswith("What looks like `size:{5 TO *]` is searched for only as text")]
+    assert "no field `n` that takes such a value" in host.cli("explain", "events", "--plain", "n:5xx")
+
+
+def test_a_subnet_finds_a_text_or_a_json_value_that_is_an_address(host, index):
+    bodies = ["10.0.0.7", '{"ip": "10.0.0.7"}', '{"ip": "10.0.1.7"}', "route 10.0.0.0/24 added", "from 10.0.0.7"]
+    index("embedded", [{"id": number, "body": body} for number, body in enumerate(bodies)])
+    found = {"body:10.0.0.0/24": [0, 3], "body.ip:10.0.0.0/24": [1], "body.ip>10.0.0.7": [2], "body.ip:10.0.*": [1, 2]}
+    assert {query: host.ids(query) for query in found} == found
+
+
+def test_an_index_without_text_takes_tests_of_its_fields(host):
+    host.source(engine="tantivy", path="index", syntax="portable")
+    host.cli("index", "events", stdin=b'{"id": 1, "v": 5}\n{"id": 2, "v": 1}')
+    assert host.ids("v>2") == plain(host, "v:>2") == [1] and plain(host, "word") == []
 
 
 def test_the_examples_of_the_manual_are_valid(host, index):

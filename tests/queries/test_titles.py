@@ -84,7 +84,7 @@ def test_synonyms_hold_in_the_portable_syntax_too(cluster):
     assert {query: cluster.hosts[0].ids(query) for query in found} == found
 
 
-@pytest.mark.parametrize("groups", [[["tv"]], [["tv", "--"]], ["tv", "television"]], ids=str)
+@pytest.mark.parametrize("groups", [[["tv"]], [["cpp", "c++"]], [["tv", ""]], ["tv", "television"]], ids=str)
 def test_a_list_of_synonyms_that_makes_no_sense_is_refused(host, groups):
     host.source(engine="tantivy", path="index", synonyms=groups)
     with pytest.raises(Failure, match="synonym"):
@@ -191,6 +191,9 @@ def test_a_text_has_a_mark_exactly_if_the_term_finds_it(cluster):
         ("hary tims", ["hard times"]),
         ("dracla", ["dracula", "drama", "oracle"]),
         ("harry times", []),
+        ('"die hrd"', ['"die hard"']),
+        ("team:a emma OR hary p", ["team:a emma OR harry potter"]),
+        ("hard -tim", []),
         ("les mis", ["les miserables"]),
         ("", []),
         ('"\\ (', []),

@@ -10,7 +10,7 @@ use tantivy::tokenizer::{MAX_TOKEN_LEN, TokenizerManager};
 use unicode_normalization::UnicodeNormalization;
 
 use super::analysis::Analyzer;
-use super::tokenizer::key_term;
+use super::tokenizer::value_term;
 use crate::query::Analysis;
 use crate::query::loss::FLAGS;
 use crate::query::words::MAX_WORD;
@@ -174,8 +174,8 @@ impl Column<'_> {
     /// What each term for a whole value of this column begins with.
     pub(super) fn prefix(self) -> String {
         match (self.key, self.kind) {
+            (key, Kind::Text) => value_term(key.unwrap_or_default(), ""),
             (None, _) => String::new(),
-            (Some(key), Kind::Text) => key_term(key) + "\0",
             (Some(key), _) => format!("{key}\0"),
         }
     }

@@ -11,11 +11,10 @@ use tantivy::query::{
     BitSetDocSet, Bm25Weight, ConstScorer, EmptyScorer, EnableScoring, Explanation, Query, Scorer, Weight,
 };
 use tantivy::schema::IndexRecordOption::{Basic, WithFreqs};
-use tantivy::{
-    BitSet, DocId, DocSet, Index, InvertedIndexReader, Result, Score, Searcher, SegmentReader, TantivyError,
-};
+use tantivy::{BitSet, DocId, Index, InvertedIndexReader, Result, Score, Searcher, SegmentReader, TantivyError};
 
 use super::expansion::Expansion;
+use super::listed;
 use crate::parallel;
 
 /// With this factor, a word that stands once in a text of the usual length scores as it does as a plain term.
@@ -93,29 +92,26 @@ impl Expanded {
     }
 
     fn scored(&self, segment: &SegmentReader, bm25: &Bm25Weight) -> Result<Box<dyn Scorer>> {
-        let (field, size) = (self.expansion.field, segment.max_doc());
+        let field = self.expansion.field;
         let (inverted, norms) = (segment.inverted_index(field)?, segment.fieldnorms_readers().get_field(field)?);
-        let norms = norms.unwrap_or_else(|| FieldNormReader::constant(size, 1));
-        let (mut documents, mut scores) = (BitSet::with_max_value(size), Vec::new());
+        let norms = norms.unwrap_or_else(|| FieldNormReader::constant(segment.max_doc(), 1));
         // With this added, the worst score is half the best, and each step in distance halves them all.
-        let ceiling = bm25.score(0, u32::MAX);
+        let (ceiling, mut found) = (bm25.score(0, u32::MAX), Vec::new());
         self.expansion.each_term(self.index.as_ref(), segment, |_, distance, term| {
-            if scores.is_empty() {
-                scores = vec![0.0; size as usize];
-            }
             let (mut blocks, factor) =
                 (inverted.read_block_postings_from_terminfo(term, WithFreqs)?, SCALE / Score::from(1u8 << distance));
             while !blocks.docs().is_empty() {
-                for (place, &document) in blocks.docs().iter().enumerate() {
-                    let score = factor * (ceiling + bm25.score(norms.fieldnorm_id(document), blocks.freq(place)));
-                    scores[document as usize] = score.max(scores[document as usize]);
-                    documents.insert(document);
-                }
+                found.extend(blocks.docs().iter().enumerate().map(|(place, &document)| {
+                    (document, factor * (ceiling + bm25.score(norms.fieldnorm_id(document), blocks.freq(place))))
+                }));
                 blocks.advance();
             }
             Ok(())
         })?;
-        Ok(Box::new(Scored { documents: documents.into(), scores }))
+        // A document with several of the terms keeps its best score.
+        found.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+        found.dedup_by_key(|(document, _)| *document);
+        Ok(listed::scored(found))
     }
 }
 
@@ -129,34 +125,5 @@ impl Weight for Expanded {
 
     fn explain(&self, _: &SegmentReader, _: DocId) -> Result<Explanation> {
         Err(TantivyError::InvalidArgument("clickwit does not explain scores".to_owned()))
-    }
-}
-
-struct Scored {
-    documents: BitSetDocSet,
-    scores: Vec<Score>,
-}
-
-impl DocSet for Scored {
-    fn advance(&mut self) -> DocId {
-        self.documents.advance()
-    }
-
-    fn seek(&mut self, target: DocId) -> DocId {
-        self.documents.seek(target)
-    }
-
-    fn doc(&self) -> DocId {
-        self.documents.doc()
-    }
-
-    fn size_hint(&self) -> u32 {
-        self.documents.size_hint()
-    }
-}
-
-impl Scorer for Scored {
-    fn score(&mut self) -> Score {
-        self.scores.get(self.doc() as usize).copied().unwrap_or_default()
     }
 }

@@ -84,15 +84,11 @@ pub(super) fn question<'a>(settings: &'a Settings, search: &'a Search) -> Result
 fn asked(settings: &Settings, search: &Search, columns: &Columns) -> Result<Box<dyn Query>> {
     let (question, text) = (question(settings, search)?, &search.query);
     // For any other user, the translation gives the error, and names its term.
-    let fields = question.tree.fields().into_iter().flatten().filter(|_| search.rule.columns.is_some());
-    for field in fields.filter(|field| {
-        !columns
-            .iter()
-            .any(|own| field.strip_suffix('*').is_some_and(|start| own.name.starts_with(start) && start.ends_with('.')))
-    }) {
+    let tree = question.resolve(columns)?;
+    for field in tree.fields().into_iter().flatten().filter(|_| search.rule.columns.is_some()) {
         named(columns, field, &search.rule)?;
     }
-    match question.translate(columns)? {
+    match question.translate_as(&tree, columns)? {
         Translation::Wordless if settings.question(search)?.is_none() => {
             bail!("`{text:.200}` has no word to search for; `*` matches every document")
         }

@@ -39,6 +39,12 @@ pub(super) fn phrases(column: Column, leaf: &Leaf) -> Result<Vec<Phrase>> {
     let Some(key) = column.key else {
         return Ok(match leaf {
             Leaf::Exists => vec![alone(Choice::Expansion(Expansion::prefix(field, "").unranked()))],
+            Leaf::Range(lower, upper)
+                if column.analyzer.knows_keys()
+                    && Interval::of(lower, upper).is_some_and(|own| own.is_of_addresses()) =>
+            {
+                vec![alone(Choice::Expansion(values(column, leaf, false)?))]
+            }
             _ => Vec::from_iter(in_words(column, leaf)?),
         });
     };

@@ -32,7 +32,8 @@ impl OpenIndex<'_> {
         let Some(Tree::Loose(None, Loose::Box(_), typed)) = query::read(self.settings.syntax, &search.query)? else {
             bail!("suggestions are made for the text of a search box")
         };
-        let typed = words::normalize(&tidy(&typed)).into_owned();
+        let (kept, typed) = typed.split_at(query::plain_words_start(&typed));
+        let typed = words::normalize(&tidy(typed)).into_owned();
         let all = Vec::from_iter(Words::new(&typed));
         ensure!(all.len() <= MAX_WORDS, "suggestions are made for a text of at most {MAX_WORDS} words");
         let visible = Search { query: SearchBox::Plain.wrap(""), ..search.clone() };
@@ -63,7 +64,7 @@ impl OpenIndex<'_> {
             Ok(rows)
         });
         let mut segments = each?;
-        let (mut start, mut copied) = (String::new(), 0);
+        let (mut start, mut copied) = (kept.to_owned(), 0);
         for (word, guess) in all.iter().zip(&guesses) {
             deadline.remaining()?;
             segments.retain(|rows| !rows.is_empty());
@@ -74,7 +75,7 @@ impl OpenIndex<'_> {
             if word == last {
                 return Ok(likeliest
                     .into_iter()
-                    .map(|(rank, Reverse(count), term)| (spell(&term, rank), count))
+                    .map(|(rank, Reverse(count), term)| (spell(&term, rank) + &typed[copied..], count))
                     .collect());
             }
             let Some((rank, _, term)) = likeliest.first() else { break };

@@ -256,3 +256,24 @@ fn boolean_queries_agree_with_arithmetic() {
         assert_eq!(index.top(&query, 200).len(), ids.len(), "{query}");
     }
 }
+
+const TYPED: &str = concat!(
+    r#"(?s)(.|[-"'“\\ ():*~^=<>!\[\]/?]|[:= ]| or | OR | NOT | IN | TO | -|now|10\.0\.0\.0/8|1e9"#,
+    r"| body| body\.k| tag| n| ts| m\.k| m\.\*){0,16}",
+);
+
+proptest::proptest! {
+    #![proptest_config(crate::fuzz::proptest_config(1500))]
+
+    #[test]
+    fn no_text_of_a_box_is_an_error(text in TYPED, is_fuzzy: bool) {
+        use crate::query::{Analysis, SearchBox};
+        let source = "[source.s]\nengine = 'tantivy'\npath = 'index'\nid_type = 'UInt64'";
+        let settings = Config::parse(source, "/c.toml".as_ref()).unwrap().source("s").unwrap().engine;
+        let kinds = [("body", Kind::Text), ("tag", Kind::Keyword), ("n", Kind::Unsigned), ("ts", Kind::Time)];
+        let kinds = kinds.into_iter().chain([("m", Kind::Map), ("m_values", Kind::Text)]);
+        let columns = column::Columns::new(kinds.map(|(name, kind)| (name.to_owned(), kind, Some(Analysis::Words))));
+        let kind = if is_fuzzy { SearchBox::Fuzzy } else { SearchBox::Plain };
+        query::explain(&settings, &search(&kind.wrap(&text)), &columns).unwrap();
+    }
+}

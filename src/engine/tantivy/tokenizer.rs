@@ -22,10 +22,14 @@ pub(super) fn keyed(key: &str, text: &str) -> String {
     format!("{KEYED}{key}\0{text}")
 }
 
-/// The term that stands beside each word under `key`. For a number it goes on with a zero byte and that number, so that `5`
-/// does not find `1.5`, and a range finds both.
+/// The term that stands beside each word under `key`. A number does not get it, so that `5` does not find `1.5`.
 pub(super) fn key_term(key: &str) -> String {
     format!("{MARK}\0{key}")
+}
+
+/// The term for a whole number or address, by which a range finds it. `key` is empty for a text that is just an address.
+pub(super) fn value_term(key: &str, value: &str) -> String {
+    format!("{}\0{value}", key_term(key))
 }
 
 /// Appends the term of a joint.
@@ -62,10 +66,14 @@ impl WordTokenizer {
         let mut keys = Vec::new();
         if key.is_empty() && json::is_object(text) {
             json::flatten(text, |key, value, place| {
-                let term =
-                    || if values::is_number(value) { format!("{}\0{value}", key_term(key)) } else { key_term(key) };
-                keys.extend((key.len() <= MAX_KEY).then(|| (place, term())));
+                let (is_number, is_held) = (values::is_number(value), key.len() <= MAX_KEY);
+                keys.extend((is_held && !is_number).then(|| (place.clone(), key_term(key))));
+                keys.extend(
+                    (is_held && (is_number || values::is_address(value))).then(|| (place, value_term(key, value))),
+                );
             });
+        } else if key.is_empty() && values::is_address(text) {
+            keys.push((0..text.len(), value_term("", text)));
         } else if (1..=MAX_KEY).contains(&key.len()) && !values::is_number(text) {
             // The map itself has the numbers.
             keys.push((0..text.len(), key_term(key)));
@@ -87,15 +95,12 @@ impl WordTokenizer {
         for word in Words::new(&reading.text) {
             let origin = |part: Range<usize>| reading.origin(word.start + part.start..word.start + part.end);
             self.word(word, origin, sink);
-            while let [(place, term), later @ ..] = keys {
+            if !keys.is_empty() {
                 let own = origin(0..word.text.len());
-                if place.contains(&own.start) {
+                keys = &keys[keys.partition_point(|(place, _)| place.end <= own.start)..];
+                for (_, term) in keys.iter().take_while(|(place, _)| place.start <= own.start) {
                     self.emit(own.clone(), sink, |text, _| text.push_str(term));
                 }
-                if own.start < place.end {
-                    break;
-                }
-                keys = later;
             }
             self.token.position += 1;
         }

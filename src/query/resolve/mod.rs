@@ -22,8 +22,8 @@ pub(super) struct Resolver<'a, T> {
     rule: &'a Rule,
     now: Timestamp,
     synonyms: &'a Synonyms,
-    /// How many words of search boxes may have typos so far.
-    tolerated: Cell<usize>,
+    /// How many words of search boxes may have typos or wildcards so far.
+    expanded: Cell<usize>,
     /// A sentence on each term that is likely not what its author meant.
     pub(super) notes: RefCell<Vec<String>>,
 }
@@ -35,7 +35,10 @@ struct Manner {
     keeps_case: bool,
     /// A value of a map matches only as a whole.
     is_whole: bool,
-    has_no_synonyms: bool,
+    /// It has no synonyms, and may test the fields that a user may not.
+    is_filter: bool,
+    /// Words are only one of its readings, so an index need have no text field.
+    is_loose: bool,
 }
 
 impl<'a, T: Translator> Resolver<'a, T> {
@@ -46,7 +49,7 @@ impl<'a, T: Translator> Resolver<'a, T> {
         now: Timestamp,
         synonyms: &'a Synonyms,
     ) -> Self {
-        Self { engine, searched, rule, now, synonyms, tolerated: Cell::new(0), notes: RefCell::default() }
+        Self { engine, searched, rule, now, synonyms, expanded: Cell::new(0), notes: RefCell::default() }
     }
 
     pub(super) fn resolve(&self, tree: &Tree) -> Result<Tree> {
@@ -54,6 +57,10 @@ impl<'a, T: Translator> Resolver<'a, T> {
     }
 
     fn tree(&self, tree: &Tree, manner: Manner, company: &Company) -> Result<Tree> {
+        // The words of a comparison may name fields too, which show only now.
+        if !manner.is_filter && tree.operands().is_empty() {
+            tree.fields().into_iter().flatten().try_for_each(|field| self.rule.check(field))?;
+        }
         if let Some((field, leaf)) = tree.as_term() {
             let keeps_case = manner.keeps_case || !matches!(tree, Tree::AnyCase(_));
             return Ok(self.term(field, leaf, Manner { keeps_case, ..manner }, company));
@@ -62,7 +69,7 @@ impl<'a, T: Translator> Resolver<'a, T> {
             Tree::Loose(_, Loose::Test, typed) => self.test_or_words(typed, manner),
             Tree::Loose(field, Loose::Box(kind), text) => self.search_box(*kind, field.as_deref(), text, manner),
             Tree::Exact(inner) => {
-                self.tree(inner, Manner { keeps_case: true, is_whole: true, has_no_synonyms: true }, company)
+                self.tree(inner, Manner { keeps_case: true, is_whole: true, is_filter: true, ..manner }, company)
             }
             _ => {
                 let required = tree.operands().iter().filter(|_| matches!(tree, Tree::All(_)));
@@ -73,11 +80,17 @@ impl<'a, T: Translator> Resolver<'a, T> {
     }
 
     fn term(&self, field: Option<&str>, leaf: &Leaf, manner: Manner, company: &Company) -> Tree {
-        let Some(name) = field else { return self.in_words(None, leaf, manner, company) };
+        let Some(name) = field else {
+            let is_nowhere = manner.is_loose && self.searched.is_empty();
+            return if is_nowhere { Tree::any(Vec::new()) } else { self.in_words(None, leaf, manner, company) };
+        };
         let just = |leaf: Leaf| Tree::term(field, leaf, manner.keeps_case);
         let holding = self.engine.holding(name);
         let own = match (&holding, leaf) {
-            (Some(Holding::Words), _) => self.in_words(field, leaf, manner, company),
+            (Some(Holding::Words), _) => {
+                let addresses = leaf.text().and_then(subnet).map(just).filter(|tree| self.probe(tree).is_ok());
+                Tree::any(addresses.into_iter().chain([self.in_words(field, leaf, manner, company)]).collect())
+            }
             (Some(Holding::Keyword), _) => self.in_keyword(name, leaf, manner, company),
             (Some(Holding::Address), Leaf::Text(text)) => just(subnet(text).unwrap_or_else(|| leaf.clone())),
             (Some(Holding::Time | Holding::NumberOrTime), Leaf::Range(lower, upper)) => {
@@ -122,7 +135,7 @@ impl<'a, T: Translator> Resolver<'a, T> {
         // An index of an earlier release, or one that others fill, may hold the text as it is written.
         let written = (tidied != *leaf && tidied.text().is_some_and(words::has_word)).then(|| leaf.clone());
         let synonyms = match &tidied {
-            Leaf::Text(text) | Leaf::Fuzzy(text, _) if !manner.has_no_synonyms => self.synonyms.of(text, company),
+            Leaf::Text(text) | Leaf::Fuzzy(text, _) if !manner.is_filter => self.synonyms.of(text, company),
             _ => Vec::new(),
         };
         let synonyms = synonyms.into_iter().map(|text| Leaf::Text(tidy(text).into_owned()));
@@ -156,6 +169,9 @@ impl<'a, T: Translator> Resolver<'a, T> {
         }
         // A server does not know under which key a word stands. So the follower lists each value's words under a key of
         // their own, and only their order is left to the field of all words.
+        if !self.rule.shows(&all) {
+            return None;
+        }
         let listed = |leaf| Tree::term(Some(&format!("{name}{GAP}")), leaf, true);
         let each = |(_, leaf): (Option<&str>, &Leaf)| {
             let normal = words::normalize(leaf.text().unwrap_or_default());

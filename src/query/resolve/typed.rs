@@ -10,11 +10,11 @@ use crate::query::readings::{option, option_name, tidy};
 use crate::query::search_box::{self, Group, Negation, Operand, Piece, typos};
 use crate::query::synonyms::Company;
 use crate::query::token::Sign;
-use crate::query::words::{self, Words, is_in_words};
+use crate::query::words::{self, ANY, Words, is_in_words};
 use crate::query::{Holding, Leaf, SearchBox, Translation, Translator, Tree, time, values};
 
 /// Further words of a query's search boxes must be typed right, since each may read much of a dictionary.
-const MAX_TOLERATED: usize = 50;
+const MAX_EXPANDED: usize = 50;
 /// A shorter text is not taken for a pasted id.
 const LEAST_PASTED: usize = 3;
 
@@ -30,23 +30,28 @@ impl<T: Translator> Resolver<'_, T> {
     /// A term of the portable syntax such as `status>=500`.
     pub(super) fn test_or_words(&self, typed: &str, manner: Manner) -> Result<Tree> {
         let test = FieldTest::read(&mut &*typed).context("the comparison cannot be read again")?;
-        let tree = |tree| self.tree(tree, manner, &Company::default());
-        let is_meant = self.is_meant(&test);
-        match parser::parse_as_words(typed) {
-            Ok(words) if is_meant => Ok(Tree::any(vec![tree(&words)?, self.test(&test, manner)?])),
-            Ok(words) => {
-                let cause = format!("the index has no field `{:.80}` that takes such a value", test.field);
-                self.notes.borrow_mut().push(format!("`{typed:.200}` is searched for only as text, since {cause}."));
-                tree(&words)
-            }
-            Err(_) if is_meant => {
-                let words = self.term(None, &Leaf::Text(typed.to_owned()), manner, &Company::default());
-                Ok(Tree::any(vec![words, self.test(&test, manner)?]))
-            }
-            Err(error) => {
-                Err(error.context(format!("the index has no field `{:.80}` that takes such a value", test.field)))
-            }
+        let words = parser::parse_as_words(typed);
+        if !self.is_meant(&test) {
+            let cause = self.note_unmeant(&test);
+            return self.tree(&words.context(cause)?, manner, &Company::default());
         }
+        // As terms of their own, the words of `level = "error"` could stand anywhere in a line.
+        let words = words.ok().filter(|words| test.sign == Sign::Colon || words.operands().is_empty());
+        let words = words.unwrap_or_else(|| Tree::Term(None, Leaf::Text(typed.to_owned())));
+        Ok(Tree::any(vec![
+            self.tree(&words, Manner { is_loose: true, ..manner }, &Company::default())?,
+            self.test(&test, manner)?,
+        ]))
+    }
+
+    /// Notes why `test` is not one, and gives that cause.
+    fn note_unmeant(&self, test: &FieldTest) -> String {
+        let cause = format!("the index has no field `{:.80}` that takes such a value", test.field);
+        self.notes.borrow_mut().push(format!(
+            "What looks like `{:.200}` is searched for only as text, since {cause}.",
+            test.tree.to_string()
+        ));
+        cause
     }
 
     /// Whether the user can have meant `test`. In `from <ann@example.org>` and the like, the sign is only punctuation.
@@ -58,7 +63,7 @@ impl<T: Translator> Resolver<'_, T> {
                 && test.tree.fields() == [Some(&test.field[..])]
                 && outer.any(|own| own == Some(Holding::Words));
         }
-        let is_ordered = |text: &str| values::is_number(text) || values::address(text).is_some() || time(text).is_ok();
+        let is_ordered = |text: &str| values::is_number(text) || values::is_address(text) || time(text).is_ok();
         let suits = |(field, leaf): (Option<&str>, &Leaf)| match (field, leaf) {
             (Some(field), Leaf::Range(lower, upper))
                 if test.sign != Sign::Colon && self.engine.holding(field) == Some(Holding::Keyword) =>
@@ -85,17 +90,20 @@ impl<T: Translator> Resolver<'_, T> {
 
     pub(super) fn search_box(&self, kind: SearchBox, field: Option<&str>, text: &str, manner: Manner) -> Result<Tree> {
         let vet = |test: FieldTest| {
-            if field.is_some() || !self.is_meant(&test) {
+            if field.is_some() {
                 return Ok(None);
             }
             let is_text = self.engine.holding(&test.field) == Some(Holding::Words);
             let has_range = test.tree.terms().iter().any(|(_, leaf)| matches!(leaf, Leaf::Range(..)));
-            match self.as_the_engine_can(manner, |manner| self.test(&test, manner)) {
-                Err(_) if T::HAS_EVERY_FORM || is_text && has_range => Ok(None),
+            match self.is_meant(&test).then(|| self.as_the_engine_can(manner, |manner| self.test(&test, manner))) {
+                Some(Ok(tree)) => return Ok(Some(tree)),
                 // The words alone would pass for the answer to a test that makes sense.
-                tree => tree.map(Some),
-            }
+                Some(Err(refusal)) if !(T::HAS_EVERY_FORM || is_text && has_range) => return Err(refusal),
+                _ => self.note_unmeant(&test),
+            };
+            Ok(None)
         };
+        let manner = Manner { is_loose: true, ..manner };
         let group = search_box::read(text, kind == SearchBox::Plain, vet)?;
         if group.0.is_empty() { Ok(Tree::EVERYTHING) } else { self.group(&group, Boxed { kind, field, manner }) }
     }
@@ -143,12 +151,26 @@ impl<T: Translator> Resolver<'_, T> {
             }
             Piece::Bare(text, _) => (text, boxed.manner, words(text, boxed.manner)),
         };
-        let pasted = if boxed.field.is_none() { self.pasted(text, manner) } else { Vec::new() };
+        let mut others = if boxed.field.is_none() { self.pasted(text, manner) } else { Vec::new() };
+        others.extend(matches!(piece, Piece::Bare(..)).then(|| self.with_stars(text, boxed)).flatten());
         // Text that the engine finds no word in asks for nothing, and must stay so.
-        if pasted.is_empty() || matches!(self.engine.translate(&tree, &self.searched), Ok(Translation::Wordless)) {
+        if others.is_empty() || matches!(self.engine.translate(&tree, &self.searched), Ok(Translation::Wordless)) {
             return Ok(tree);
         }
-        Ok(Tree::any([pasted, vec![tree]].concat()))
+        Ok(Tree::any([others, vec![tree]].concat()))
+    }
+
+    /// For a word with a `*` before or after it, the wildcard term, if the engine takes that.
+    fn with_stars(&self, text: &str, boxed: Boxed) -> Option<Tree> {
+        let word = Some(text.trim_matches('*')).filter(|word| word.len() < text.len() && words::is_one_word(word))?;
+        let star = |has_one: bool| if has_one { ANY.to_string() } else { String::new() };
+        let leaf = Leaf::of_bare(star(text.starts_with('*')) + word + &star(text.ends_with('*')));
+        let term = self.may_expand().then(|| self.term(boxed.field, &leaf, boxed.manner, &Company::default()));
+        term.filter(|term| self.probe(term).is_ok())
+    }
+
+    fn may_expand(&self) -> bool {
+        self.expanded.replace(self.expanded.get() + 1) < MAX_EXPANDED
     }
 
     /// If `text` may be an id or an address, a term for each column that can hold it.
@@ -190,8 +212,7 @@ impl<T: Translator> Resolver<'_, T> {
         let is_one = normal.contains(char::is_numeric) || words::has_single(&normal) || !words::has_word(&normal);
         let all = if is_one { vec![text] } else { Words::new(&normal).map(|word| word.text).collect() };
         let each = all.iter().enumerate().map(|(place, &word)| {
-            let has_typos =
-                !is_one && typos(word) > 0 && self.tolerated.replace(self.tolerated.get() + 1) < MAX_TOLERATED;
+            let has_typos = !is_one && typos(word) > 0 && self.may_expand();
             let whole = if has_typos { Leaf::Fuzzy(word.into(), typos(word)) } else { Leaf::Text(word.into()) };
             let begun = (is_unfinished && place + 1 == all.len()).then(|| Leaf::Prefix(word.into()));
             let terms =
