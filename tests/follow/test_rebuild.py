@@ -69,6 +69,19 @@ def test_the_old_index_stays_current_until_the_new_one_is_whole(scene, engine, l
     assert NEW_INDEX in scene.once() and scene.ids("disk") == list(range(6))
 
 
+@pytest.mark.parametrize("earlier", [{}, {"format": 2}])
+def test_a_search_servers_index_of_an_earlier_format_is_built_anew(scene, earlier):
+    scene.fill(0, 2, "SocketTimeoutException")
+    scene.init("opensearch", lags=False)
+    scene.once()
+    call, path = scene.indexes.opensearch().call, f"/{scene.index.name}/_mapping"
+    made_for = call("GET", path)[scene.index.name]["mappings"]["_meta"]["clickwit"]
+    call("PUT", path, {"_meta": {"clickwit": made_for, **earlier}})
+    assert scene.ids("SocketTimeoutException") == [0, 1]
+    assert NEW_INDEX in scene.once() and scene.ids("timeout") == [0, 1]
+    assert NEW_INDEX not in scene.once()
+
+
 def test_without_a_follower_a_search_keeps_the_old_index_current(scene):
     scene.table("id UInt64, day UInt8, Body String, attrs Map(String, String), uuid UUID")
     scene.init(text=("Body", "attrs"), lags=False)

@@ -18,9 +18,9 @@ use crate::query::Analysis;
 use crate::query::loss::FLAGS;
 use crate::schema::{BLOCK, HASH, Kind, PARTITION, SHARD, Schema};
 
-/// The version of the way in which rows become documents. An index of another is built anew. The first version has no
-/// number in the index, let identical rows share a document, and held a text only as it is written.
-pub(super) const FORMAT: u32 = 2;
+/// The version of the way in which rows become documents. An index of another version is built anew, and so is one of
+/// the first, which has no number.
+pub(super) const FORMAT: u32 = 3;
 
 /// The name of the index that is built to replace the one called `name`.
 pub(super) fn next_name(name: &str, schema: &Schema) -> String {
