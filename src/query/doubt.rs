@@ -105,17 +105,17 @@ impl Causes<'_> {
         }
         let mut flags = Vec::new();
         for field in field.map_or_else(|| fields.to_vec(), |name| vec![name.to_owned()]).iter() {
-            for Doubt { loss, mut start, trusts_a_match } in doubts(leaf) {
-                // This flag alone keeps the case of a value.
-                if loss == Loss::Dropped && matches!(tree, Tree::AnyCase(_)) {
-                    start.truncate(start.find(char::is_alphabetic).unwrap_or(start.len()));
-                }
+            for Doubt { loss, start, trusts_a_match } in doubts(leaf) {
                 // What a whole column or its words have lost, its keys have too.
                 let is_shared =
                     matches!(loss, Loss::Column | Loss::Order | Loss::Start(Unit::Word) | Loss::Pieces(Unit::Word));
                 let parents = field.match_indices('.').filter(|_| is_shared).map(|(dot, _)| &field[..dot]);
                 for name in parents.chain([&field[..]]) {
                     let mut flagged = flag(loss, name, &start);
+                    // This flag alone keeps the case of a value.
+                    if loss == Loss::Dropped && matches!(tree, Tree::AnyCase(_)) {
+                        flagged = Tree::AnyCase(flagged.into());
+                    }
                     self.flags.entry((loss, name.to_owned())).or_default().push(flagged.clone());
                     if let (Loss::Order, Leaf::Text(text) | Leaf::Slop(text, _)) = (loss, leaf)
                         && self.texts.contains(field)

@@ -53,15 +53,20 @@ def test_a_value_in_pieces(scene, engine, field):
     follow(scene, engine, long(50_000))
     if elasticsearch.RELEASE and field == "m.k":
         check(
-            scene, [1, 2], {"m.k:ax*": [1], "m.k:*mid*": "no pattern but a prefix", "m.k:a" + "x" * 50_000: "in pieces"}
+            scene,
+            [1, 2],
+            {"m.k:ax*": [1], "m.k:*mid*": "no pattern but a prefix", f'm.k:"a{"x" * 50_000}"': "in pieces"},
         )
         return
     cause, whole = "indexed in pieces", "a" + "x" * 50_000 + "mid" + "x" * 50_000 + "z"
     found = {"bmidz": [2], "ax*": [1], "*mid*": [1, 2], "*z": [1, 2], "a*z": [1], "*x": [], "x*": [], "*q*": []}
-    found |= {"b*m*z": [2], "/b[a-z]+/": [2], "?midz": [2], "a*x*mid*": [1], "c" * 40_000: []}
-    found |= {"*mid*z": cause, "/a[^m]*/": cause, "*x?q*": cause, whole: cause}
-    # OpenSearch takes no prefix of this length.
-    found |= {whole[:40_000] + "*": cause} if engine == "tantivy" else {}
+    found |= {"b*m*z": [2], "/b[a-z]+/": [2], "?midz": [2], "a*x*mid*": [1], f'"{"c" * 40_000}"': []}
+    found |= {"*mid*z": cause, "/a[^m]*/": cause, "*x?q*": cause, f'"{whole}"': cause}
+    found |= {"C" * 980: [], whole[:980].upper() + "*": [1]} if field != "Body" else {}
+    if engine == "tantivy":
+        found |= {"c" * 40_000: [], whole: cause, whole[:40_000] + "*": cause}
+    elif field != "Body":
+        found |= {"c" * 1000: "put it in quotes"}
     check(scene, [1, 2], {f"{field}:{term}": wanted for term, wanted in found.items()})
     assert scene.ids('"disk ax"*') == scene.ids("full") == [1] and scene.ids('"full ax"*') == []
 
@@ -126,9 +131,10 @@ def test_a_value_of_which_only_the_start_is_held(scene, engine):
 def test_a_keyword_that_quickwit_drops(scene, engine):
     follow(scene, engine, long(200))
     cause = "255 bytes or more"
-    found = {"bmidz": [2], "ax*": [1], "Ax*": [], "*": [1, 2], "a" + "x" * 200 + "*": cause}
+    found = {"bmidz": [2], "ax*": [1], "AX*": [1], '"Ax"*': [], "B*": [2], "*": [1, 2]}
+    found |= {f'"a{"x" * 200}"*': cause}
     if not is_old(engine):
-        found |= {"b*z": [2], "*z": cause, "/ax.*/": cause, ">b": cause}
+        found |= {"b*z": [2], "*z": cause, "A*z": cause, "/ax.*/": cause, ">b": cause}
     check(scene, [1, 2], {f"path:{term}": wanted for term, wanted in found.items()})
 
 

@@ -17,6 +17,8 @@ use crate::query::{self, Holding, Leaf, MAP_WORDS, Question, TOKENIZER, Translat
 
 /// The types of a map in OpenSearch and in Elasticsearch.
 const MAPS: [&str; 2] = ["flat_object", "flattened"];
+/// Lucene fails on an automaton of more than 1,000 steps, to which a map's key counts.
+const MAX_IN_ANY_CASE: usize = 990;
 
 #[derive(Clone, Copy, PartialEq)]
 enum FieldType {
@@ -157,6 +159,10 @@ impl Translator for Fields<'_> {
 
     fn in_any_case(&self, field: &str, leaf: &Leaf, _: bool) -> Result<Json> {
         let name = self.name(field)?;
+        ensure!(
+            field.chars().chain(leaf.text().unwrap_or_default().chars()).count() <= MAX_IN_ANY_CASE,
+            "this engine cannot ignore the case of so long a value: put it in quotes, spelled as it is stored"
+        );
         // The server's own option knows only the letters of ASCII.
         let is_enough = |text: &str| text.chars().all(|letter| letter.is_ascii() || pattern::cases(letter).len() == 1);
         Ok(match leaf {

@@ -57,6 +57,19 @@ impl Fields {
         Ok((json!({"regexp": {&field.name: {"value": pattern}}}), None))
     }
 
+    /// Quickwit drops a long keyword, but its flag shows that it is there and how it begins. This finds the flags of
+    /// those that `leaf` matches, if they can tell.
+    fn dropped(&self, asked: &str, field: &Field, leaf: &Leaf) -> Option<Leaf> {
+        let start = match (leaf, field.content) {
+            _ if field.is_map_key || field.name == FLAGS || !self.has_flags() => return None,
+            (Leaf::Exists, Content::Keyword(_)) => "",
+            (Leaf::Prefix(text), Content::Keyword(_)) => text,
+            _ => return None,
+        };
+        let flag = Loss::Dropped.flag(asked, start);
+        (flag.len() == Loss::Dropped.flag(asked, "").len() + start.len()).then_some(Leaf::Prefix(flag))
+    }
+
     /// The documents whose only value of the keyword `name` is empty.
     fn empty(&self, name: &str, field: &Field, is_negated: bool) -> Result<Clause> {
         let has_several = field.is_array || field.is_map_key && !self.is_old;
@@ -127,14 +140,22 @@ impl Translator for Fields {
         if field.content != Content::Keyword(Terms::Whole) {
             return Ok(exact);
         }
+        // In a flag, the names of the loss and of the field keep their case.
+        let text = leaf.text().unwrap_or_default();
+        let names = text.match_indices(':').nth(1).map_or(text.len(), |(colon, _)| colon);
+        let (kept, free) = text.split_at(if asked == FLAGS { names } else { 0 });
         if !self.is_old {
+            let kept = if kept.is_empty() { String::new() } else { pattern::of_wildcard(kept, Terms::Whole)? };
+            let (dsl, text) = self.regexp(&field, kept + &pattern::in_any_case(&leaf.with_text(|_| free.into()))?)?;
             // No pattern finds a value that Quickwit holds as a boolean or a time.
-            let (dsl, text) = self.regexp(&field, pattern::in_any_case(leaf)?)?;
-            return self
-                .at_least(1, vec![exact, self.guard_term(Clause { dsl, text }, &field, &Leaf::Exists, is_negated)]);
+            let mut ways = vec![exact, self.guard_term(Clause { dsl, text }, &field, &Leaf::Exists, is_negated)];
+            if let Some(flag) = self.dropped(asked, &field, leaf) {
+                ways.push(self.in_any_case(FLAGS, &flag, is_negated)?);
+            }
+            return self.at_least(1, ways);
         }
-        let mut spellings = vec![String::new()];
-        for letter in leaf.text().unwrap_or_default().chars() {
+        let mut spellings = vec![kept.to_owned()];
+        for letter in free.chars() {
             let mut cases = pattern::cases(letter);
             cases.retain(|other| other.is_ascii() == letter.is_ascii());
             spellings =
@@ -234,18 +255,8 @@ impl Translator for Fields {
         if *leaf == Leaf::Exists && field.holding == Holding::Keyword && name != FLAGS {
             clause = self.all(vec![clause], vec![self.empty(asked, &field, !is_negated)?]);
         }
-        // Quickwit drops a long keyword, but its flag shows that it is there and how it begins.
-        let start = match (leaf, content) {
-            _ if field.is_map_key || name == FLAGS || !self.has_flags() => return Ok(Some(clause)),
-            (Leaf::Exists, Content::Keyword(_)) => "",
-            (Leaf::Prefix(text), Content::Keyword(_)) => text,
-            _ => return Ok(Some(clause)),
-        };
-        let flag = Loss::Dropped.flag(asked, start);
-        if flag.len() != Loss::Dropped.flag(asked, "").len() + start.len() {
-            return Ok(Some(clause));
-        }
-        let flagged = self.term(FLAGS, &Leaf::Prefix(flag), is_negated)?;
+        let Some(flag) = self.dropped(asked, &field, leaf) else { return Ok(Some(clause)) };
+        let flagged = self.term(FLAGS, &flag, is_negated)?;
         self.at_least(1, [clause].into_iter().chain(flagged).collect()).map(Some)
     }
 
