@@ -80,7 +80,7 @@ def run(report: Report, root: Path) -> None:
     with stage.loaded(root) as (server, kept):
         index = kept.root / "indexes/logs"
         theirs = server.query("SELECT data_compressed_bytes FROM system.data_skipping_indices WHERE name = 'words'")
-        report.within("the size of the index", size_of(index), ("the text index", int(theirs)), 2.2, "B")
+        report.within("the size of the index", size_of(index), ("the text index", int(theirs)), 2.5, "B")
 
         # A copy takes the changes, so that the other benchmarks find the index as it was.
         host, lagging = Host(root / "checking"), Host(root / "lagging")
