@@ -26,6 +26,7 @@ LACKS = {
         "text_filters_and_maps_are_searched_alike",
         r"a_value_in_pieces.*Body",
         "only_the_start_is_held",
+        r"each_search_finds_its_rows.*\[(escaped-newline[02]|camel-case|typographic|turkish|part-of-a-time1)",
         r"the_old_index_stays_current.*-True-",
     ],
     "reindex": [] if RELEASE.startswith("7.") else ["tests/follow/", "tests/counts/test_followed"],
