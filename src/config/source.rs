@@ -199,8 +199,10 @@ impl Source {
                 .map(|map| (map, format!("{map}{MAP_WORDS}")))
                 .filter(|(_, words)| copied().all(|own| own != words));
             let shown = words.flat_map(|(map, words)| {
-                let keys = columns.iter().filter_map(move |column| column.strip_prefix(map));
-                keys.filter(|key| key.is_empty() || key.starts_with('.')).map(move |key| format!("{words}{key}"))
+                columns
+                    .iter()
+                    .filter_map(move |column| query::key_in(map, column))
+                    .map(move |key| format!("{words}{key}"))
             });
             columns.extend(Vec::from_iter(shown));
         }

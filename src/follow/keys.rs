@@ -43,7 +43,7 @@ struct Speller {
 
 impl Speller {
     fn of(name: &str, Parity { types, zone, .. }: &Parity) -> Result<Self> {
-        let holds = |field: &str| name.strip_prefix(field).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let holds = |field: &str| crate::query::key_in(field, name).is_some();
         let declared = types.iter().rfind(|(field, _)| holds(field)).and_then(|(_, own)| ColumnType::parse(own));
         let ColumnType { leaf, kind, is_one } = declared.context("it is no column of the table")?;
         let zone = match &leaf {

@@ -4,14 +4,14 @@
 //! if some document matches when each doubt goes one way, and does not match when each goes the other.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
 
 use anyhow::{Result, ensure};
 
+use super::holding::ends;
 use super::loss::{FLAGS, Loss, MAX_KEY, MAX_SECONDS, Unit};
 use super::reach::Reach;
 use super::words::{self, ANY, ONE, Words};
-use super::{Leaf, Question, Translation, Translator, Tree, time};
+use super::{Leaf, Question, Translation, Translator, Tree, searched_by, time};
 
 /// `has_match` says whether a query matches any document in the search's window.
 pub(crate) fn check<T: Translator>(
@@ -104,13 +104,13 @@ impl Causes<'_> {
             return tree.clone();
         }
         let mut flags = Vec::new();
-        for field in field.map_or_else(|| fields.to_vec(), |name| vec![name.to_owned()]).iter() {
+        for field in searched_by(field, fields) {
             for Doubt { loss, start, trusts_a_match } in doubts(leaf) {
                 // What a whole column or its words have lost, its keys have too.
                 let is_shared =
                     matches!(loss, Loss::Column | Loss::Order | Loss::Start(Unit::Word) | Loss::Pieces(Unit::Word));
                 let parents = field.match_indices('.').filter(|_| is_shared).map(|(dot, _)| &field[..dot]);
-                for name in parents.chain([&field[..]]) {
+                for name in parents.chain([field]) {
                     let mut flagged = flag(loss, name, &start);
                     // This flag alone keeps the case of a value.
                     if loss == Loss::Dropped && matches!(tree, Tree::AnyCase(_)) {
@@ -118,7 +118,7 @@ impl Causes<'_> {
                     }
                     self.flags.entry((loss, name.to_owned())).or_default().push(flagged.clone());
                     if let (Loss::Order, Leaf::Text(text) | Leaf::Slop(text, _)) = (loss, leaf)
-                        && self.texts.contains(field)
+                        && self.texts.iter().any(|own| own == field)
                     {
                         // A phrase can match only a text that has each of its words.
                         let each =
@@ -180,8 +180,7 @@ fn doubts(leaf: &Leaf) -> Vec<Doubt> {
             add(Unit::Word, Reach::of_regex(&words::normalize(source)), false);
         }
         Leaf::Range(lower, upper) => {
-            for bound in [lower, upper] {
-                let (Bound::Included(text) | Bound::Excluded(text)) = bound else { continue };
+            for text in ends(lower, upper) {
                 add(Unit::Keyword, Reach::of_bound(text), false);
                 times.push(text);
             }
@@ -202,7 +201,7 @@ fn doubts(leaf: &Leaf) -> Vec<Doubt> {
     }
     doubts.extend(is_phrase.then(|| whole(Loss::Order)));
     // A date stands for its whole day.
-    let is_far = |text: &&String| time(text).is_ok_and(|time| time.as_second().abs() >= MAX_SECONDS - 86_400);
+    let is_far = |text: &&str| time(text).is_ok_and(|time| time.as_second().abs() >= MAX_SECONDS - 86_400);
     doubts.extend(times.iter().any(is_far).then(|| whole(Loss::Time)));
     doubts
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::loss::GAP;
 use super::tree::quoted;
 use super::words::{ANY, ONE};
-use super::{Holding, Leaf, SearchBox, Translator, Tree};
+use super::{Holding, Leaf, SearchBox, Translator, Tree, searched_by};
 
 #[derive(Default)]
 pub(crate) struct Explanation {
@@ -31,7 +31,7 @@ impl Explanation {
     fn describe(&mut self, engine: &impl Translator, tree: &Tree, searched: &[String], depth: usize) -> Result<()> {
         let line = match (tree, tree.as_term()) {
             (_, Some((field, leaf))) => {
-                let fields = field.map_or_else(|| searched.to_vec(), |name| vec![name.to_owned()]);
+                let fields = searched_by(field, searched);
                 let has_words = field.is_none_or(|name| engine.holding(name) == Some(Holding::Words));
                 if let Some(text) = leaf.text().filter(|text| has_words && !text.contains([ANY, ONE, GAP])) {
                     for name in &fields {

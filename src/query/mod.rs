@@ -40,7 +40,7 @@ pub(crate) use self::search_box::{plain_words_start, typos};
 pub(crate) use self::synonyms::Synonyms;
 pub(crate) use self::time::{mentions_now, span, time};
 pub(crate) use self::translate::{Translation, Translator, combinations};
-pub(crate) use self::tree::{Leaf, Loose, SearchBox, Tree};
+pub(crate) use self::tree::{Leaf, Loose, SearchBox, Tree, key_in, searched_by};
 
 /// The language in which a source's queries and its `filter` are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{SearchBox, Tree, parser};
+use super::{SearchBox, Tree, key_in, parser};
 
 /// The default rule hides nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,10 +28,7 @@ impl Rule {
     }
 
     pub(crate) fn shows(&self, field: &str) -> bool {
-        let holds = |column: &String| {
-            field.strip_prefix(column).is_some_and(|rest| matches!(rest.chars().next(), None | Some('.')))
-        };
-        self.columns.as_ref().is_none_or(|columns| columns.iter().any(holds))
+        self.columns.as_ref().is_none_or(|columns| columns.iter().any(|column| key_in(column, field).is_some()))
     }
 
     pub(super) fn check(&self, field: &str) -> Result<()> {

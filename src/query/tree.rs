@@ -295,6 +295,16 @@ impl fmt::Display for Leaf {
     }
 }
 
+/// If `field` is `column` or one of its keys, what follows the column's name: nothing, or a dot and the key.
+pub(crate) fn key_in<'a>(column: &str, field: &'a str) -> Option<&'a str> {
+    field.strip_prefix(column).filter(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// The fields that a term searches: its own `field`, or else the `defaults`.
+pub(crate) fn searched_by<'a>(field: Option<&'a str>, defaults: &'a [String]) -> Vec<&'a str> {
+    field.map_or_else(|| defaults.iter().map(String::as_str).collect(), |name| vec![name])
+}
+
 /// The field's name and its colon, if there is a field.
 fn named(field: &Option<String>) -> String {
     let is_bare = |name: &str| name.starts_with(starts_a_name) && name.chars().all(is_in_names) && !is_reserved(name);

@@ -47,7 +47,7 @@ pub(crate) fn is_address(text: &str) -> bool {
 }
 
 /// An IPv4 address is taken as the IPv6 address that ClickHouse maps it to.
-pub(super) fn address(text: &str) -> Option<Ipv6Addr> {
+fn address(text: &str) -> Option<Ipv6Addr> {
     Some(match text.parse().ok()? {
         IpAddr::V4(short) => short.to_ipv6_mapped(),
         IpAddr::V6(long) => long,

@@ -34,10 +34,23 @@ pub(super) fn patience(source: &Source) -> u64 {
 
 /// The names of the SQL functions that users call.
 pub(crate) fn public_names(source: &str) -> [String; 14] {
-    let filters = ["match_*", "match_*_between", "search_*", "search_*_between", "search_*_all"];
-    let others = ["score_*", "score_*_between", "count_*", "count_*_between", "clickwit_ids_*", "clickwit_top_*"];
-    let texts = ["highlight_*", "highlight_*_in", "suggest_*"];
-    std::array::from_fn(|at| [&filters[..], &others, &texts].concat()[at].replace('*', source))
+    [
+        "match_*",
+        "match_*_between",
+        "search_*",
+        "search_*_between",
+        "search_*_all",
+        "score_*",
+        "score_*_between",
+        "count_*",
+        "count_*_between",
+        "clickwit_ids_*",
+        "clickwit_top_*",
+        "highlight_*",
+        "highlight_*_in",
+        "suggest_*",
+    ]
+    .map(|name| name.replace('*', source))
 }
 
 /// The names of the SQL functions that those call.

@@ -15,7 +15,7 @@ use super::positions::each_match;
 use super::snippet::{self, Mark};
 use super::{has_index, query, sought};
 use crate::engine::{EngineName, Search, Settings};
-use crate::query::{Analysis, Leaf, Rule, SearchBox};
+use crate::query::{Analysis, Leaf, Rule, SearchBox, key_in, searched_by};
 use crate::schema::Kind;
 
 pub(crate) struct Highlighter {
@@ -52,16 +52,9 @@ impl Highlighter {
 
         let (tree, searched, mut sought) = (question.resolve(&columns)?, question.searched(&columns), BTreeMap::new());
         for (field, leaf) in tree.wanted_terms().into_iter().filter(|(_, leaf)| **leaf != Leaf::Exists) {
-            let names = field.map_or_else(|| searched.iter().map(String::as_str).collect(), |name| vec![name]);
-            let is_asked = |name: &&str| {
-                column.is_empty() || name.strip_prefix(column).is_some_and(|key| key.is_empty() || key.starts_with('.'))
-            };
-            for own in names
-                .into_iter()
-                .filter(is_asked)
-                .filter_map(|name| columns.find(name))
-                .filter(|own| own.kind == Kind::Text)
-            {
+            let is_asked = |name: &&str| column.is_empty() || key_in(column, name).is_some();
+            let names = searched_by(field, &searched).into_iter().filter(is_asked);
+            for own in names.filter_map(|name| columns.find(name)).filter(|own| own.kind == Kind::Text) {
                 let (_, phrases) =
                     sought.entry(own.analyzer.name()).or_insert_with(|| (own.analyzer.build(), Vec::new()));
                 phrases.extend(sought::phrases(own, leaf)?);

@@ -11,7 +11,7 @@ use crate::query::search_box::{self, Group, Negation, Operand, Piece, typos};
 use crate::query::synonyms::Company;
 use crate::query::token::Sign;
 use crate::query::words::{self, ANY, Words, is_in_words};
-use crate::query::{Holding, Leaf, SearchBox, Translation, Translator, Tree, time, values};
+use crate::query::{Holding, Leaf, SearchBox, Translation, Translator, Tree, searched_by, time, values};
 
 /// Further words of a query's search boxes must be typed right, since each may read much of a dictionary.
 const MAX_EXPANDED: usize = 50;
@@ -133,10 +133,9 @@ impl<T: Translator> Resolver<'_, T> {
 
     /// An engine that drops it as a stop word would take the phrase `NOT debug` for `debug`.
     fn has_the_word_not(&self, field: Option<&str>) -> Result<bool> {
-        let fields = field.map_or_else(|| self.searched.clone(), |name| vec![name.to_owned()]);
         let has =
-            |field: &String| anyhow::Ok(self.engine.is_filled_by_us() || !self.engine.tokens(field, "NOT")?.is_empty());
-        fields.iter().try_fold(true, |all, field| Ok(all && has(field)?))
+            |field: &str| anyhow::Ok(self.engine.is_filled_by_us() || !self.engine.tokens(field, "NOT")?.is_empty());
+        searched_by(field, &self.searched).into_iter().try_fold(true, |all, field| Ok(all && has(field)?))
     }
 
     fn piece(&self, piece: &Piece, boxed: Boxed, company: &Company) -> Result<Tree> {
